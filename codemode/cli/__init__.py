@@ -1,0 +1,1 @@
+"""The `codemode` command: one module for each command group."""

@@ -1,0 +1,1 @@
+"""`agent`, its proxies, and the link to the daemon."""

@@ -1,0 +1,138 @@
+"""Every error that codemode raises, divided by what the caller does next."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from codemode.schema.names import snake_case
+from codemode.text import inert
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from codemode.client.questions import Resume
+    from codemode.values import McpInputRequest, McpInputResponse
+
+
+class McpError(Exception):
+    """The base of all codemode errors. `server` and `tool` are None where they do not apply."""
+
+    def __init__(self, message: str, *, server: str | None = None, tool: str | None = None) -> None:
+        super().__init__(message)
+        self.server = server
+        self.tool = tool
+
+    def __str__(self) -> str:
+        return inert(str(self.args[0]))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            try:
+                return vars(self)[snake_case(name)]
+            except KeyError:
+                raise AttributeError(f"{type(self).__name__} has no attribute {name!r}") from None
+
+
+class McpToolError(McpError):
+    """The tool ran, and reported an error."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        server: str | None = None,
+        tool: str | None = None,
+        content: list[dict[str, Any]] | None = None,
+        structured_content: Any = None,
+    ) -> None:
+        super().__init__(message, server=server, tool=tool)
+        self.content = content or []
+        self.structured_content = structured_content
+
+
+class McpInputRequiredError(McpError):
+    """The server has a question, and the call waits for the answer."""
+
+    _resume: Resume
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        server: str | None = None,
+        tool: str | None = None,
+        requests: list[McpInputRequest] | None = None,
+    ) -> None:
+        super().__init__(message, server=server, tool=tool)
+        self.requests = requests or []
+
+    def retry(self, answers: Mapping[str, McpInputResponse]) -> Any:
+        """Continue the call with an answer for each request id. Await it, unless the call came from `agent.sync`."""
+        return self._resume.retry(answers)
+
+    def ask(self) -> Any:
+        """Put the questions to the person, and finish the call. Await it, unless the call came from `agent.sync`."""
+        return self._resume.ask(self)
+
+
+class McpArgumentError(McpError):
+    """The arguments are wrong. Nothing was sent."""
+
+
+class McpNotFoundError(McpError):
+    """There is no such server or tool."""
+
+
+class McpConfigError(McpError):
+    """The config file, or this server's entry, is wrong."""
+
+
+class McpConnectionError(McpError):
+    """A server, or the daemon, could not be started, reached or kept."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        server: str | None = None,
+        tool: str | None = None,
+        outcome_unknown: bool = False,
+        exit_code: int | None = None,
+        stderr: str = "",
+    ) -> None:
+        super().__init__(message, server=server, tool=tool)
+        self.outcome_unknown = outcome_unknown
+        self.exit_code = exit_code
+        self.stderr = stderr
+
+
+class McpTimeoutError(McpError, TimeoutError):
+    """The time ran out."""
+
+    def __init__(
+        self, message: str, *, server: str | None = None, tool: str | None = None, outcome_unknown: bool = False
+    ) -> None:
+        super().__init__(message, server=server, tool=tool)
+        self.outcome_unknown = outcome_unknown
+
+
+class McpProtocolError(McpError):
+    """The server sent a JSON-RPC error, or a reply that is not valid."""
+
+    def __init__(
+        self, message: str, *, server: str | None = None, tool: str | None = None, code: int | None = None
+    ) -> None:
+        super().__init__(message, server=server, tool=tool)
+        self.code = code
+
+
+class McpAuthRequiredError(McpError):
+    """The server needs a sign-in."""
+
+
+class McpPermissionError(McpError):
+    """A filter, profile, guard, pin or the command list refused this, or the config is not trusted."""
+
+
+ERRORS: dict[str, type[McpError]] = {error.__name__: error for error in (McpError, *McpError.__subclasses__())}

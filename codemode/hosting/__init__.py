@@ -1,0 +1,1 @@
+"""For agents: running their cells, and offering them tools."""

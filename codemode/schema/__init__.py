@@ -1,0 +1,1 @@
+"""From JSON Schema to names, arguments and signatures. No I/O."""

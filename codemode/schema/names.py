@@ -1,0 +1,66 @@
+"""The spelling rules shared by servers, tools, parameters, attributes and options."""
+
+import keyword
+import re
+from collections.abc import Collection
+
+_NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
+
+
+class AmbiguousNameError(LookupError):
+    def __init__(self, spelling: str, names: list[str]) -> None:
+        super().__init__(f"`{spelling}` could mean {' or '.join(f'`{name}`' for name in names)}")
+
+
+def fold(name: str) -> str:
+    """What all spellings of a name have in common."""
+    return _NOT_ALPHANUMERIC.sub("", name).lower()
+
+
+def snake_case(name: str) -> str:
+    return _WORD_START.sub("_", name).lower()
+
+
+def resolve(spelling: str, names: Collection[str]) -> str | None:
+    """The name that `spelling` stands for: itself, or else the only one that it is an alias of."""
+    if spelling in names:
+        return spelling
+    folded = fold(spelling)
+    matches = [name for name in names if fold(name) == folded] if folded else []
+    if len(matches) > 1:
+        raise AmbiguousNameError(spelling, matches)
+    return matches[0] if matches else None
+
+
+def identifiers(names: Collection[str], reserved: Collection[str] = ()) -> dict[str, str | None]:
+    """For each name, the Python identifier that resolves to it; None where only `[...]` or a mapping does."""
+    folds: dict[str, int] = {}
+    for name in names:
+        folds[fold(name)] = folds.get(fold(name), 0) + 1
+
+    def usable(word: str) -> bool:
+        return word.isidentifier() and not keyword.iskeyword(word) and word not in reserved
+
+    def identifier(name: str) -> str | None:
+        if usable(name):
+            return name
+        word = re.sub(r"\W+", "_", name).strip("_")
+        word = f"_{word}" if word[:1].isdigit() else word if usable(word) else f"{word}_"
+        return word if usable(word) and fold(name) and folds[fold(name)] == 1 else None
+
+    return {name: identifier(name) for name in names}
+
+
+def near(spelling: str, names: Collection[str]) -> list[str]:
+    """The few names that `spelling` may be a slip for, nearest first."""
+    import difflib
+
+    by_fold = {fold(name): name for name in names}
+    return [by_fold[match] for match in difflib.get_close_matches(fold(spelling), by_fold, n=3, cutoff=0.7)]
+
+
+def suggestion(spelling: str, names: Collection[str]) -> str:
+    """A sentence, with a leading space, that suggests near names; or nothing."""
+    matches = near(spelling, names)
+    return f" Did you mean {' or '.join(f'`{name}`' for name in matches)}?" if matches else ""

@@ -1,0 +1,19 @@
+"""Keeps text from servers and files inert on a terminal."""
+
+import re
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+# Controls, direction overrides (which reorder what a reader sees) and surrogates (which cannot be printed).
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """Drop escape sequences, and spell out every other control character but newline and tab."""
+    text = _ESCAPE_SEQUENCE.sub("", text.replace("\r\n", "\n"))
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str, width: int) -> str:
+    """Inert text on one line of at most `width` characters."""
+    line = " ".join(inert(text[: width * 8]).split())
+    return line if len(line) <= width else line[: width - 1] + "…"

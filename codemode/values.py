@@ -1,0 +1,190 @@
+"""The plain values that `agent` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
+
+import msgspec
+
+from codemode.schema.names import snake_case
+
+
+class Value(msgspec.Struct, rename="camel"):
+    """Attributes are snake_case, and their camelCase spelling resolves too."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """This value as JSON data, with camelCase keys."""
+        data: dict[str, Any] = msgspec.to_builtins(self)
+        return data
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            return object.__getattribute__(self, snake_case(name))
+
+
+class McpServerStatus(Value):
+    name: str
+    transport: Literal["stdio", "http"]
+    status: Literal["idle", "connecting", "connected", "error"]
+    auth: Literal["notRequired", "signedOut", "signingIn", "signedIn"]
+    error: str | None
+    tool_count: int | None
+    disabled: bool
+
+
+class McpServersResult(Value):
+    config_path: str
+    config_error: str | None
+    servers: list[McpServerStatus]
+
+
+class McpTool(Value):
+    name: str
+    title: str | None = None
+    description: str = ""
+    input_schema: dict[str, Any] = {}
+    output_schema: dict[str, Any] | None = None
+    annotations: dict[str, Any] | None = None
+
+
+class McpToolChange(Value):
+    name: str
+    change: Literal["added", "changed", "removed"]
+    details: list[str]
+    breaking: bool
+
+
+class Implementation(Value):
+    name: str
+    version: str | None = None
+
+
+class ServerSummary(Value):
+    name: str
+    implementation: Implementation | None = None
+    instructions: str | None = None
+
+
+class McpToolsResult(Value):
+    server: ServerSummary
+    tools: list[McpTool]
+    changes: list[McpToolChange]
+
+
+class DatedChanges(Value):
+    server: str
+    time: str
+    changes: list[McpToolChange]
+
+
+class CatalogEntry(Value):
+    """What is stored about a server, as one client may see it."""
+
+    name: str
+    instructions: str | None = None
+    # None until the server has been listed once.
+    tools: list[McpTool] | None = None
+    # By tool name: a JSON Schema learnt from results, for tools that declare none.
+    observed: dict[str, dict[str, Any]] = {}
+    error: str | None = None
+
+
+class McpInputRequest(Value):
+    id: str
+    message: str
+    mode: Literal["form", "url"]
+    requested_schema: dict[str, Any] | None = None
+    url: str | None = None
+
+
+class McpInputResponse(TypedDict):
+    action: Literal["accept", "decline", "cancel"]
+    content: NotRequired[dict[str, Any]]
+
+
+class McpCallOptions(TypedDict, total=False):
+    timeout_ms: float
+    input_responses: Mapping[str, McpInputResponse]
+    on_progress: Callable[[float, float | None, str | None], object]
+    check: bool
+
+
+class ServerInfo(Value):
+    name: str | None
+    version: str | None
+    instructions: str | None
+    protocol_version: str
+    capabilities: dict[str, Any]
+
+
+class Resource(Value):
+    uri: str
+    name: str = ""
+    description: str | None = None
+    mime_type: str | None = None
+
+
+class ResourceTemplate(Value):
+    uri_template: str
+    name: str = ""
+    description: str | None = None
+    mime_type: str | None = None
+
+
+class ResourceContents(Value):
+    uri: str
+    mime_type: str | None = None
+    text: str | None = None
+    blob: bytes | None = None
+
+
+class PromptArgument(Value):
+    name: str
+    description: str | None = None
+    required: bool = False
+
+
+class Prompt(Value):
+    name: str
+    description: str | None = None
+    arguments: list[PromptArgument] = []
+
+
+class PromptMessage(Value):
+    role: str
+    content: dict[str, Any]
+    text: str = ""
+
+    def __post_init__(self) -> None:
+        resource = self.content.get("resource")
+        text = (resource if isinstance(resource, dict) else self.content).get("text")
+        self.text = text if isinstance(text, str) else ""
+
+
+class PromptResult(Value):
+    description: str | None = None
+    messages: list[PromptMessage] = []
+
+
+class CallRecord(Value):
+    """One line of the journal. It holds no argument values."""
+
+    time: str
+    client: str
+    server: str
+    tool: str
+    argument_names: list[str]
+    duration_ms: float
+    outcome: Literal["ok", "error", "refused", "unknown", "inputRequired"]
+    decision: Literal["allowed", "denied", "approved", "notApproved"] = "allowed"
+
+
+class ApprovalRequest(Value):
+    id: str
+    client: str
+    server: str
+    tool: str
+    arguments: dict[str, Any]
+    reason: str

@@ -1,0 +1,1 @@
+"""Framing and messages between client and daemon. No I/O."""

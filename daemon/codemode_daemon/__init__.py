@@ -1,0 +1,1 @@
+"""The long-lived process that holds connections, sign-ins, tool snapshots and policy."""
