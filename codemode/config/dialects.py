@@ -1,0 +1,106 @@
+"""How other MCP clients write their config. Only data: `translate` is the one reader."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    title: str
+    # Relative to the project; or below the home folder (~/) or the platform's settings folder (%/).
+    files: tuple[str, ...] = ()
+    # Keys that give the client away in a file with another name: at the top, or in an entry.
+    top_keys: tuple[str, ...] = ()
+    entry_keys: tuple[str, ...] = ()
+    timeout_unit: Literal["s", "ms"] | None = None
+    url_type: Literal["sse"] | None = None
+    # Its own way to name a variable, as a pattern that captures the name, and the keys where that applies.
+    variable: str | None = None
+    variable_keys: tuple[str, ...] = ()
+
+
+OURS = Dialect("codemode", "codemode")
+_EDITOR_STORAGE = "%/Code/User/globalStorage"
+
+DIALECTS = (
+    Dialect("claude-desktop", "Claude Desktop", ("%/Claude/claude_desktop_config.json",)),
+    Dialect("claude-code", "Claude Code", (".mcp.json", "~/.claude.json"), timeout_unit="ms"),
+    Dialect("cursor", "Cursor", (".cursor/mcp.json", "~/.cursor/mcp.json")),
+    Dialect(
+        "vscode",
+        "VS Code",
+        (".vscode/mcp.json", ".vscode/settings.json", "%/Code/User/mcp.json", "%/Code/User/settings.json"),
+    ),
+    Dialect("windsurf", "Windsurf", ("~/.codeium/windsurf/mcp_config.json",)),
+    Dialect(
+        "cline",
+        "Cline",
+        (f"{_EDITOR_STORAGE}/saoudrizwan.claude-dev/settings/cline_mcp_settings.json",),
+        timeout_unit="s",
+    ),
+    Dialect(
+        "roo",
+        "Roo Code",
+        (".roo/mcp.json", f"{_EDITOR_STORAGE}/rooveterinaryinc.roo-cline/settings/mcp_settings.json"),
+        timeout_unit="s",
+    ),
+    Dialect(
+        "gemini",
+        "Gemini CLI",
+        (".gemini/settings.json", "~/.gemini/settings.json"),
+        entry_keys=("httpUrl", "includeTools", "excludeTools"),
+        timeout_unit="ms",
+        url_type="sse",
+        variable=r"(?<!\$)\$([A-Za-z_]\w*)",
+        variable_keys=("env", "headers"),
+    ),
+    Dialect("codex", "Codex", (".codex/config.toml", "~/.codex/config.toml"), top_keys=("mcp_servers",)),
+    Dialect(
+        "opencode",
+        "OpenCode",
+        ("opencode.json", "opencode.jsonc", "~/.config/opencode/opencode.json", "~/.config/opencode/opencode.jsonc"),
+        top_keys=("mcp",),
+        timeout_unit="ms",
+        variable=r"(?<!\$)\{env:([A-Za-z_]\w*)\}",
+        variable_keys=("command", "args", "env", "url", "headers", "oauth"),
+    ),
+    Dialect("zed", "Zed", (".zed/settings.json", "~/.config/zed/settings.json"), top_keys=("context_servers",)),
+)
+
+# Where a file lists its servers.
+SECTIONS = (("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp_servers",), ("context_servers",), ("mcp",))
+
+# Folders that hold one client's settings inside a project.
+SETTINGS_FOLDERS = frozenset({".vscode", ".cursor", ".roo", ".gemini", ".codex", ".zed", ".claude"})
+
+# An entry's keys, whoever wrote them, and ours for the same thing. A dot leads into an object.
+RENAMED = {
+    "serverUrl": "url",
+    "httpUrl": "url",
+    "environment": "env",
+    "http_headers": "headers",
+    "env_vars": "inheritEnv",
+    "transportType": "type",
+    "transport": "type",
+    "includeTools": "tools.allow",
+    "enabled_tools": "tools.allow",
+    "excludeTools": "tools.deny",
+    "disabledTools": "tools.deny",
+    "disabled_tools": "tools.deny",
+    "startup_timeout_ms": "connectTimeoutMs",
+}
+IN_SECONDS = {"tool_timeout_sec": "timeoutMs", "startup_timeout_sec": "connectTimeoutMs"}
+OAUTH_RENAMED = {"scope": "scopes"}
+
+# By folded spelling. OpenCode's "remote" leaves the choice open.
+TYPES = {"stdio": "stdio", "local": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse", "remote": None}
+
+# A bare `timeout` from an unknown client is in seconds up to this, and in milliseconds above.
+LONGEST_TIMEOUT_S = 3600
+
+# Notes for people, and settings of another client's own interface.
+QUIETLY_IGNORED = frozenset(
+    {"alwaysAllow", "autoApprove", "trust", "source", "gallery", "version"}
+    | {"name", "title", "description", "icon", "comment", "note", "notes"}
+)

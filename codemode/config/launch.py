@@ -1,0 +1,175 @@
+"""From an entry to exactly what is started or contacted."""
+
+import io
+import re
+import shlex
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+from urllib.parse import unquote, urlsplit
+
+from dotenv.parser import parse_stream
+
+from codemode.config import sensitive
+from codemode.config.dialects import SETTINGS_FOLDERS
+from codemode.config.document import load_document
+from codemode.config.models import OAuth, ServerEntry
+from codemode.config.placeholders import PLACEHOLDER, Expander
+from codemode.errors import McpConfigError
+
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+BASIC_VARIABLES = (
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR"),
+    *_PROXIES,
+    *(name.lower() for name in _PROXIES),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+)
+_PLAIN_HEADERS = ("accept", "accept-language", "content-type", "user-agent", "mcp-protocol-version")
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+
+
+@dataclass(frozen=True, repr=False)
+class Launch:
+    """Two launches are equal when going from one to the other needs no restart."""
+
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    cwd: str = ""
+    env: dict[str, str] = field(default_factory=dict)
+    url: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    type: Literal["stdio", "http", "sse"] | None = None
+    protocol: Literal["auto", "legacy", "modern"] = "auto"
+    oauth: OAuth | None = None
+    # The client's variables that the entry names.
+    variables: dict[str, str | None] = field(default_factory=dict, compare=False)
+    # Every value to mask.
+    secrets: frozenset[str] = field(default=frozenset(), compare=False)
+    # Other files that it was read from.
+    files: tuple[Path, ...] = field(default=(), compare=False)
+
+
+def project_folder(config_path: Path) -> Path:
+    """Where the relative paths of a config start."""
+    folder = config_path.absolute().parent
+    return folder.parent if folder.name in SETTINGS_FOLDERS else folder
+
+
+def resolve_launch(
+    name: str, entry: ServerEntry, folder: Path, environ: Mapping[str, str], secret: Callable[[str], str | None]
+) -> Launch:
+    expand = Expander(name, folder, environ, secret)
+    files = (folder / expand.path(entry.env_file, "envFile"),) if entry.env_file else ()
+    for file in files:
+        expand.file_variables = _read_env_file(file, expand)
+    launch = _remote(entry, folder, expand) if entry.url else _local(entry, folder, environ, expand)
+    secrets = {spelling for value in _secrets(launch, expand) for spelling in (value, value.strip(), unquote(value))}
+    return replace(
+        launch, protocol=entry.protocol, variables=expand.variables, secrets=frozenset(secrets - {""}), files=files
+    )
+
+
+def _read_env_file(path: Path, expand: Expander) -> dict[str, str]:
+    try:
+        document = load_document(path)
+    except McpConfigError as error:
+        raise expand.error(f"`envFile`: {error}") from None
+    if document is None:
+        raise expand.error(f"`envFile` {path} does not exist. Create it, or correct the path.")
+    # Not dotenv_values: it skips bad lines, and fills in variables from this process rather than the client's.
+    bindings = list(parse_stream(io.StringIO(document.text)))
+    for binding in bindings:
+        if binding.error or "\0" in binding.original.string:
+            raise expand.error(f"`envFile` {path}, line {binding.original.line}: expected NAME=value.")
+    return {binding.key: binding.value for binding in bindings if binding.key and binding.value is not None}
+
+
+def _local(entry: ServerEntry, folder: Path, environ: Mapping[str, str], expand: Expander) -> Launch:
+    expand.variables.update({name: environ.get(name) for name in entry.inherit_env})
+    env = {name: environ[name] for name in (*BASIC_VARIABLES, *entry.inherit_env) if name in environ}
+    env.update(expand.file_variables)
+    for name, value in entry.env.items():
+        if not name or "=" in name or "\0" in name:
+            raise expand.error('a name in `env` is empty or holds "=". Write each as "NAME": "value".')
+        if value is None:
+            env.pop(name, None)
+        else:
+            env[name] = expand.path(value, f"env.{name}")
+    cwd = folder / expand.path(entry.cwd or ".", "cwd")
+
+    def locate(command: str) -> str:
+        if "/" not in command:
+            return command
+        return next(
+            (str(path) for path in (folder / command, cwd / command) if shutil.which(path)), str(folder / command)
+        )
+
+    words = [expand.path(entry.command or "", "command").strip()]
+    if not entry.args and len(words[0].split()) > 1 and not shutil.which(locate(words[0]), path=env.get("PATH")):
+        words = _split_command(entry.command or "", expand)
+    if not words or not words[0]:
+        raise expand.error(
+            "`command` is empty once its variables are filled in. Set them, or write the command itself."
+        )
+    args = (*words[1:], *(expand.path(arg, "args") for arg in entry.args))
+    return Launch(command=locate(words[0]), args=args, cwd=str(cwd), env=env, type="stdio")
+
+
+def _split_command(line: str, expand: Expander) -> list[str]:
+    # Splitting comes first, so that a space or quote in a variable's value stays inside its argument.
+    placeholders = (match[0] for match in PLACEHOLDER.finditer(line))
+    try:
+        words = [re.sub("\0", lambda _: next(placeholders), word) for word in shlex.split(PLACEHOLDER.sub("\0", line))]
+        if len(words) == 1 and PLACEHOLDER.fullmatch(line):
+            return shlex.split(expand.text(line, "command"))
+    except ValueError:
+        raise expand.error("`command` has an unclosed quote. Put its arguments in `args`.") from None
+    return [expand.path(word, "command") for word in words]
+
+
+def _remote(entry: ServerEntry, folder: Path, expand: Expander) -> Launch:
+    url = expand.text(entry.url or "", "url").strip()
+    if not _is_web_address(url):
+        raise expand.error("`url` is not a web address. Write it as https://host/path.")
+    headers = {name: expand.text(value, f"headers.{name}").strip() for name, value in entry.headers.items()}
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise expand.error('a name in `headers` is not a valid header name. Write each as "Name": "value".')
+        if not (value.isascii() and value.replace("\t", " ").isprintable()):
+            raise expand.error(f"`headers.{name}` holds a line break or a character outside ASCII. Remove it.")
+    oauth = entry.oauth
+    if oauth:
+        texts = {key: expand.text(value, "oauth") or None for key, value in oauth if isinstance(value, str)}
+        scopes = oauth.scopes and [word for scope in oauth.scopes for word in expand.text(scope, "oauth").split()]
+        oauth = oauth.model_copy(update={**texts, "scopes": scopes})
+    return Launch(cwd=str(folder), url=url, headers=headers, type=entry.type, oauth=oauth)
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and url.isprintable()
+    except ValueError:
+        return False
+
+
+def _secrets(launch: Launch, expand: Expander) -> Iterator[str]:
+    yield from expand.secrets
+    for name, value in {**expand.variables, **expand.file_variables}.items():
+        if value and name not in BASIC_VARIABLES:
+            yield from sensitive.in_setting(name, value)
+            # An address helps in an error message. Its password and keys are masked on their own.
+            if sensitive.could_be_secret(value) and not _is_web_address(value):
+                yield value
+    for name, value in launch.env.items():
+        yield from sensitive.in_setting(name, value)
+    for name, value in launch.headers.items():
+        yield from sensitive.in_setting(name, value)
+        if name.lower() not in _PLAIN_HEADERS and sensitive.could_be_secret(value):
+            yield value
+    yield from sensitive.in_arguments(launch.args)
+    yield from sensitive.in_urls(launch.url or "")
+    if launch.oauth and launch.oauth.client_secret:
+        yield launch.oauth.client_secret

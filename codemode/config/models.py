@@ -1,0 +1,228 @@
+"""What mcp.json may say. The JSON Schema for editors is generated from these models."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic.alias_generators import to_camel
+
+
+def _as_text(value: object) -> object:
+    """People write ports and switches without quotes."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+Milliseconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_a_switch)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_not_a_switch)]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+        use_attribute_docstrings=True,
+    )
+
+
+@dataclass(frozen=True)
+class Broken:
+    """An entry or profile that is wrong, and fails alone."""
+
+    message: str
+    transport: Literal["stdio", "http"] = "stdio"
+
+
+class OAuth(Model):
+    """How to sign in. Most servers need none of this."""
+
+    client_id: Text | None = None
+    """The id of a client that you registered with the server."""
+    client_secret: str | None = Field(None, repr=False)
+    """That client's secret. Write it as ${secret:name}."""
+    scopes: list[str] | None = None
+    """The scopes to ask for, in place of those that the server suggests."""
+    callback_port: int = Field(0, ge=0, le=65535)
+    """The loopback port that the browser returns to. 0 picks a free one."""
+    issuer: str | None = None
+    """The authorization server that the client is registered with."""
+    client_metadata_url: str | None = None
+    """The URL of a client ID metadata document."""
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    """client_credentials signs in without a person."""
+    enabled: bool = True
+    """false never signs in."""
+
+    @field_validator("client_id", "client_secret", "issuer", "client_metadata_url", "scopes", mode="before")
+    @classmethod
+    def _empty_is_absent(cls, value: object) -> object:
+        return value or None
+
+    @field_validator("scopes", mode="before")
+    @classmethod
+    def _split_scopes(cls, value: object) -> object:
+        return value.split() if isinstance(value, str) else value
+
+
+class ToolFilter(Model):
+    """Which tools may be called, as patterns such as list_*."""
+
+    allow: Names | None = None
+    """Only these. Absent: all."""
+    deny: Names = []
+    """Never these. Deny wins."""
+
+
+class ServerEntry(Model):
+    """One server: a command to start, or a URL to reach."""
+
+    command: str | None = None
+    """The program to start."""
+    args: list[Text] = Field([], repr=False)
+    """Its arguments."""
+    cwd: str | None = None
+    """Its working folder. Default: the project folder."""
+    env: dict[str, Text | None] = Field({}, repr=False)
+    """Its variables. null unsets one."""
+    env_file: str | None = None
+    """A .env file with more variables."""
+    inherit_env: Names = []
+    """More of the client's variables to pass on."""
+    url: str | None = Field(None, repr=False)
+    """The address of a remote server."""
+    headers: dict[str, Text] = Field({}, repr=False)
+    """Sent with each HTTP request."""
+    type: Literal["stdio", "http", "sse"] | None = None
+    """Absent, a URL tries Streamable HTTP and then SSE."""
+    disabled: bool = False
+    """A disabled server is listed, but never started."""
+    protocol: Literal["auto", "legacy", "modern"] = "auto"
+    """The protocol era: legacy is 2025-11-25 and earlier."""
+    timeout_ms: Milliseconds = 60_000
+    """How long a call may go without a result or progress."""
+    connect_timeout_ms: Milliseconds = 30_000
+    """How long the server may take to start."""
+    max_total_ms: Milliseconds = 86_400_000
+    """How long a call may take, whatever its progress."""
+    idle_ms: Milliseconds | None = None
+    """Stop the server when it has been unused for this long."""
+    max_concurrent: Count | None = None
+    """Queue calls beyond this many."""
+    oauth: OAuth | None = None
+    tools: ToolFilter = ToolFilter()
+    effect: Literal["unguarded", "read_only"] = "unguarded"
+    """read_only lets an interrupted call be sent again."""
+    labels: Names = []
+    """Labels that guards can name."""
+    pin: bool = False
+    """Refuse tools whose definition changed, until `codemode tools pin`."""
+    runs: Literal["host"] = "host"
+    """Where the server runs."""
+
+    @field_validator("oauth", mode="before", json_schema_input_type=OAuth | bool | None)
+    @classmethod
+    def _oauth_switch(cls, value: object) -> object:
+        return {"enabled": value} if isinstance(value, bool) else value
+
+    @field_validator("runs", mode="before")
+    @classmethod
+    def _no_sandbox(cls, value: object) -> object:
+        if value == "sandbox":
+            raise ValueError('is "sandbox", which is not supported yet; remove it to run the server on the host')
+        return value
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if self.command and self.url:
+            raise ValueError("it has both `command` and `url`; keep one")
+        if not self.command and not self.url:
+            raise ValueError("it has no `command` to start and no `url` to reach; add one")
+        if self.type and (self.type == "stdio") != bool(self.command):
+            raise ValueError(f'`type` is "{self.type}", which needs a `{"url" if self.command else "command"}`')
+        return self
+
+    @property
+    def transport(self) -> Literal["stdio", "http"]:
+        return "http" if self.url else "stdio"
+
+
+class ToolRule(Model):
+    """How a profile offers the tools that match a pattern."""
+
+    as_: str | None = Field(None, alias="as")
+    """Another name for the tool."""
+    description: str | None = None
+    """Another description."""
+    bind: dict[str, Any] = {}
+    """Arguments that are fixed, and hidden."""
+    expose: Names | None = None
+    """The only parameters that the caller may set."""
+    labels: Names = []
+    """Labels that guards can name."""
+
+
+class Guard(Model):
+    """A rule that stops, or asks about, the calls that meet all of its conditions."""
+
+    tool: str | None = None
+    """A pattern such as github.*"""
+    label: str | None = None
+    """A label of the tool or its server."""
+    after: str | None = None
+    """Only once the client has used a tool with this label."""
+    max_calls: Annotated[int, Field(ge=0), BeforeValidator(_not_a_switch)] | None = None
+    """Only beyond this many calls."""
+    action: Literal["deny", "ask"] = "deny"
+    message: str | None = None
+    """What the caller is told."""
+
+
+class Profile(Model):
+    """The tools and guards of one kind of client."""
+
+    tools: dict[str, ToolRule] = {}
+    """By SERVER.TOOL pattern."""
+    guards: list[Guard] = []
+
+
+class Sandbox(Model):
+    """What an agent's sandboxed kernel may use."""
+
+    read: Names = []
+    """More folders that it may read."""
+    memory_mb: Count | None = None
+    """Its memory limit."""
+    max_processes: Count | None = None
+    """Its limit on processes and threads."""
+
+
+class Settings(Model):
+    """The "codemode" key."""
+
+    allow_commands: Names | None = None
+    """The only programs that may be started. Absent: any."""
+    profiles: dict[str, Profile | Broken] = {}
+    sandbox: Sandbox = Sandbox()
+
+
+@dataclass(frozen=True)
+class Config:
+    servers: dict[str, ServerEntry | Broken] = field(default_factory=dict)
+    settings: Settings = field(default_factory=Settings)
+    notices: list[str] = field(default_factory=list)

@@ -1,0 +1,83 @@
+"""Expands `${...}` in the values of one entry, and remembers what it used."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from codemode.errors import McpConfigError
+
+# Anything else in braces, such as ${1} or ${file%.*}, belongs to a shell. $${NAME} is a literal ${NAME}.
+PLACEHOLDER = re.compile(
+    r"""\$(?P<escaped>\$)?\{(?:
+        (?P<kind>secret|input|command|config):(?P<key>[^-}][^}]*)
+      | (?:env:)?(?P<variable>[A-Za-z_]\w*|/)(?::-(?P<default>(?:[^{}]|\{[^{}]*\})*+))?
+    )\}""",
+    re.VERBOSE,
+)
+
+
+class Expander:
+    def __init__(
+        self, server: str, folder: Path, environ: Mapping[str, str], secret: Callable[[str], str | None]
+    ) -> None:
+        self._server = server
+        self._environ = environ
+        self._secret = secret
+        self._home = environ.get("HOME") or str(Path.home())
+        self._built_in = {
+            "workspaceFolder": str(folder),
+            "workspaceRoot": str(folder),
+            "workspaceFolderBasename": folder.name,
+            "userHome": self._home,
+            "pathSeparator": os.sep,
+            "/": os.sep,
+        }
+        self.file_variables: dict[str, str] = {}
+        self.variables: dict[str, str | None] = {}
+        self.secrets: set[str] = set()
+
+    def text(self, value: str, key: str) -> str:
+        """`value` with its placeholders filled. `key` says where it stands, for errors."""
+        expanded = PLACEHOLDER.sub(lambda match: self._fill(match, key), value)
+        if "\0" in expanded:
+            raise self.error(f"`{key}` holds a NUL character. Remove it.")
+        return expanded
+
+    def path(self, value: str, key: str) -> str:
+        """As `text`, and a leading ~ is the client's home."""
+        if value == "~" or value.startswith("~/"):
+            return self._home + self.text(value[1:], key)
+        return self.text(value, key)
+
+    def error(self, problem: str) -> McpConfigError:
+        return McpConfigError(f"Server `{self._server}`: {problem}", server=self._server)
+
+    def _fill(self, match: re.Match[str], key: str) -> str:
+        if match["escaped"]:
+            return match[0][1:]
+        if match["kind"]:
+            return self._reveal(match["kind"], match["key"], key)
+        name = match["variable"]
+        if name in self._built_in:
+            return self._built_in[name]
+        value = self.file_variables.get(name)
+        if value is None:
+            value = self.variables[name] = self._environ.get(name)
+        if not value and match["default"] is not None:
+            return self.text(match["default"], key)
+        if value is None:
+            raise self.error(
+                f"`{key}` needs the variable {name}, which is not set. "
+                f"Set it and run `codemode reload`, or give a default: ${{{name}:-value}}."
+            )
+        return value
+
+    def _reveal(self, kind: str, name: str, key: str) -> str:
+        if kind not in ("secret", "input"):
+            raise self.error(f"`{key}` uses ${{{kind}:{name}}}, which only VS Code can fill. Write the value itself.")
+        value = self._secret(name)
+        if value is None:
+            raise self.error(f"`{key}` needs the secret `{name}`. Run `codemode secrets set {name}`.")
+        self.secrets.add(value)
+        return value

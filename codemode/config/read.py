@@ -1,0 +1,138 @@
+"""Reads a config file of any dialect. A wrong entry or profile fails alone; a wrong file raises."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from codemode.config.dialects import OURS, Dialect
+from codemode.config.document import Document, load_document
+from codemode.config.models import Broken, Config, Guard, Profile, Sandbox, ServerEntry, Settings, ToolFilter, ToolRule
+from codemode.config.sections import find_sections, recognise, stray_entries
+from codemode.config.translate import Translation, keys_of, translate
+from codemode.errors import McpConfigError
+from codemode.schema.names import near, suggestion
+
+_STRICT_KEYS = [key for model in (Settings, Sandbox, Profile, ToolRule, Guard, ToolFilter) for key in keys_of(model)]
+_IN_JSON_TERMS = {
+    "dict_type": "should be an object",
+    "model_type": "should be an object",
+    "list_type": "should be a list",
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One server of a file: what it says in our keys, and what that comes to."""
+
+    checked: ServerEntry | Broken
+    translation: Translation = field(default_factory=Translation)
+    project: str | None = None
+
+
+def read_config(path: Path) -> Config:
+    document = load_document(path)
+    return Config() if document is None else read_document(document)
+
+
+def read_document(document: Document) -> Config:
+    data = document.parse()
+    settings = _read_settings(document.path, data)
+    notices = document.repeats()
+    readings = read_servers(document.path, data, notices)
+    for name, reading in readings.items():
+        notices += [f"Server `{name}`: {notice}" for notice in reading.translation.notices]
+    return Config({name: reading.checked for name, reading in readings.items()}, settings, notices)
+
+
+def read_servers(
+    path: Path, data: dict[str, Any], notices: list[str], within: Path | None = None
+) -> dict[str, Reading]:
+    """The servers in `data`. With `within`, those that the file keeps for other projects are left out."""
+    sections = find_sections(path, data)
+    dialect = recognise(path, data, sections)
+    notices += [
+        f"`{name}` stands outside the list of servers in {path}, and is ignored. Check the brackets before it."
+        for name in stray_entries(data, sections)
+    ]
+    readings: dict[str, Reading] = {}
+    for section in sections:
+        if within and section.project and not within.is_relative_to(section.project):
+            continue
+        for name, raw in section.entries.items():
+            if name in readings:
+                notices.append(f"Server `{name}` is listed again under `{'.'.join(section.keys)}`; the first counts.")
+            else:
+                readings[name] = _read(name, raw, dialect, section.project)
+    return readings
+
+
+def read_entry(name: str, raw: object) -> ServerEntry:
+    checked = _read(name, raw, OURS).checked
+    if isinstance(checked, Broken):
+        raise McpConfigError(checked.message, server=name)
+    return checked
+
+
+def _read(name: str, raw: object, dialect: Dialect, project: str | None = None) -> Reading:
+    translation = Translation()
+    try:
+        if not name.strip():
+            raise ValueError("its name is empty")
+        translation = translate(raw, dialect)
+        if project and "command" in translation.entry:
+            translation.entry.setdefault("cwd", project)
+        return Reading(ServerEntry.model_validate(translation.entry), translation, project)
+    except ValueError as error:
+        remote = isinstance(raw, dict) and "command" not in raw and any("url" in str(key).lower() for key in raw)
+        message = " ".join([f"The entry of server `{name}` is wrong: {_explain(error)}", *translation.notices])
+        return Reading(Broken(message, "http" if remote else "stdio"))
+
+
+def _read_settings(path: Path, data: dict[str, Any]) -> Settings:
+    """Settings restrict what may run, so a slip in them is an error: ignoring it would lift the restriction."""
+    for key, value in data.items():
+        if key == "allowCommands":
+            raise McpConfigError(f'{path}: `allowCommands` has no effect at the top. Move it under "codemode".')
+        if (
+            key != "codemode"
+            and near(key, ["codemode"])
+            and isinstance(value, dict)
+            and value.keys() & keys_of(Settings)
+        ):
+            raise McpConfigError(f"{path}: `{key}` is not a setting. Did you mean `codemode`?")
+    raw = data.get("codemode")
+    if isinstance(raw, dict) and isinstance(raw.get("profiles"), dict):
+        raw = {**raw, "profiles": {name: _read_profile(name, profile) for name, profile in raw["profiles"].items()}}
+    try:
+        return Settings.model_validate({} if raw is None else raw)
+    except ValidationError as error:
+        raise McpConfigError(f'{path}: the "codemode" settings are wrong: {_explain(error)}') from None
+
+
+def _read_profile(name: str, raw: object) -> Profile | Broken:
+    try:
+        return Profile.model_validate(raw)
+    except ValidationError as error:
+        return Broken(f"Profile `{name}` is wrong: {_explain(error)}")
+
+
+def _explain(error: ValueError) -> str:
+    problems = (
+        [_problem(detail) for detail in error.errors()[:5]] if isinstance(error, ValidationError) else [str(error)]
+    )
+    return " ".join(problem if problem.endswith((".", "?")) else f"{problem}." for problem in problems)
+
+
+def _problem(detail: ErrorDetails) -> str:
+    where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in detail["loc"]).lstrip(".")
+    if detail["type"] == "extra_forbidden":
+        return f"`{where}` is not a setting.{suggestion(str(detail['loc'][-1]), _STRICT_KEYS)}"
+    cause = _IN_JSON_TERMS.get(detail["type"]) or detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    # Only a choice among fixed words is quoted. Any other value might be a secret.
+    if detail["type"] == "literal_error" and isinstance(detail["input"], str):
+        cause = f"is {json.dumps(detail['input'][:40])}, but {cause}"
+    return f"`{where}` {cause}" if where else cause

@@ -1,0 +1,94 @@
+"""Finds the servers in a config's data, and tells which client wrote it."""
+
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
+
+from codemode.config.dialects import DIALECTS, OURS, SECTIONS, Dialect
+from codemode.config.document import EXPECTED
+from codemode.errors import McpConfigError
+from codemode.schema.names import near
+
+_NOT_SERVERS = ("codemode", "inputs")
+_ADDRESS_KEYS = ("command", "url", "serverUrl", "httpUrl")
+
+
+@dataclass(frozen=True)
+class Section:
+    """An object that maps names to entries. `keys` lead to it from the top of the file."""
+
+    keys: tuple[str, ...]
+    entries: dict[str, Any]
+
+    @property
+    def project(self) -> str | None:
+        """The folder that these servers belong to, in a file that covers several."""
+        return self.keys[1] if self.keys[:1] == ("projects",) else None
+
+
+def is_comment(key: str) -> bool:
+    return key.startswith(("//", "#", "$", "_comment"))
+
+
+def _is_entry(value: object) -> bool:
+    return isinstance(value, dict) and any(isinstance(value.get(key), str | list) for key in _ADDRESS_KEYS)
+
+
+def _entries(section: dict[str, Any]) -> dict[str, Any]:
+    return {name: raw for name, raw in section.items() if isinstance(raw, dict) or not is_comment(name)}
+
+
+def find_sections(path: Path, data: dict[str, Any]) -> list[Section]:
+    """Every list of servers in `data`. Raises if the file is about something else."""
+    projects = data.get("projects")
+    per_project = [("projects", folder, "mcpServers") for folder in projects] if isinstance(projects, dict) else []
+    found: list[Section] = []
+    for keys in (*SECTIONS, *per_project):
+        value: Any = data
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        if value is None or (keys == ("mcp",) and not _lists_servers(value)):
+            continue
+        if _is_entry(value) and keys != ("mcpServers",):
+            continue  # A server that happens to be called "mcp" or "servers".
+        if not isinstance(value, dict) or _is_entry(value):
+            raise McpConfigError(f"{path}: `{'.'.join(keys)}` must map each server's name to its entry. {EXPECTED}")
+        found.append(Section(keys, _entries(value)))
+    return found or _unwrapped(path, data)
+
+
+def _lists_servers(value: object) -> bool:
+    # VS Code and Gemini keep other things under "mcp".
+    return isinstance(value, dict) and "servers" not in value and all(isinstance(v, dict) for v in value.values())
+
+
+def _unwrapped(path: Path, data: dict[str, Any]) -> list[Section]:
+    rest = {key: value for key, value in _entries(data).items() if key not in _NOT_SERVERS}
+    if any(_is_entry(value) for value in rest.values()):
+        return [Section((), {name: raw for name, raw in rest.items() if isinstance(raw, dict)})]
+    if all(value is None for value in rest.values()):
+        return []
+    slip = next((key for key in rest if near(key, ["mcpServers"])), None)
+    hint = f" Did you mean `mcpServers` for `{slip}`?" if slip else ""
+    raise McpConfigError(f"{path} lists no MCP servers. {EXPECTED}{hint}")
+
+
+def stray_entries(data: dict[str, Any], sections: list[Section]) -> list[str]:
+    """Servers that a misplaced bracket left beside the list."""
+    return [key for key, value in data.items() if _is_entry(value)] if all(s.keys for s in sections) else []
+
+
+def recognise(path: Path, data: dict[str, Any], sections: list[Section]) -> Dialect:
+    for dialect in DIALECTS:
+        for file in dialect.files:
+            parts = PurePath(file.removeprefix("~/").removeprefix("%/")).parts
+            # Names that several clients use need their folder too.
+            telling = parts[-2:] if parts[-1] in ("mcp.json", "settings.json", "config.toml") else parts[-1:]
+            if path.parts[-len(telling) :] == telling:
+                return dialect
+    top_keys = {section.keys[0] for section in sections if len(section.keys) == 1}
+    entry_keys = {key for s in sections for raw in s.entries.values() if isinstance(raw, dict) for key in raw}
+    # One entry pasted into our own file must not change how its neighbours are read.
+    if path.name == "mcp.json" or "codemode" in data:
+        entry_keys = set()
+    return next((d for d in DIALECTS if top_keys & set(d.top_keys) or entry_keys & set(d.entry_keys)), OURS)

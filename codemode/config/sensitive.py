@@ -1,0 +1,84 @@
+"""Tells which literal values in an entry are probably secrets, for masking them and for moving them out."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from urllib.parse import unquote
+
+from codemode.schema.names import snake_case
+
+_SECRET_NAME = re.compile(
+    r"token|secret|passw|passphrase|credential|apikey|accesskey|authorization|cookie"
+    r"|(?<![a-z])(keys?|pat|pass|pwd|auth|sig|signature|bearer|jwt|session)(?![a-z])"
+)
+# TOKEN_FILE and AUTH_MODE say something about a secret without being one.
+_ABOUT_A_SECRET = re.compile(r"(?<![a-z])(file|path|dir|url|uri|endpoint|mode|type|method|name|header|enabled)$")
+_RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_ONE_WORD = re.compile(r"[\w.+=:-]+")
+_SCHEME = re.compile(r"(?i)(?:bearer|basic|token|apikey)\s+(\S+)")
+_URL = re.compile(
+    r"[A-Za-z][\w+.-]{0,30}://(?:(?P<user>[^/?#\s]*)@)?[^/?#\s]*(?P<path>[^?#\s]*)(?:\?(?P<query>[^#\s]*))?"
+)
+_SWITCHES = frozenset(
+    {"true", "false", "none", "null", "auto", "default", "required", "optional", "disabled", "enabled"}
+)
+_SHORTEST_NAMED = 4
+_SHORTEST_UNNAMED = 8
+
+
+def is_secret_name(name: str) -> bool:
+    words = snake_case(name)
+    return bool(_SECRET_NAME.search(words)) and not _ABOUT_A_SECRET.search(words)
+
+
+def _looks_random(value: str) -> bool:
+    return bool(_ONE_WORD.fullmatch(value) and _RANDOM_RUN.search(value))
+
+
+def _is_path(value: str) -> bool:
+    # Base64 can start with a slash too.
+    return value.startswith(("/", "~/", "./", "../")) and not re.fullmatch(
+        r"/(?=.*[A-Z])(?=.*\d)[A-Za-z0-9+/]{30,}=*", value
+    )
+
+
+def could_be_secret(value: str) -> bool:
+    """For a value of unknown purpose: masking "debug" or a folder would only garble messages."""
+    return len(value) >= _SHORTEST_UNNAMED and value.lower() not in _SWITCHES and not _is_path(value)
+
+
+def in_setting(name: str, value: str) -> Iterator[str]:
+    """The secrets in one variable, header or option."""
+    if _URL.search(value):
+        yield from in_urls(value)
+    elif scheme := _SCHEME.fullmatch(value.strip()):
+        yield scheme[1]
+    elif _looks_random(value) or (
+        is_secret_name(name)
+        and len(value) >= _SHORTEST_NAMED
+        and value.lower() not in _SWITCHES
+        and not _is_path(value)
+    ):
+        yield value
+
+
+def in_urls(text: str) -> Iterator[str]:
+    """Passwords, and the parts of paths and queries that look like keys, as they are written."""
+    for url in _URL.finditer(text):
+        user, _, password = (url["user"] or "").partition(":")
+        if password or could_be_secret(user):
+            yield password or user
+        yield from (segment for segment in url["path"].split("/") if _looks_random(unquote(segment)))
+        for pair in (url["query"] or "").split("&"):
+            name, _, value = pair.partition("=")
+            if _looks_random(unquote(value)) or (is_secret_name(name) and len(value) >= _SHORTEST_NAMED):
+                yield value
+
+
+def in_arguments(args: Sequence[str]) -> Iterator[str]:
+    """Finds `--token X`, `--token=X`, `TOKEN=X`, `Authorization: Bearer X` and URLs."""
+    for before, arg in pairwise(["", *args]):
+        if pair := re.fullmatch(r"([\w-]+)(?:=|:(?!//)\s*)(.+)", arg):
+            yield from in_setting(pair[1], pair[2])
+        elif not arg.startswith("-"):
+            yield from in_setting(before if before.startswith("-") and "=" not in before else "", arg)

@@ -1,0 +1,169 @@
+"""Rewrites an entry, as any client spells it, in our own keys. Placeholders stay placeholders."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from codemode.config import dialects
+from codemode.config.dialects import Dialect
+from codemode.config.models import Model, OAuth, ServerEntry
+from codemode.config.sections import is_comment
+from codemode.schema.names import fold, suggestion
+
+_ONLY_STDIO = ("args", "cwd", "env", "inheritEnv")
+_ONLY_HTTP = ("headers", "oauth")
+
+
+@dataclass
+class Translation:
+    entry: dict[str, Any] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
+    # How a bare `timeout` was understood, for `codemode doctor`.
+    timeout_reading: str | None = None
+
+    def put(self, key: str, value: Any) -> None:
+        outer, _, inner = key.partition(".")
+        if not inner:
+            if self.entry.setdefault(key, value) != value:
+                raise ValueError(f"`{key}` is given twice, in different spellings; keep one")
+            return
+        holder = self.entry.get(outer, {})
+        if not isinstance(holder, dict):
+            raise ValueError(f"`{outer}` should be an object")
+        if key == "tools.deny" and isinstance(holder.get(inner), list) and isinstance(value, list):
+            value = holder[inner] + value
+        elif holder.get(inner, value) != value:
+            raise ValueError(f"`{key}` is given twice, in different spellings; keep one")
+        self.entry[outer] = {**holder, inner: value}
+
+
+def keys_of(model: type[Model]) -> list[str]:
+    return [spec.alias or name for name, spec in model.model_fields.items()]
+
+
+_ENTRY_KEYS = keys_of(ServerEntry)
+_OAUTH_KEYS = keys_of(OAuth)
+
+
+def translate(raw: object, dialect: Dialect) -> Translation:
+    """Raises ValueError where the entry cannot be understood. The models check the rest."""
+    if not isinstance(raw, dict):
+        raise ValueError('it should be an object, such as {"command": ...} or {"url": ...}')
+    given = {key: value for key, value in raw.items() if value is not None and value != "" and not is_comment(key)}
+    _flatten_command(given)
+    if isinstance(given.get("tools"), list):
+        given["tools"] = {"allow": given["tools"]}
+    result = Translation()
+    # Our own keys go first, so that foreign ones can add to them.
+    for key in sorted(given, key=lambda key: key not in _ENTRY_KEYS):
+        _translate_key(result, key, given[key], dialect)
+    entry = result.entry
+    _settle_type(entry, "http" if "httpUrl" in given else dialect.url_type if "url" in given else None)
+    if isinstance(entry.get("oauth"), dict):
+        entry["oauth"] = _translate_oauth(entry["oauth"], result.notices)
+    for key in dialect.variable_keys:
+        if key in entry and dialect.variable:
+            entry[key] = _rewrite_variables(entry[key], dialect.variable)
+    for key in _ONLY_STDIO if "url" in entry else _ONLY_HTTP if "command" in entry else ():
+        if entry.get(key):
+            result.notices.append(
+                f"`{key}` has no effect on a server with a `{'url' if 'url' in entry else 'command'}`."
+            )
+    return result
+
+
+def _flatten_command(given: dict[str, Any]) -> None:
+    command = given.get("command")
+    if isinstance(command, dict):
+        given.update({key: command[key] for key in ("args", "env") if command.get(key)}, command=command.get("path"))
+    elif isinstance(command, list) and command and isinstance(args := given.get("args", []), list):
+        given.update(command=command[0], args=command[1:] + args)
+
+
+def _translate_key(result: Translation, key: str, value: Any, dialect: Dialect) -> None:
+    if key in _ENTRY_KEYS:
+        result.put(key, value)
+    elif key in dialects.RENAMED:
+        result.put(dialects.RENAMED[key], value)
+    elif key in dialects.IN_SECONDS:
+        result.put(dialects.IN_SECONDS[key], _whole(_number(key, value) * 1000))
+    elif key == "timeout":
+        _translate_timeout(result, _number(key, value), dialect)
+    elif key == "enabled":
+        if str(value).lower() not in ("true", "false"):
+            raise ValueError("`enabled` should be true or false")
+        if str(value).lower() == "false":
+            result.entry["disabled"] = True
+    elif key == "bearer_token_env_var":
+        result.put("headers.Authorization", f"Bearer ${{{value}}}")
+    elif key == "env_http_headers" and isinstance(value, dict):
+        for header, variable in value.items():
+            result.put(f"headers.{header}", f"${{{variable}}}")
+    elif key not in dialects.QUIETLY_IGNORED and (ours := _respell(key, _ENTRY_KEYS, result.notices)):
+        result.put(ours, value)
+
+
+def _respell(key: str, known: list[str], notices: list[str], prefix: str = "") -> str | None:
+    ours = next((name for name in known if fold(name) == fold(key)), None)
+    if ours:
+        notices.append(f"`{prefix}{key}` was read as `{ours}`.")
+    else:
+        notices.append(f"`{prefix}{key}` is not a setting of codemode, and has no effect.{suggestion(key, known)}")
+    return ours
+
+
+def _translate_oauth(given: dict[str, Any], notices: list[str]) -> dict[str, Any]:
+    spelt = {
+        key: key
+        if key in _OAUTH_KEYS
+        else dialects.OAUTH_RENAMED.get(key) or _respell(key, _OAUTH_KEYS, notices, "oauth.")
+        for key, value in given.items()
+        if value is not None and not is_comment(key)
+    }
+    return {ours: given[key] for key, ours in spelt.items() if ours}
+
+
+def _number(key: str, value: Any) -> float:
+    try:
+        if not isinstance(value, bool) and 0 < float(value) < float("inf"):
+            return float(value)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"`{key}` should be a number above 0")
+
+
+def _whole(number: float) -> float:
+    return int(number) if number.is_integer() else number
+
+
+def _translate_timeout(result: Translation, timeout: float, dialect: Dialect) -> None:
+    if "timeoutMs" in result.entry:
+        result.notices.append("`timeout` has no effect beside `timeoutMs`.")
+        return
+    unit = dialect.timeout_unit or ("s" if timeout <= dialects.LONGEST_TIMEOUT_S else "ms")
+    milliseconds = timeout * 1000 if unit == "s" else timeout
+    result.put("timeoutMs", _whole(milliseconds))
+    rule = (
+        f"as {dialect.title} does" if dialect.timeout_unit else f"seconds up to {dialects.LONGEST_TIMEOUT_S}, else ms"
+    )
+    result.timeout_reading = f"`timeout`: {_whole(timeout)} was read as {milliseconds / 1000:g} s ({rule})."
+    if milliseconds < 1000:
+        result.notices.append(f"{result.timeout_reading} Write `timeoutMs` to be exact.")
+
+
+def _settle_type(entry: dict[str, Any], implied: str | None) -> None:
+    stated = entry.get("type")
+    if isinstance(stated, str):
+        entry["type"] = dialects.TYPES.get(fold(stated), stated)
+    elif stated is None and "command" not in entry:
+        entry["type"] = implied
+    if entry.get("type") is None:
+        entry.pop("type", None)
+
+
+def _rewrite_variables(value: Any, pattern: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _rewrite_variables(item, pattern) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_rewrite_variables(item, pattern) for item in value]
+    return re.sub(pattern, r"${\1}", value) if isinstance(value, str) else value
