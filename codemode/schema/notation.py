@@ -1,0 +1,66 @@
+"""Writes a shape as a Python annotation."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from codemode.schema.shape import Shape
+from codemode.text import one_line
+
+
+def literal(value: Any) -> str:
+    """Python source for a JSON value."""
+    if isinstance(value, str) and value.isprintable():
+        return json.dumps(value, ensure_ascii=False)
+    return repr(value)
+
+
+@dataclass(frozen=True)
+class Notation:
+    # Writes an object that has fields.
+    record: Callable[[Shape], str] = lambda shape: "dict"
+    max_literals: int | None = None
+    # For a type checker: only what is valid in a stub, and containers as wide as a call accepts.
+    checked: bool = False
+
+    def __call__(self, shape: Shape) -> str:
+        match shape.kind:
+            case "scalar":
+                return shape.name
+            case "literal":
+                return self._literals(shape.values)
+            case "union":
+                return " | ".join(dict.fromkeys(self(choice) for choice in shape.parts))
+            case "object" if shape.fields:
+                return self.record(shape)
+            case "object":
+                value = self(shape.parts[0]) if shape.parts else "Any"
+                return f"Mapping[str, {value}]" if self.checked else "dict" if value == "Any" else f"dict[str, {value}]"
+            case "list":
+                item = self(shape.parts[0])
+                return f"Sequence[{item}]" if self.checked else "list" if item == "Any" else f"list[{item}]"
+        return "Any"
+
+    def _literals(self, values: tuple[Any, ...]) -> str:
+        if self.checked and any(isinstance(value, float) for value in values):
+            return " | ".join(dict.fromkeys("None" if value is None else type(value).__name__ for value in values))
+        written = list(dict.fromkeys(literal(value) for value in values))
+        if self.max_literals is not None and len(written) > self.max_literals:
+            written = [*written[: self.max_literals], "..."]
+        return f"Literal[{', '.join(written)}]"
+
+
+def outline(shape: Shape) -> str:
+    """A value's whole structure on one line, such as `list[{id: int, note?: str}]`."""
+
+    def record(shape: Shape) -> str:
+        fields = (
+            f"{name if name.isidentifier() else literal(one_line(name, 80))}"
+            f"{'' if name in shape.required else '?'}: {notation(field)}"
+            for name, field in shape.fields.items()
+        )
+        return f"{{{', '.join(fields)}}}"
+
+    notation = Notation(record, max_literals=12)
+    return notation(shape)

@@ -1,0 +1,52 @@
+"""A tool's parameters, as Python sees them."""
+
+from dataclasses import dataclass
+
+from codemode.schema.names import identifiers
+from codemode.schema.shape import Shape, as_object, read_shape
+from codemode.values import McpTool
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    # None where only a mapping or ** can pass it.
+    identifier: str | None
+    required: bool
+    shape: Shape
+    # A signature has to leave out a parameter with no identifier, so it cannot show the positions after one.
+    keyword_only: bool
+
+
+@dataclass(frozen=True)
+class Parameters:
+    # In positional order: the required ones, then the optional ones.
+    listed: list[Parameter]
+    takes_others: bool
+
+    @property
+    def named(self) -> list[Parameter]:
+        return [parameter for parameter in self.listed if parameter.identifier]
+
+    @property
+    def rest(self) -> str | None:
+        """A free name for the ** parameter, if the tool needs one."""
+        if not self.takes_others and len(self.named) == len(self.listed):
+            return None
+        name = "kwargs"
+        while any(parameter.identifier == name for parameter in self.listed):
+            name += "_"
+        return name
+
+
+def read_parameters(tool: McpTool) -> Parameters:
+    shape = as_object(read_shape(tool.input_schema))
+    spelt = identifiers(shape.fields)
+    listed: list[Parameter] = []
+    keyword_only = False
+    for name in sorted(shape.fields, key=lambda name: name not in shape.required):
+        keyword_only = keyword_only or spelt[name] is None
+        listed.append(Parameter(name, spelt[name], name in shape.required, shape.fields[name], keyword_only))
+    # A tool with no parameters is written as tool(), though the call would let others through.
+    stated = bool(shape.fields or shape.parts) or tool.input_schema.get("additionalProperties") is True
+    return Parameters(listed, shape.open and stated)

@@ -1,0 +1,174 @@
+"""Reads a JSON Schema, however odd, into a small finite tree that is easy to write out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+from urllib.parse import unquote
+
+_SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
+_LIMITS = {
+    "minimum": ">= {}",
+    "exclusiveMinimum": "> {}",
+    "maximum": "<= {}",
+    "exclusiveMaximum": "< {}",
+    "minLength": "length >= {}",
+    "maxLength": "length <= {}",
+    "minItems": "items >= {}",
+    "maxItems": "items <= {}",
+    "format": "format {}",
+    "pattern": "matches {}",
+}
+# References can multiply a small schema without end.
+_MAX_NODES = 3000
+_MAX_DEPTH = 16
+NO_DEFAULT: Any = ...
+
+
+@dataclass(frozen=True)
+class Shape:
+    kind: Literal["any", "scalar", "literal", "list", "object", "union"] = "any"
+    # The Python name of a scalar.
+    name: str = ""
+    values: tuple[Any, ...] = ()
+    # A union's choices, a list's item, or the values of an object with free keys.
+    parts: tuple[Shape, ...] = ()
+    fields: dict[str, Shape] = field(default_factory=dict)
+    required: frozenset[str] = frozenset()
+    # Whether an object takes keys beyond its fields.
+    open: bool = False
+    description: str = ""
+    default: Any = NO_DEFAULT
+    limits: tuple[str, ...] = ()
+
+    def choices(self) -> tuple[Shape, ...]:
+        return self.parts if self.kind == "union" else (self,)
+
+    def literals(self) -> list[Any]:
+        return [value for choice in self.choices() for value in choice.values]
+
+
+def read_shape(schema: object) -> Shape:
+    return _Reader(schema).read(schema, (), 0)
+
+
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _union(choices: list[Shape]) -> Shape:
+    flat = [choice for shape in choices for choice in shape.choices()]
+    if not flat or any(choice.kind == "any" for choice in flat):
+        return Shape()
+    values = tuple(value for choice in flat for value in choice.values)
+    literals = [choice for choice in flat if choice.kind == "literal"]
+    if len(literals) > 1:
+        flat = [Shape("literal", values=values), *(choice for choice in flat if choice.kind != "literal")]
+    if len(flat) == 1:
+        return flat[0]
+    return Shape(
+        "union",
+        parts=tuple(sorted(flat, key=lambda choice: choice.name == "None")),
+        description=next((choice.description for choice in flat if choice.description), ""),
+        limits=tuple(dict.fromkeys(limit for choice in flat for limit in choice.limits)),
+    )
+
+
+def _both(first: Shape, second: Shape) -> Shape:
+    if first.kind == second.kind == "object":
+        fields = dict(first.fields)
+        for name, shape in second.fields.items():
+            fields[name] = _both(fields.get(name, Shape()), shape)
+        opened = all(shape.open for shape in (first, second) if shape.fields)
+        return replace(first, fields=fields, required=first.required | second.required, open=opened)
+    vague = first.kind == "any" or (first.kind == "object" and not first.fields) or second.kind == "literal"
+    return second if vague and second.kind != "any" else first
+
+
+def as_object(shape: Shape) -> Shape:
+    """One object that covers all the choices of `shape`: a field is required only if each requires it."""
+    objects = [choice for choice in shape.choices() if choice.kind == "object"]
+    if len(objects) <= 1:
+        return objects[0] if objects else Shape("object", open=True)
+    fields = {}
+    for name in dict.fromkeys(name for choice in objects for name in choice.fields):
+        variants = [choice.fields[name] for choice in objects if name in choice.fields]
+        fields[name] = _union([variant for variant in variants if variant.kind != "any"])
+    required = frozenset.intersection(*(choice.required for choice in objects))
+    return Shape("object", fields=fields, required=required, open=any(choice.open for choice in objects))
+
+
+class _Reader:
+    def __init__(self, root: object) -> None:
+        self._root = root
+        self._nodes = 0
+
+    def read(self, schema: object, entered: tuple[str, ...], depth: int) -> Shape:
+        self._nodes += 1
+        if not isinstance(schema, dict) or depth > _MAX_DEPTH or (self._nodes > _MAX_NODES and depth > 1):
+            return Shape()
+        shape = self._own(schema, entered, depth + 1)
+        if isinstance(schema.get("$ref"), str):
+            shape = _both(self._follow(schema["$ref"], entered, depth + 1), shape)
+        for part in _listed(schema.get("allOf")):
+            shape = _both(shape, self.read(part, entered, depth + 1))
+        if choices := _listed(schema.get("anyOf")) or _listed(schema.get("oneOf")):
+            # Zod writes an optional value as a choice with {"not": {}}, which nothing matches.
+            either = _union([self.read(choice, entered, depth + 1) for choice in choices if choice != {"not": {}}])
+            shape = _both(shape, as_object(either) if shape.fields else either)
+        if schema.get("nullable") is True:
+            shape = _union([shape, Shape("scalar", "None")])
+        description = schema.get("description")
+        limits = [
+            text.format(schema[key]) for key, text in _LIMITS.items() if type(schema.get(key)) in (int, float, str)
+        ]
+        return replace(
+            shape,
+            description=description if isinstance(description, str) else shape.description,
+            default=schema.get("default", shape.default),
+            limits=tuple(dict.fromkeys([*shape.limits, *limits])),
+        )
+
+    def _follow(self, reference: str, entered: tuple[str, ...], depth: int) -> Shape:
+        target: Any = self._root if reference.startswith("#") else None
+        for step in reference.split("/")[1:]:
+            key = unquote(step).replace("~1", "/").replace("~0", "~")
+            if isinstance(target, list):
+                target = {str(index): item for index, item in enumerate(target)}
+            target = target.get(key) if isinstance(target, dict) else None
+        if reference in entered or reference == "#":
+            is_object = isinstance(target, dict) and "properties" in target
+            return Shape("object" if is_object else "any", open=True, limits=("recursive",))
+        return self.read(target, (*entered, reference), depth)
+
+    def _own(self, schema: dict[str, Any], entered: tuple[str, ...], depth: int) -> Shape:
+        values = [schema["const"]] if "const" in schema else _listed(schema.get("enum"))
+        if values and not any(isinstance(value, dict | list) for value in values):
+            return Shape("literal", values=tuple(values))
+        stated = schema.get("type")
+        names = [name for name in (stated if isinstance(stated, list) else [stated]) if isinstance(name, str)]
+        if not names:
+            names = ["object"] if schema.keys() & {"properties", "required"} else ["array"] if "items" in schema else []
+        return _union([self._typed(name, schema, entered, depth) for name in dict.fromkeys(names)])
+
+    def _typed(self, name: str, schema: dict[str, Any], entered: tuple[str, ...], depth: int) -> Shape:
+        if name == "array":
+            items = _listed(schema.get("prefixItems")) or _listed(schema.get("items")) or [schema.get("items")]
+            return Shape("list", parts=(_union([self.read(item, entered, depth) for item in items]),))
+        if name != "object":
+            return Shape("scalar", _SCALARS[name]) if name in _SCALARS else Shape()
+        properties = schema.get("properties")
+        listed = properties if isinstance(properties, dict) else {}
+        required = [key for key in _listed(schema.get("required")) if isinstance(key, str)]
+        fields = {key: self.read(listed.get(key), entered, depth) for key in dict.fromkeys([*listed, *required])}
+        extra = schema.get("additionalProperties")
+        return Shape(
+            "object",
+            fields=fields,
+            required=frozenset(required),
+            parts=(self.read(extra, entered, depth),) if isinstance(extra, dict) else (),
+            open=extra is True
+            or isinstance(extra, dict)
+            or "patternProperties" in schema
+            or (not listed and extra is None),
+        )

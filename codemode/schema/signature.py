@@ -1,0 +1,164 @@
+"""The one renderer of a tool's signature and help, for notebooks, the command line, search and stubs."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from codemode.schema.names import identifiers
+from codemode.schema.notation import Notation, literal, outline
+from codemode.schema.parameters import Parameter, Parameters, read_parameters
+from codemode.schema.shape import NO_DEFAULT, Shape, read_shape
+from codemode.text import inert, one_line
+from codemode.values import McpTool
+
+RESERVED_ON_MCP = ("list", "reload", "server")
+RESERVED_ON_SERVER = ("name", "tools", "call")
+_BRIEF = Notation(max_literals=12)
+_FULL = Notation(max_literals=200)
+_LINE_WIDTH = 100
+_MAX_RESULT_CHARS = 2000
+
+Schema = dict[str, Any]
+
+
+def accessor(name: str, reserved: Collection[str] = (), siblings: Collection[str] = ()) -> str:
+    """How Python code reaches `name`: `.get_sum` or `["call"]`. Only `siblings` can show that an alias is ambiguous."""
+    identifier = identifiers({name, *siblings}, reserved)[name]
+    return f".{identifier}" if identifier and not identifier.startswith("_") else f"[{literal(name)}]"
+
+
+def call_path(server: str, tool: str, siblings: Collection[str] = ()) -> str:
+    """Such as `agent.mcp.files.read_text_file`."""
+    return f"agent.mcp{accessor(server, RESERVED_ON_MCP)}{accessor(tool, RESERVED_ON_SERVER, siblings)}"
+
+
+def _default(parameter: Parameter) -> str:
+    written = "..." if parameter.shape.default is NO_DEFAULT else literal(parameter.shape.default)
+    return written if len(written) <= 40 else "..."
+
+
+def written_parameters(parameters: Parameters, notation: Notation = _BRIEF) -> list[str]:
+    """What stands between the brackets of a `def`."""
+    written: list[str] = []
+    for parameter in parameters.named:
+        if parameter.keyword_only and "*" not in written:
+            written.append("*")
+        default = "" if parameter.required else f" = {'...' if notation.checked else _default(parameter)}"
+        written.append(f"{parameter.identifier}: {notation(parameter.shape)}{default}")
+    if parameters.rest:
+        written.append(f"**{parameters.rest}: Any")
+    return written
+
+
+def result_shape(tool: McpTool, observed: Schema | None = None) -> Shape | None:
+    """The shape of `result.data`: as the tool declares it, or else as it has been seen."""
+    if not tool.output_schema:
+        return read_shape(observed) if observed else None
+    shape = read_shape(tool.output_schema)
+    return shape.fields["result"] if list(shape.fields) == ["result"] else shape
+
+
+def one_line_signature(tool: McpTool, observed: Schema | None = None, *, siblings: Collection[str] = ()) -> str:
+    """Such as `get_sum(a: float, b: float)`, with the shape of `.data` where it is known."""
+    name = accessor(tool.name, RESERVED_ON_SERVER, siblings).removeprefix(".")
+    shape = result_shape(tool, observed)
+    result = f" -> .data: {one_line(outline(shape), 200)}" if shape else ""
+    return inert(f"{name}({', '.join(written_parameters(read_parameters(tool)))}){result}")
+
+
+class _Source(str):
+    """Text that `inspect` shows without quotes."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def python_signature(tool: McpTool) -> inspect.Signature:
+    parameters = read_parameters(tool)
+    written = []
+    for parameter in parameters.named:
+        default = _Source("...") if _default(parameter) == "..." else parameter.shape.default
+        written.append(
+            inspect.Parameter(
+                parameter.identifier or "",
+                inspect.Parameter.KEYWORD_ONLY if parameter.keyword_only else inspect.Parameter.POSITIONAL_OR_KEYWORD,
+                default=inspect.Parameter.empty if parameter.required else default,
+                annotation=_annotation(_BRIEF(parameter.shape)),
+            )
+        )
+    if parameters.rest:
+        written.append(inspect.Parameter(parameters.rest, inspect.Parameter.VAR_KEYWORD))
+    return inspect.Signature(written, return_annotation=_Source("McpToolResult"))
+
+
+def _annotation(text: str) -> object:
+    return {"str": str, "int": int, "float": float, "bool": bool, "list": list, "dict": dict}.get(text) or _Source(text)
+
+
+def hints(tool: McpTool) -> list[str]:
+    """What the server says about the tool's effects."""
+    said = tool.annotations or {}
+    if said.get("readOnlyHint") is True:
+        return ["read-only"]
+    return [word for word in ("destructive", "idempotent") if said.get(f"{word}Hint") is True]
+
+
+def describe_tool(server: str, tool: McpTool, observed: Schema | None = None, *, siblings: Collection[str] = ()) -> str:
+    """The full help: how to call the tool, and then `tool_docstring`."""
+    path = f"await {call_path(server, tool.name, siblings)}"
+    written = written_parameters(read_parameters(tool))
+    call = f"{path}({', '.join(written)})"
+    if len(call) > _LINE_WIDTH and written:
+        call = "\n".join([f"{path}(", *(f"    {parameter}," for parameter in written), ")"])
+    return f"{inert(call)}\n\n{tool_docstring(tool, observed)}"
+
+
+def tool_docstring(tool: McpTool, observed: Schema | None = None) -> str:
+    sections = [inspect.cleandoc(tool.description or tool.title or "").strip()]
+    if said := hints(tool):
+        sections.append(f"The server marks this tool as {' and '.join(said)}.")
+    lines: list[str] = []
+    for parameter in read_parameters(tool).listed:
+        label = parameter.identifier or f"**{{{literal(parameter.name)}: ...}}"
+        lines += _field_lines(label, parameter.shape, parameter.required, 1)
+    if lines:
+        sections.append("\n".join(["Parameters:", *lines]))
+    sections.append(f"Returns:\n    {_returns(tool, observed)}")
+    return inert("\n\n".join(section for section in sections if section))
+
+
+def _returns(tool: McpTool, observed: Schema | None) -> str:
+    shape = result_shape(tool, observed)
+    if shape is None:
+        return "McpToolResult, with .text and .data (the text, parsed if it is JSON)"
+    verb = "is" if tool.output_schema else "has been seen as"
+    return f"McpToolResult, whose .data {verb} {one_line(outline(shape), _MAX_RESULT_CHARS)}"
+
+
+def _field_lines(label: str, shape: Shape, required: bool, depth: int) -> Iterator[str]:
+    indent = "    " * depth
+    notes = ["required"] if required else []
+    if shape.default is not NO_DEFAULT:
+        notes.append(f"default {one_line(literal(shape.default), 200)}")
+    notes += [one_line(limit, 200) for limit in shape.limits]
+    yield f"{indent}{label}: {_FULL(shape)}" + (f"  ({', '.join(notes)})" if notes else "")
+    yield from (f"{indent}    {line}" for line in inspect.cleandoc(shape.description).splitlines() if line.strip())
+    records = list(_records(shape))
+    for number, record in enumerate(records):
+        if len(records) > 1:
+            yield f"{indent}    {'or' if number else 'either'}:"
+        for name, inner in record.fields.items():
+            yield from _field_lines(literal(name), inner, name in record.required, depth + 1 + (len(records) > 1))
+
+
+def _records(shape: Shape) -> Iterator[Shape]:
+    """The objects with fields that `shape` is, or holds."""
+    if shape.fields:
+        yield shape
+    else:
+        for part in shape.parts:
+            yield from _records(part)
