@@ -15,6 +15,8 @@ _TOKEN = re.compile(
 )
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _CAUSES = {
+    "U+0060": "this is a Markdown code fence, which is no part of the JSON",
+    "U+201c": "this quote is curly, and JSON needs straight ones",
     "b'comma'": "expected a comma or a closing bracket",
     "b'colon'": "expected a colon",
     "b'hexadecimal": "a backslash in a string must be doubled",

@@ -54,10 +54,12 @@ def translate(raw: object, dialect: Dialect) -> Translation:
     if isinstance(given.get("tools"), list):
         given["tools"] = {"allow": given["tools"]}
     result = Translation()
-    # Our own keys go first, so that foreign ones can add to them.
-    for key in sorted(given, key=lambda key: key not in _ENTRY_KEYS):
+    # Keys that give a whole object go first, so that the others can add to it.
+    for key in sorted(given, key=lambda key: (key not in _ENTRY_KEYS, key not in dialects.RENAMED)):
         _translate_key(result, key, given[key], dialect)
     entry = result.entry
+    if isinstance(entry.get("headers"), dict):
+        entry["headers"] = {name: value for name, value in entry["headers"].items() if value is not None}
     _settle_type(entry, "http" if "httpUrl" in given else dialect.url_type if "url" in given else None)
     if isinstance(entry.get("oauth"), dict):
         entry["oauth"] = _translate_oauth(entry["oauth"], result.notices)

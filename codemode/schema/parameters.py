@@ -1,5 +1,6 @@
 """A tool's parameters, as Python sees them."""
 
+import unicodedata
 from dataclasses import dataclass
 
 from codemode.schema.names import identifiers
@@ -39,9 +40,14 @@ class Parameters:
         return name
 
 
+def _survives(word: str) -> bool:
+    """Whether Python passes on this keyword as it is written."""
+    return word != "__debug__" and unicodedata.is_normalized("NFKC", word)
+
+
 def read_parameters(tool: McpTool) -> Parameters:
     shape = as_object(read_shape(tool.input_schema))
-    spelt = identifiers(shape.fields)
+    spelt = {name: word if word and _survives(word) else None for name, word in identifiers(shape.fields).items()}
     listed: list[Parameter] = []
     keyword_only = False
     for name in sorted(shape.fields, key=lambda name: name not in shape.required):

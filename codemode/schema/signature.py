@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import keyword
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -23,10 +24,19 @@ _MAX_RESULT_CHARS = 2000
 Schema = dict[str, Any]
 
 
+def accessors(names: Collection[str], reserved: Collection[str] = ()) -> dict[str, str]:
+    """How Python code reaches each name: `.get_sum` or `["call"]`."""
+    return {
+        name: f".{word}" if word and not word.startswith("_") else f"[{literal(name)}]"
+        for name, word in identifiers(names, reserved).items()
+    }
+
+
 def accessor(name: str, reserved: Collection[str] = (), siblings: Collection[str] = ()) -> str:
-    """How Python code reaches `name`: `.get_sum` or `["call"]`. Only `siblings` can show that an alias is ambiguous."""
-    identifier = identifiers({name, *siblings}, reserved)[name]
-    return f".{identifier}" if identifier and not identifier.startswith("_") else f"[{literal(name)}]"
+    """The same for one name. Only `siblings` can show that an alias is ambiguous."""
+    if name.isidentifier() and not keyword.iskeyword(name) and name not in reserved:
+        siblings = ()
+    return accessors({name, *siblings}, reserved)[name]
 
 
 def call_path(server: str, tool: str, siblings: Collection[str] = ()) -> str:

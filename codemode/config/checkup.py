@@ -1,0 +1,123 @@
+"""What `codemode doctor` can tell about a config without starting any server."""
+
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from codemode.config.document import load_document
+from codemode.config.importing import lift_secrets
+from codemode.config.launch import Launch, project_folder, resolve_launch
+from codemode.config.models import Broken, ServerEntry, Settings
+from codemode.config.read import Reading, read_document, read_servers
+from codemode.errors import McpConfigError
+
+_INSTALL = {"npx": "Node.js", "node": "Node.js", "uvx": "uv", "uv": "uv", "docker": "Docker", "bunx": "Bun"}
+# These say where a launcher finds the server's code, not what the server may touch.
+_LAUNCHER_OPTIONS = ("--directory", "--project", "--from", "--prefix", "--with-editable")
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "note", "warning", "problem"]
+    subject: str
+    text: str
+
+
+def check_config(path: Path, environ: Mapping[str, str], secret_names: Collection[str] | None) -> Iterator[Finding]:
+    """`secret_names` is None where they cannot be known."""
+    try:
+        document = load_document(path)
+        if document is None:
+            yield Finding("warning", "config", f"There is no {path}. Run `codemode init` or `codemode servers import`.")
+            return
+        config = read_document(document)
+    except McpConfigError as error:
+        yield Finding("problem", "config", str(error))
+        return
+    yield Finding("ok", "config", f"{path}, with {len(config.servers)} server{'' if len(config.servers) == 1 else 's'}")
+    yield from (Finding("warning", "config", notice) for notice in config.notices)
+    for name, profile in config.settings.profiles.items():
+        if isinstance(profile, Broken):
+            yield Finding("problem", f"profile {name}", profile.message)
+    for name, reading in read_servers(path, document.parse(), []).items():
+        for level, text in _check_server(name, reading, config.settings, path, environ, secret_names):
+            yield Finding(level, f"server {name}", text)
+
+
+_Verdicts = Iterator[tuple[Literal["ok", "note", "warning", "problem"], str]]
+
+
+def _check_server(
+    name: str,
+    reading: Reading,
+    settings: Settings,
+    path: Path,
+    environ: Mapping[str, str],
+    secret_names: Collection[str] | None,
+) -> _Verdicts:
+    entry = reading.checked
+    if isinstance(entry, Broken):
+        yield "problem", entry.message
+        return
+    if entry.disabled:
+        yield "note", "Disabled, and not checked."
+        return
+
+    def stand_in(secret: str) -> str | None:
+        # Only the daemon sees a secret's value. This one passes wherever a secret may stand, even as a whole URL.
+        value = "https://secret.invalid" if entry.url == f"${{secret:{secret}}}" else "0"
+        return value if secret_names is None or secret in secret_names else None
+
+    try:
+        launch = resolve_launch(name, entry, project_folder(path), environ, stand_in)
+    except McpConfigError as error:
+        yield "problem", str(error).removeprefix(f"Server `{name}`: ")
+    else:
+        yield from (
+            _check_program(entry, launch, settings, path) if launch.command else [("ok", "Its address is complete.")]
+        )
+    if reading.translation.timeout_reading:
+        yield "note", reading.translation.timeout_reading
+    if lift_secrets(name, reading.translation.entry, ())[1]:
+        fix = "Run `codemode secrets set NAME`, and write ${secret:NAME} in its place."
+        yield "warning", f"Its entry seems to hold a token in plain text. {fix}"
+
+
+def _check_program(entry: ServerEntry, launch: Launch, settings: Settings, config: Path) -> _Verdicts:
+    command, search_path = launch.command or "", launch.env.get("PATH", os.defpath)
+    program = shutil.which(command, path=search_path)
+    if not os.path.isdir(launch.cwd):
+        yield "problem", f"Its `cwd`, {launch.cwd}, is not a folder. Create it, or correct the path."
+    elif program is None and "/" in command:
+        yield "problem", f"{command} is not an executable file. Correct `command`, or run chmod +x on it."
+    elif program is None:
+        fix = f"Install {_INSTALL.get(command, 'it')}, or give its full path."
+        yield "problem", f"`{command}` is not on the PATH ({search_path}). {fix}"
+    elif settings.allow_commands is not None and not {command, program} & set(settings.allow_commands):
+        yield "problem", f"`{command}` is not in `allowCommands`. Add it there, or remove the server."
+    else:
+        yield "ok", f"Runs {program}"
+    if entry.effect != "read_only" and (folder := _folder_holding(config, launch)):
+        fix = "Give it a folder below that, or keep the config elsewhere."
+        yield (
+            "warning",
+            f"It is given {folder}, so it may be able to write {config.name} and change what is allowed. {fix}",
+        )
+
+
+def _folder_holding(config: Path, launch: Launch) -> Path | None:
+    """An argument that names the config or a folder above it, also as `--root=DIR` or a volume's `DIR:/data`."""
+    for before, arg in zip(("", *launch.args), launch.args, strict=False):
+        if (
+            before in _LAUNCHER_OPTIONS
+            or arg.startswith(_LAUNCHER_OPTIONS)
+            or arg.endswith((":ro", ",ro", ",readonly"))
+        ):
+            continue
+        for part in filter(None, re.split(r"[=,]", arg)):
+            named = Path(os.path.realpath(Path(launch.cwd, part.partition(":")[0] or part)))
+            if any(place.is_relative_to(named) for place in (config, config.resolve())):
+                return named
+    return None

@@ -1,0 +1,144 @@
+"""Finds other clients' files, and turns their servers into entries that work from ours."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from codemode.config import sensitive
+from codemode.config.dialects import DIALECTS, Dialect
+from codemode.config.document import load_document
+from codemode.config.launch import project_folder
+from codemode.config.models import Broken
+from codemode.config.read import read_servers
+from codemode.errors import McpConfigError
+from codemode.limits import MAX_MESSAGE_BYTES
+from codemode.schema.names import fold, suggestion
+
+_WORKSPACE = re.compile(r"(?<!\$)\$\{workspace(?:Folder|Root)\}")
+
+
+@dataclass
+class Found:
+    """One server in another file. `entry` is None where it is wrong, and `problem` then says why."""
+
+    name: str
+    source: Path
+    entry: dict[str, Any] | None
+    problem: str | None = None
+    notices: list[str] = field(default_factory=list)
+
+
+def _place(file: str, project: Path) -> Path:
+    if file.startswith("%/"):
+        return platformdirs.user_config_path() / file[2:]
+    return project / Path(file).expanduser()
+
+
+def _places(dialects: Iterable[Dialect], project: Path) -> list[Path]:
+    return list(dict.fromkeys(_place(file, project) for dialect in dialects for file in dialect.files))
+
+
+def find_sources(wanted: str | None, project: Path) -> list[Path]:
+    """The files of one client, or of all; or the one file that `wanted` names."""
+    if wanted and Path(wanted).expanduser().is_file():
+        return [Path(wanted).expanduser().absolute()]
+    dialects = [
+        d for d in DIALECTS if not wanted or fold(wanted) in (fold(d.name), fold(d.title), d.name.split("-")[0])
+    ]
+    if wanted and not dialects:
+        names = [dialect.name for dialect in DIALECTS]
+        hint = suggestion(wanted, names) or f" The clients are {', '.join(names)}."
+        raise McpConfigError(f"`{wanted}` is neither a file nor a client that codemode knows.{hint}")
+    places = _places(dialects, project)
+    found = [path for path in places if path.is_file()]
+    if wanted and not found:
+        raise McpConfigError(f"Found none of {', '.join(map(str, places))}. Name the file itself.")
+    return found
+
+
+def read_source(source: Path, project: Path, target_folder: Path) -> list[Found]:
+    # Claude Code keeps its history in the same file, which so grows past the limit for a config.
+    document = load_document(source, MAX_MESSAGE_BYTES)
+    readings = read_servers(source, document.parse(), [], within=project) if document else {}
+    is_users_own = source in _places(DIALECTS, Path(os.devnull))
+    found = []
+    for name, reading in readings.items():
+        if isinstance(reading.checked, Broken):
+            found.append(Found(name, source, None, reading.checked.message))
+            continue
+        entry = reading.translation.entry
+        if not is_users_own and project_folder(source).resolve() != target_folder.resolve():
+            entry = _anchored(entry, project_folder(source))
+        found.append(Found(name, source, entry, notices=reading.translation.notices))
+    return found
+
+
+def _anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The same entry for a config in another folder, where its relative paths would lead elsewhere."""
+
+    def fill(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: fill(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [fill(item) for item in value]
+        return _WORKSPACE.sub(lambda _: str(folder), value) if isinstance(value, str) else value
+
+    def is_relative(text: str) -> bool:
+        return bool(text) and not text.startswith(("/", "~", "$"))
+
+    anchored: dict[str, Any] = fill(entry)
+    words = [*anchored.get("command", "").split(), *anchored.get("args", []), *anchored.get("env", {}).values()]
+    if any(is_relative(word) and (word.startswith(".") or os.path.exists(folder / word)) for word in map(str, words)):
+        anchored.setdefault("cwd", ".")
+    for key in ("cwd", "envFile"):
+        if is_relative(anchored.get(key, "")):
+            anchored[key] = str(folder / anchored[key])
+    return anchored
+
+
+def lift_secrets(server: str, entry: dict[str, Any], taken: Collection[str]) -> tuple[dict[str, Any], dict[str, str]]:
+    """`entry` with `${secret:name}` for each literal token, and those tokens by name. No name in `taken` is used."""
+    secrets: dict[str, str] = {}
+
+    def name_for(token: str, hint: str) -> str:
+        stem = "-".join(re.findall(r"[a-z0-9]+", f"{server} {hint}".lower()))[:60] or "token"
+        names = (stem if number == 1 else f"{stem}-{number}" for number in range(1, len(taken) + len(secrets) + 2))
+        name = next((name for name, known in secrets.items() if known == token), None)
+        name = name or next(name for name in names if name not in taken and name not in secrets)
+        secrets[name] = token
+        return f"${{secret:{name}}}"
+
+    def lift(value: Any, hint: str, tokens: Iterable[str]) -> Any:
+        literal = sorted(
+            {token for token in tokens if "${" not in token and token in str(value)}, key=len, reverse=True
+        )
+        if not literal:
+            return value
+        # A URL's password is often its user's name too, which is no secret.
+        places = (f"(?<=:){re.escape(t)}(?=@)" if f":{t}@" in str(value) else re.escape(t) for t in literal)
+        return re.sub("|".join(places), lambda match: name_for(match[0], hint), str(value))
+
+    lifted = dict(entry)
+    for key in ("env", "headers"):
+        if key in entry:
+            lifted[key] = {name: lift(value, name, _in_pair(name, value)) for name, value in entry[key].items()}
+    line = [*entry.get("command", "").split(), *map(str, entry.get("args", []))]
+    tokens = [token.strip("\"'") for token in sensitive.in_arguments(line)]
+    if "command" in entry:
+        lifted["command"] = lift(entry["command"], "token", tokens)
+    if "args" in entry:
+        lifted["args"] = [lift(arg, "token", tokens) for arg in entry["args"]]
+    if "url" in entry:
+        lifted["url"] = lift(entry["url"], "url key", sensitive.in_urls(entry["url"]))
+    if isinstance(oauth := entry.get("oauth"), dict) and (secret := oauth.get("clientSecret")):
+        lifted["oauth"] = {**oauth, "clientSecret": lift(secret, "client secret", [secret])}
+    return lifted, secrets
+
+
+def _in_pair(name: str, value: object) -> Iterator[str]:
+    return iter(()) if value is None or isinstance(value, bool) else sensitive.in_setting(name, str(value))

@@ -1,0 +1,102 @@
+from pathlib import Path
+
+import pytest
+
+from codemode.config.launch import project_folder, resolve_launch
+from codemode.config.read import read_entry
+from codemode.errors import McpConfigError
+
+ENVIRON = {"PATH": "/bin", "HOME": "/home/someone", "USER": "someone-else", "PRIVATE": "not for servers", "EMPTY": ""}
+
+
+def launch(raw, folder=Path("/my project"), **variables):
+    return resolve_launch("s", read_entry("s", raw), folder, ENVIRON | variables, {"key": "opensesame"}.get)
+
+
+def test_a_server_gets_the_basics_and_what_its_entry_names():
+    found = launch({"command": "x", "env": {"A": "${B}", "USER": None}, "inheritEnv": ["C", "D"]}, B="b", C="c")
+    assert found.env == {"PATH": "/bin", "HOME": "/home/someone", "A": "b", "C": "c"}
+    assert found.variables == {"B": "b", "C": "c", "D": None}
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("${env:USER}", "someone-else"),
+        ("${EMPTY}", ""),
+        ("${EMPTY:-d}", "d"),
+        ("${UNSET:-}", ""),
+        ("${UNSET:-${USER}}", "someone-else"),
+        ("${workspaceFolder}${/}a", "/my project/a"),
+        ("${userHome}", "/home/someone"),
+        ("~/a", "/home/someone/a"),
+        ("${secret:key}+${input:key}", "opensesame+opensesame"),
+        ("$USER ${1} ${f%.*} a~", "$USER ${1} ${f%.*} a~"),
+        ("$${USER}", "${USER}"),
+        ("${TRICK}", "${secret:key}"),
+    ],
+)
+def test_placeholders(written, meant):
+    assert launch({"command": "x", "args": [written]}, TRICK="${secret:key}").args == (meant,)
+
+
+@pytest.mark.parametrize(
+    ("raw", "said"),
+    [
+        ({"command": "x", "env": {"A": "${NOPE}"}}, "`env.A` needs the variable NOPE"),
+        ({"url": "https://h", "headers": {"K": "${input:api}"}}, "codemode secrets set api"),
+        ({"command": "x", "envFile": "none.env"}, "none.env does not exist"),
+        ({"command": "x 'y"}, "unclosed quote"),
+        ({"command": "${EMPTY}"}, "is empty"),
+        ({"url": "h/mcp?key=opensesame"}, "not a web address"),
+        ({"url": "https://h", "headers": {"K": "opensesame\nX: y"}}, "line break"),
+    ],
+)
+def test_what_cannot_be_filled_in_is_named(raw, said):
+    with pytest.raises(McpConfigError, match=said) as caught:
+        launch(raw)
+    assert "opensesame" not in str(caught.value)
+
+
+def test_a_command_line_is_split_unless_it_is_a_program(tmp_path):
+    program = tmp_path / "my server"
+    program.touch(mode=0o755)
+    assert launch({"command": "./my server"}, tmp_path).command == str(program)
+    assert launch({"command": "my server", "args": ["a"]}).command == "my server"
+    split = launch({"command": "python ${workspaceFolder}/s.py 'a b'"})
+    assert (split.command, split.args) == ("python", ("/my project/s.py", "a b"))
+
+
+def test_an_env_file_is_part_of_the_launch(tmp_path):
+    file = tmp_path / ".env"
+    raw = {"command": "x", "envFile": ".env", "args": ["${REGION}"], "env": {"MODE": "own"}}
+    file.write_text('\ufeffexport REGION=eu\r\nMODE=file # note\r\nKEY="first value"\r\n', encoding="utf-8")
+    first = launch(raw, tmp_path)
+    assert (first.args, first.env["MODE"], first.files, first.secrets) == (("eu",), "own", (file,), {"first value"})
+    assert launch(raw, tmp_path, UNRELATED="1") == first
+    file.write_text("REGION=eu\nKEY=second\n")
+    assert launch(raw, tmp_path) != first
+    file.write_text("REGION=eu\nKEY='open\n")
+    with pytest.raises(McpConfigError, match="line 2"):
+        launch(raw, tmp_path)
+
+
+def test_secrets_are_told_from_harmless_values():
+    env = {"API_TOKEN": "t0ken", "DB": "postgres://app:pa%24s@db/app", "LOG": "debug", "WHO": "${USER}", "X": "${V}"}
+    args = ["--api-key", "k3y-one", "--password=two2", "--header", "Authorization: Bearer three", "--root", "${HOME}"]
+    local = launch({"command": "x", "args": args, "env": env | {"KEY_FILE": "id.pem"}}, V="from a variable")
+    assert local.secrets == {"t0ken", "pa%24s", "pa$s", "from a variable", "k3y-one", "two2", "three"}
+    remote = launch(
+        {
+            "url": "https://h/s/a1b2c3d4e5f6a7b8c9/mcp?token=four&format=json",
+            "headers": {"Authorization": "Bearer five", "Accept": "application/json"},
+            "oauth": {"clientId": "${USER}", "clientSecret": "${secret:key}"},
+        }
+    )
+    assert remote.secrets == {"a1b2c3d4e5f6a7b8c9", "four", "five", "Bearer five", "opensesame"}
+    assert (remote.oauth.client_id, remote.oauth.client_secret) == ("someone-else", "opensesame")
+    assert "five" not in repr(remote)
+
+
+def test_an_editors_folder_is_not_the_project():
+    assert project_folder(Path("/app/.vscode/mcp.json")) == project_folder(Path("/app/mcp.json")) == Path("/app")
