@@ -1,0 +1,31 @@
+"""The kernel: IPython's own, with the extension loaded before the first cell."""
+
+import sys
+from typing import Any
+
+from ipykernel.ipkernel import IPythonKernel
+from ipykernel.kernelapp import IPKernelApp
+from traitlets import Type
+
+from codemode.version import __version__
+
+
+class CodemodeKernel(IPythonKernel):
+    implementation = "codemode"
+    implementation_version = __version__
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        assert self.shell
+        self.shell.extension_manager.load_extension("codemode_kernel")
+
+
+class KernelApp(IPKernelApp):
+    kernel_class = Type(CodemodeKernel, klass=IPythonKernel).tag(config=True)
+
+    def init_path(self) -> None:
+        # -P kept a user's own codemode.py from shadowing us. We are imported now, and cells expect their folder,
+        # in the place that IPython gives it: after the standard library.
+        if "" not in sys.path and not self.ignore_cwd:
+            places = (place for place, path in enumerate(sys.path) if path.endswith(("site-packages", "dist-packages")))
+            sys.path.insert(next(places, 0), "")
