@@ -1,1 +1,93 @@
+"""Every MCP server as a Python library: `await agent.mcp.<server>.<tool>(...)`."""
 
+from typing import TYPE_CHECKING
+
+from codemode.errors import (
+    McpArgumentError,
+    McpAuthRequiredError,
+    McpConfigError,
+    McpConnectionError,
+    McpError,
+    McpInputRequiredError,
+    McpNotFoundError,
+    McpPermissionError,
+    McpProtocolError,
+    McpTimeoutError,
+    McpToolError,
+)
+from codemode.version import __version__
+
+if TYPE_CHECKING:
+    from codemode.client.agent import Agent, agent
+    from codemode.client.proxies import Mcp, McpServer, McpToolFunction
+    from codemode.result import McpToolResult
+    from codemode.values import (
+        McpCallOptions,
+        McpInputRequest,
+        McpInputResponse,
+        McpServersResult,
+        McpServerStatus,
+        McpTool,
+        McpToolChange,
+        McpToolsResult,
+    )
+
+# Loaded on first use, so that a command or a daemon pays only for what it needs.
+_HOMES = {
+    "codemode.client.agent": ("Agent", "agent"),
+    "codemode.client.proxies": ("Mcp", "McpServer", "McpToolFunction"),
+    "codemode.result": ("McpToolResult",),
+    "codemode.values": (
+        "McpCallOptions",
+        "McpInputRequest",
+        "McpInputResponse",
+        "McpServerStatus",
+        "McpServersResult",
+        "McpTool",
+        "McpToolChange",
+        "McpToolsResult",
+    ),
+}
+
+__all__ = [
+    "Agent",
+    "Mcp",
+    "McpArgumentError",
+    "McpAuthRequiredError",
+    "McpCallOptions",
+    "McpConfigError",
+    "McpConnectionError",
+    "McpError",
+    "McpInputRequest",
+    "McpInputRequiredError",
+    "McpInputResponse",
+    "McpNotFoundError",
+    "McpPermissionError",
+    "McpProtocolError",
+    "McpServer",
+    "McpServerStatus",
+    "McpServersResult",
+    "McpTimeoutError",
+    "McpTool",
+    "McpToolChange",
+    "McpToolError",
+    "McpToolFunction",
+    "McpToolResult",
+    "McpToolsResult",
+    "__version__",
+    "agent",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        import importlib
+
+        for module, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(importlib.import_module(module), name)
+                return value
+        raise AttributeError(f"module 'codemode' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

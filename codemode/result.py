@@ -26,7 +26,9 @@ class McpToolResult(Value):
         """The structured content; else the text, parsed if it is a JSON object or array."""
         structured = self.structured_content
         if structured is not None:
-            return structured["result"] if isinstance(structured, dict) and list(structured) == ["result"] else structured
+            return (
+                structured["result"] if isinstance(structured, dict) and list(structured) == ["result"] else structured
+            )
         text = self.text
         if text.lstrip()[:1] in ("{", "["):
             try:

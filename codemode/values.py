@@ -89,6 +89,7 @@ class CatalogEntry(Value):
     # By tool name: a JSON Schema learnt from results, for tools that declare none.
     observed: dict[str, dict[str, Any]] = {}
     error: str | None = None
+    implementation: Implementation | None = None
 
 
 class McpInputRequest(Value):

@@ -1,0 +1,74 @@
+"""`Agent`, and the one that `from codemode import agent` gives."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+import msgspec
+
+from codemode.client.proxies import Mcp, McpServer
+from codemode.client.servers import Servers
+from codemode.client.session import Session
+from codemode.client.sync import Mirrored, Sync, run_blocking
+from codemode.schema.jsonable import jsonable_argument
+from codemode.values import CallRecord
+
+
+class Agent(Mirrored):
+    """One client of the daemon. Nothing is started until it is used.
+
+    `config` names the file; `servers` are more entries, private to this Agent; `profile` bounds what it can do.
+    """
+
+    def __init__(
+        self,
+        config: str | os.PathLike[str] | None = None,
+        servers: Mapping[str, Mapping[str, Any]] | None = None,
+        profile: str | None = None,
+    ) -> None:
+        self._session = Session(config, jsonable_argument("servers", servers), profile)
+        self.mcp = Mcp(self._session)
+        self.servers = Servers(self._session)
+
+    @property
+    def sync(self) -> Any:
+        """A blocking mirror of all of this Agent."""
+        return Sync(self)
+
+    async def connect(self, command: str | os.PathLike[str], *args: str | os.PathLike[str]) -> McpServer:
+        """Start a server, or reach one by URL, for this client alone. It ends with the client."""
+        target = os.fspath(command)
+        entry: dict[str, Any] = {"url": target} if target.startswith(("http://", "https://")) else {"command": target}
+        if args:
+            entry["args"] = [os.fspath(arg) for arg in args]
+        name = (await self._session.request("connect", {"entry": entry})).data
+        self._session.private_servers[name] = entry
+        return McpServer(self._session, name)
+
+    async def calls(self, limit: int = 200) -> list[CallRecord]:
+        """The latest lines of the journal, oldest first."""
+        return msgspec.convert((await self._session.request("calls", {"limit": limit})).data["calls"], list[CallRecord])
+
+    async def close(self) -> None:
+        """End this client: its running calls are cancelled and its private servers stopped."""
+        await self._session.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        run_blocking(self.close())
+
+    def __repr__(self) -> str:
+        return "<codemode agent: start with `await agent.mcp.list()`>"
+
+
+agent = Agent()

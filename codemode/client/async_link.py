@@ -1,0 +1,114 @@
+"""One connection to the daemon, shared by all the tasks of one event loop."""
+
+import asyncio
+import contextlib
+from collections import deque
+from typing import Any
+
+from codemode.client.link import READ_BYTES, Link, LinkLostError, request_frame
+from codemode.outbox import Outbox
+from codemode.wire.frames import Frame, FrameError, FrameReader
+
+
+class Inbox:
+    """The frames of one request. Its own task takes them, so that callbacks and output run in the caller's cell."""
+
+    __slots__ = ("end_offset", "frames", "id", "lost", "waiter")
+
+    def __init__(self, request_id: int, end_offset: int) -> None:
+        self.id = request_id
+        self.end_offset = end_offset
+        self.frames: deque[Frame] = deque()
+        self.lost: LinkLostError | None = None
+        self.waiter: asyncio.Future[None] | None = None
+
+    def wake(self) -> None:
+        if self.waiter and not self.waiter.done():
+            self.waiter.set_result(None)
+
+
+class AsyncLink:
+    def __init__(self, link: Link) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.socket = link.socket
+        self.environ = link.environ
+        self.closed = False
+        self._reader = FrameReader()
+        self._inboxes: dict[int, Inbox] = {}
+        self._last_id = 0
+        self.socket.setblocking(False)
+        self._outbox = Outbox(self.socket.fileno(), self._drain_and_close)
+        self.loop.add_reader(self.socket.fileno(), self._read)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._inboxes)
+
+    def post(self, kind: str, data: Any) -> None:
+        self._outbox.write(request_frame(0, kind, data))
+
+    def send(self, operation: str, data: Any) -> Inbox:
+        self._last_id += 1
+        self._outbox.write(request_frame(self._last_id, operation, data))
+        inbox = self._inboxes[self._last_id] = Inbox(self._last_id, self._outbox.queued_bytes)
+        return inbox
+
+    async def receive(self, inbox: Inbox) -> Frame:
+        while not inbox.frames:
+            if inbox.lost:
+                raise inbox.lost
+            inbox.waiter = self.loop.create_future()
+            await inbox.waiter
+        return inbox.frames.popleft()
+
+    def release(self, inbox: Inbox) -> None:
+        """Cancel the request, unless it has been answered."""
+        if self._inboxes.pop(inbox.id, None) and not self.loop.is_closed():
+            self._outbox.write(request_frame(inbox.id, "cancel", None))
+            # The loop may never turn again, as at the end of `asyncio.run`.
+            self._outbox.flush()
+
+    def _read(self) -> bool:
+        try:
+            data = self.socket.recv(READ_BYTES)
+            frames = self._reader.feed(data)
+        except BlockingIOError:
+            return False
+        except (OSError, FrameError):
+            data = b""
+        if not data:
+            self.close()
+            return False
+        for frame in frames:
+            head = frame[0]
+            inbox = self._inboxes.get(head.id) if head.kind == "event" else self._inboxes.pop(head.id, None)
+            if inbox:
+                inbox.frames.append(frame)
+                inbox.wake()
+        return True
+
+    def _drain_and_close(self) -> None:
+        while not self.closed and self._read():
+            pass
+        self.close()
+
+    def close(self) -> None:
+        """Call this on the link's own loop, or once that loop has stopped."""
+        if self.closed:
+            return
+        self.closed = True
+        if not self.loop.is_closed():
+            self.loop.remove_reader(self.socket.fileno())
+            self._outbox.close()
+            for inbox in self._inboxes.values():
+                inbox.lost = LinkLostError(sent=inbox.end_offset <= self._outbox.written_bytes)
+                inbox.wake()
+        self._inboxes.clear()
+        self.socket.close()
+
+    def close_from_any_thread(self) -> None:
+        if self.loop.is_running() and asyncio._get_running_loop() is not self.loop:
+            with contextlib.suppress(RuntimeError):
+                self.loop.call_soon_threadsafe(self.close)
+                return
+        self.close()

@@ -1,0 +1,137 @@
+"""One call, as the client sees it: arguments out, progress and a result back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from codemode.client import observer
+from codemode.client.questions import Resume
+from codemode.client.session import BLOCKING, Session
+from codemode.errors import McpArgumentError, McpInputRequiredError, McpProtocolError
+from codemode.limits import MAX_DEPTH, too_deep
+from codemode.result import McpToolResult
+from codemode.schema import names
+from codemode.schema.jsonable import jsonable_argument
+from codemode.values import PromptResult, ResourceContents
+from codemode.wire.lenient import decode_leniently
+from codemode.wire.messages import Reply
+
+OPTIONS = ("timeout_ms", "input_responses", "on_progress", "check")
+READ_RESOURCE = "resources/read"
+GET_PROMPT = "prompts/get"
+
+
+class _ToolReply(msgspec.Struct, rename="camel"):
+    content: list[dict[str, Any]] | None = None
+    structured_content: Any = None
+
+
+class _ResourceReply(msgspec.Struct):
+    contents: list[ResourceContents]
+
+
+_TOOL_REPLY = msgspec.json.Decoder(_ToolReply)
+
+
+def read_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Options under their snake_case names, checked. None means not given."""
+    read = {names.snake_case(str(key)): value for key, value in options.items() if value is not None}
+    for key in read:
+        if key not in OPTIONS:
+            hint = names.suggestion(key, OPTIONS) or f" The options are {', '.join(OPTIONS)}."
+            raise McpArgumentError(f"There is no option `{key}`.{hint}")
+    timeout = read["timeout_ms"] = jsonable_argument("timeout_ms", read["timeout_ms"]) if "timeout_ms" in read else None
+    if timeout is None:
+        del read["timeout_ms"]
+    elif type(timeout) not in (int, float) or not 0 < timeout < math.inf:
+        raise McpArgumentError(f"`timeout_ms` must be a positive number of milliseconds, not {timeout!r}.")
+    if not callable(read.get("on_progress", print)):
+        raise McpArgumentError("`on_progress` must be a function of (progress, total, message).")
+    if not isinstance(read.get("input_responses", {}), Mapping):
+        raise McpArgumentError('`input_responses` must map each request\'s id to {"action": ..., "content": ...}.')
+    return read
+
+
+async def call_tool(
+    session: Session, server: str, tool: str, args: Sequence[Any], kwargs: dict[str, Any], options: dict[str, Any]
+) -> McpToolResult:
+    """`args` and `kwargs` are as the user wrote them; the daemon, which has the schema, binds them."""
+    try:
+        if args and isinstance(args[0], Mapping):
+            if len(args) > 2 or not isinstance(args[-1], Mapping | None):
+                raise McpArgumentError("A mapping in first place is all the arguments; only options may follow it.")
+            if twice := kwargs.keys() & args[0].keys():
+                raise McpArgumentError(f"Argument `{twice.pop()}` is both in the mapping and a keyword. Drop one.")
+            options = options | read_options(args[1] or {}) if len(args) == 2 else options
+            args, kwargs = (), {**args[0], **kwargs}
+        request: dict[str, Any] = {"server": server, "tool": tool}
+        if args:
+            request["positional"] = [jsonable_argument(f"#{place}", value) for place, value in enumerate(args, 1)]
+        request["named"] = {str(name): jsonable_argument(name, value) for name, value in kwargs.items()}
+        result: McpToolResult = await send(session, request, options)
+    except McpArgumentError as error:
+        error.server, error.tool = error.server or server, error.tool or tool
+        raise
+    return result
+
+
+async def send(session: Session, request: dict[str, Any], options: dict[str, Any]) -> Any:
+    """Make a call that the server may answer with questions: a tool, a resource or a prompt."""
+    message = request
+    if options:
+        message = request | {key: jsonable_argument(key, options[key]) for key in options if key != "on_progress"}
+    progress = _Progress(request, options.get("on_progress"))
+    ok = False
+    try:
+        reply = await session.request("call", message, progress.report)
+        ok = True
+    except McpInputRequiredError as error:
+        error._resume = Resume(session, request, options, blocking=BLOCKING.get())
+        raise
+    finally:
+        if progress.shown:
+            observer.current.finished(progress, ok)
+    return _read(request, reply)
+
+
+class _Progress:
+    __slots__ = ("_callback", "_request", "shown")
+
+    def __init__(self, request: dict[str, Any], callback: Callable[..., object] | None) -> None:
+        self._request = request
+        self._callback = callback
+        self.shown = False
+
+    def report(self, event: list[Any]) -> Awaitable[None] | None:
+        if self._callback:
+            outcome = self._callback(*event)
+            return outcome if isinstance(outcome, Awaitable) else None
+        self.shown = True
+        observer.current.progress(self, f"{self._request['server']}.{self._request['tool']}", *event)
+        return None
+
+
+def _read(request: dict[str, Any], reply: Reply) -> Any:
+    method = request.get("method")
+    try:
+        if method == READ_RESOURCE:
+            return decode_leniently(msgspec.json.Decoder(_ResourceReply), reply.body).contents
+        if method == GET_PROMPT:
+            return decode_leniently(msgspec.json.Decoder(PromptResult), reply.body)
+        raw = decode_leniently(_TOOL_REPLY, reply.body)
+        if len(reply.body) > 2 * MAX_DEPTH and too_deep([raw.content, raw.structured_content]):
+            raise RecursionError
+        return McpToolResult(raw.content or [], raw.structured_content, reply.data)
+    except RecursionError:
+        problem = f"it nests more than {MAX_DEPTH} deep"
+    except ValueError as error:
+        problem = str(error)
+    raise McpProtocolError(
+        f"{request['server']}.{request['tool']} ran, but its reply is not valid: {problem}. Tell the server's author.",
+        server=request["server"],
+        tool=request["tool"],
+    )

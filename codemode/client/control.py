@@ -1,0 +1,96 @@
+"""Asking after the daemon, and stopping it, whatever its version or health. Neither starts one."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+from codemode import paths
+from codemode.client.handshake import ask
+from codemode.client.launch import dial
+from codemode.client.link import Link, LinkLostError
+from codemode.errors import McpConnectionError
+
+_ANSWER_S = 5
+_STOP_S = 10
+
+
+def _ask(config: Path, operation: str) -> Any:
+    if sock := dial(paths.daemon_socket(config)):
+        with sock, contextlib.suppress(LinkLostError):
+            return ask(Link(sock), operation, None, _ANSWER_S)
+    return None
+
+
+def daemon_status(config: Path) -> dict[str, Any]:
+    try:
+        status = _ask(config, "status")
+    except TimeoutError:
+        raise McpConnectionError("The daemon does not answer. Run `codemode daemon stop`.") from None
+    stopped = {"running": False, "pid": None, "configPath": str(config), "logPath": str(paths.daemon_log(config))}
+    return dict(status or stopped)
+
+
+def stop_daemon(config: Path) -> bool:
+    """Return once it and its servers are gone, with whether there was one."""
+    folder = paths.daemon_folder(config)
+    if _is_gone(folder, 0):
+        return False
+    pid = _recorded_pid(folder)
+    with contextlib.suppress(TimeoutError):
+        _ask(config, "stop")
+        _wait_for_exit(pid, _STOP_S)
+    if pid and _is_daemon(pid, config):
+        # Its warden ends the servers.
+        os.kill(pid, signal.SIGKILL)
+    # An open notebook may have started a successor already.
+    if not _is_gone(folder, _STOP_S, unless_not=pid):
+        raise McpConnectionError(f"The daemon did not stop. Its log is {paths.daemon_log(config)}")
+    return True
+
+
+def _recorded_pid(folder: Path) -> int | None:
+    try:
+        return int((folder / "pid").read_text())
+    except (OSError, ValueError):
+        return None
+
+
+def _is_daemon(pid: int, config: Path) -> bool:
+    import psutil
+
+    try:
+        return psutil.Process(pid).cmdline()[-2:] == ["codemode_daemon", str(config)]
+    except psutil.Error:
+        return False
+
+
+def _wait_for_exit(pid: int | None, seconds: float) -> None:
+    import psutil
+
+    deadline = time.monotonic() + seconds
+    with contextlib.suppress(psutil.Error):
+        while pid and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def _is_gone(folder: Path, patience_s: float, unless_not: int | None = None) -> bool:
+    """The lock is free once the daemon and its warden have both left."""
+    deadline = time.monotonic() + patience_s
+    try:
+        lock = (folder / "daemon.lock").open("rb")
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+    with lock:
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                return True
+            if unless_not and _recorded_pid(folder) not in (None, unless_not):
+                return True
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.01)

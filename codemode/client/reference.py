@@ -1,0 +1,26 @@
+"""Servers, tools and questions pickle as references, so that a worker calls through its own machine's daemon."""
+
+from codemode.client.session import SESSIONS, Session
+
+Reference = tuple[str, bool, str | None, str]
+
+# A worker unpickles once for each task, and must not reconnect each time.
+_adopted: dict[str, Session] = {}
+_MAX_ADOPTED = 32
+
+
+def refer(session: Session) -> Reference:
+    """The config's path, whether it needs no trust, the profile and the client. Never a server's entry."""
+    config = session.config
+    return str(config.path), config.named and session.vouches_for_config, session.profile, session.id
+
+
+def follow(reference: Reference) -> Session:
+    path, named, profile, client_id = reference
+    session = SESSIONS.get(client_id)
+    if session is None:
+        session = _adopted[client_id] = Session(path, profile=profile, client_id=client_id)
+        session.vouches_for_config = named
+        if len(_adopted) > _MAX_ADOPTED:
+            del _adopted[next(iter(_adopted))]
+    return session

@@ -1,0 +1,121 @@
+"""`agent.servers`: everything about a server but its tools."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from codemode.client.call import GET_PROMPT, READ_RESOURCE, read_options, send
+from codemode.client.session import Session
+from codemode.client.sync import Mirrored
+from codemode.schema.jsonable import jsonable_argument
+from codemode.values import (
+    McpCallOptions,
+    Prompt,
+    PromptResult,
+    Resource,
+    ResourceContents,
+    ResourceTemplate,
+    ServerInfo,
+)
+
+
+class SignIn(Mirrored):
+    """A sign-in under way. `url` is None where no person is needed, as with client credentials."""
+
+    def __init__(self, session: Session, server: str, url: str | None) -> None:
+        self._session = session
+        self.server = server
+        self.url = url
+
+    async def wait(self) -> None:
+        """Return once the browser has come back."""
+        await self._session.request("sign_in_wait", {"server": self.server})
+
+    async def finish(self, redirect_url: str) -> None:
+        """Finish with the address that the browser was sent to, where it could not reach this machine."""
+        await self._session.request("sign_in_finish", {"server": self.server, "url": redirect_url})
+
+    def __repr__(self) -> str:
+        return f"Sign in to {self.server} at {self.url}" if self.url else f"Signed in to {self.server}"
+
+
+class ServerHandle(Mirrored):
+    def __init__(self, session: Session, name: str) -> None:
+        self._session = session
+        self.name = name
+
+    async def _ask(self, operation: str, **args: Any) -> Any:
+        return (await self._session.request(operation, {"server": self.name, **args})).data
+
+    async def info(self) -> ServerInfo:
+        return msgspec.convert(await self._ask("info"), ServerInfo)
+
+    async def ping(self) -> bool:
+        """Whether the server answers. It is started if it is not running."""
+        return bool(await self._ask("ping"))
+
+    async def logs(self) -> str:
+        """What the server wrote to stderr, and what happened to its connection."""
+        return str(await self._ask("logs"))
+
+    async def restart(self) -> None:
+        await self._ask("restart")
+
+    async def disconnect(self) -> None:
+        """Stop the server. A configured one starts again on its next use; a private one is gone."""
+        self._session.private_servers.pop(await self._ask("disconnect"), None)
+
+    async def resources(self) -> list[Resource]:
+        return msgspec.convert(await self._ask("listing", kind="resources"), list[Resource])
+
+    async def resource_templates(self) -> list[ResourceTemplate]:
+        return msgspec.convert(await self._ask("listing", kind="resourceTemplates"), list[ResourceTemplate])
+
+    async def prompts(self) -> list[Prompt]:
+        return msgspec.convert(await self._ask("listing", kind="prompts"), list[Prompt])
+
+    async def read_resource(self, uri: str, options: McpCallOptions | None = None) -> list[ResourceContents]:
+        contents: list[ResourceContents] = await self._send(READ_RESOURCE, {"uri": str(uri)}, options)
+        return contents
+
+    async def get_prompt(
+        self, name: str, args: Mapping[str, Any] | None = None, options: McpCallOptions | None = None
+    ) -> PromptResult:
+        # The protocol allows only text as a prompt's arguments.
+        values = {key: jsonable_argument(key, value) for key, value in (args or {}).items() if value is not None}
+        texts = {k: v if isinstance(v, str) else msgspec.json.encode(v).decode() for k, v in values.items()}
+        prompt: PromptResult = await self._send(GET_PROMPT, {"name": name, "arguments": texts}, options)
+        return prompt
+
+    async def _send(self, method: str, params: dict[str, Any], options: McpCallOptions | None) -> Any:
+        request = {"server": self.name, "tool": method, "method": method, "named": params}
+        return await send(self._session, request, read_options(options or {}))
+
+    async def sign_in(self, *, open_browser: bool = True) -> SignIn:
+        """Start signing in, or join the sign-in that is under way."""
+        flow = SignIn(self._session, self.name, await self._ask("sign_in"))
+        if flow.url and open_browser:
+            from codemode.client.browser import open_in_browser
+
+            open_in_browser(flow.url)
+        return flow
+
+    async def sign_out(self) -> None:
+        """Forget the tokens, and ask the authorization server to revoke them."""
+        await self._ask("sign_out")
+
+    def __repr__(self) -> str:
+        return f"<agent.servers[{self.name!r}]>"
+
+
+class Servers(Mirrored):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def __getitem__(self, name: str) -> ServerHandle:
+        if not isinstance(name, str):
+            raise TypeError("agent.servers takes a server's name. To list them, use `await agent.mcp.list()`.")
+        return ServerHandle(self._session, name)

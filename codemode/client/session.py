@@ -1,0 +1,273 @@
+"""One client's identity, and its links to the daemon from any thread or event loop."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from codemode.client import handshake, observer
+from codemode.client.link import Link, LinkLostError
+from codemode.config.find import ConfigFinder, FoundConfig, working_folder
+from codemode.errors import McpConnectionError, McpTimeoutError
+from codemode.version import __version__
+from codemode.wire.frames import Head
+from codemode.wire.messages import Hello, Reply, decode_error
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from codemode.client.async_link import AsyncLink
+
+OnEvent = Callable[[Any], Awaitable[None] | None]
+
+# Set while `agent.sync` drives a coroutine: requests then block instead of suspending.
+BLOCKING: ContextVar[bool] = ContextVar("codemode_blocking", default=False)
+_UNREPEATABLE = frozenset({"call", "watch"})
+_MAX_IDLE_LINKS = 8
+SESSIONS: weakref.WeakValueDictionary[str, Session] = weakref.WeakValueDictionary()
+
+
+class Session:
+    def __init__(
+        self,
+        config: str | os.PathLike[str] | None = None,
+        servers: Mapping[str, Any] | None = None,
+        profile: str | None = None,
+        client_id: str | None = None,
+    ) -> None:
+        self.id = client_id or os.urandom(16).hex()
+        self.name = Path(sys.argv[0]).stem.lstrip("-") if sys.argv and len(sys.argv[0]) > 2 else "python"
+        self.profile = profile
+        # Sent with every hello, so that a restarted daemon learns of them again.
+        self.private_servers = dict(servers or {})
+        self.door = os.environ.get("CODEMODE_SOCKET")
+        self.folder = working_folder()
+        self.finder = ConfigFinder(config, self.folder)
+        self.vouches_for_config = True
+        self.closed = False
+        self._config: FoundConfig | None = None
+        self._links: dict[asyncio.AbstractEventLoop, AsyncLink] = {}
+        self._opening: dict[asyncio.AbstractEventLoop, asyncio.Task[AsyncLink]] = {}
+        self._idle: list[Link] = []
+        self._all: weakref.WeakSet[Link | AsyncLink] = weakref.WeakSet()
+        SESSIONS[self.id] = self
+
+    @property
+    def connected(self) -> bool:
+        """Whether this client has talked to a daemon. Asking starts nothing."""
+        return bool(self._links or self._idle)
+
+    @property
+    def config(self) -> FoundConfig:
+        known = self._config
+        if known and (known.settled or self.door):
+            return known
+        found = self._config = self.finder.find()
+        for notice in found.notices:
+            if not (known and notice in known.notices):
+                observer.current.notice(notice)
+        if known and found.path != known.path:
+            self._drop_links(keep_busy=True)
+        return found
+
+    async def request(self, operation: str, args: Any = None, on_event: OnEvent | None = None) -> Reply:
+        if BLOCKING.get():
+            return self.request_blocking(operation, args, on_event=on_event)
+        try:
+            return await self._request(operation, args, on_event)
+        except LinkLostError as lost:
+            _raise_unless_repeatable(operation, args, lost)
+        try:
+            return await self._request(operation, args, on_event)
+        except LinkLostError as lost:
+            raise _daemon_lost(operation, args, lost) from None
+
+    def request_blocking(
+        self, operation: str, args: Any = None, timeout_s: float | None = None, on_event: OnEvent | None = None
+    ) -> Reply:
+        try:
+            return self._request_blocking(operation, args, timeout_s, on_event)
+        except LinkLostError as lost:
+            _raise_unless_repeatable(operation, args, lost)
+        while self._idle:
+            self._idle.pop().close()
+        try:
+            return self._request_blocking(operation, args, timeout_s, on_event)
+        except LinkLostError as lost:
+            raise _daemon_lost(operation, args, lost) from None
+
+    async def _request(self, operation: str, args: Any, on_event: OnEvent | None) -> Reply:
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        config = self.config
+        link = self._links.get(loop)
+        if link is None or link.closed:
+            if loop not in self._opening:
+                self._opening[loop] = loop.create_task(self._open_async(loop, config))
+            link = await asyncio.shield(self._opening[loop])
+            if link.closed:
+                raise LinkLostError(sent=False)
+        _update_environ(link)
+        inbox = link.send(operation, args)
+        try:
+            while True:
+                head, body = await link.receive(inbox)
+                if head.kind != "event":
+                    return _reply(head, body)
+                if pending := _event(head, on_event):
+                    await pending
+        finally:
+            link.release(inbox)
+
+    def _request_blocking(self, operation: str, args: Any, timeout_s: float | None, on_event: OnEvent | None) -> Reply:
+        config = self.config
+        try:
+            link = self._idle.pop()
+        except IndexError:
+            link = self._open(config)
+        try:
+            _update_environ(link)
+            for head, body in _frames(link, operation, args, timeout_s):
+                if head.kind != "event":
+                    return _reply(head, body)
+                if pending := _event(head, on_event):
+                    from codemode.client.sync import run_elsewhere
+
+                    run_elsewhere(pending)
+            raise LinkLostError(sent=True)
+        finally:
+            self._put_back(link, config)
+
+    def _put_back(self, link: Link, config: FoundConfig) -> None:
+        if self.closed or len(self._idle) >= _MAX_IDLE_LINKS or config.path != self.config.path:
+            link.close()
+        elif not link.busy or link.cancel():
+            self._idle.append(link)
+
+    def _open(self, config: FoundConfig) -> Link:
+        if self.closed:
+            raise McpConnectionError("This Agent is closed. Make a new one.")
+        raw_environ = dict(_raw_environ())
+        hello = Hello(
+            version=__version__,
+            client=self.id,
+            name=self.name,
+            profile=self.profile,
+            named=config.named and self.vouches_for_config,
+            folder=str(self.folder),
+            environ=_environ(),
+            servers=self.private_servers,
+        )
+        link = handshake.open_door(self.door, hello) if self.door else handshake.open_link(config.path, hello)
+        link.environ = raw_environ
+        self._all.add(link)
+        return link
+
+    async def _open_async(self, loop: asyncio.AbstractEventLoop, config: FoundConfig) -> AsyncLink:
+        import asyncio
+
+        from codemode.client.async_link import AsyncLink
+
+        try:
+            link = self._links[loop] = AsyncLink(await asyncio.to_thread(self._open, config))
+        finally:
+            del self._opening[loop]
+        self._all.add(link)
+        # Only now: the daemon ends a client when its last link closes.
+        for ended in [other for other in list(self._links) if other.is_closed()]:
+            if stale := self._links.pop(ended, None):
+                stale.close()
+        return link
+
+    def _drop_links(self, *, keep_busy: bool) -> None:
+        links, self._links = self._links, {}
+        idle, self._idle = self._idle, []
+        for link in idle:
+            link.close()
+        for async_link in links.values():
+            if not (keep_busy and async_link.busy):
+                async_link.close_from_any_thread()
+
+    async def close(self) -> None:
+        """End this client: its running calls are cancelled, and its private servers are stopped."""
+        if self.connected and self.private_servers and not self.door:
+            await self.request("goodbye")
+        self.closed = True
+        self._drop_links(keep_busy=False)
+
+    def _forget_links(self) -> None:
+        """After a fork. The sockets and the loop's selector are the parent's, so only our copies are closed."""
+        for link in list(self._all):
+            link.socket.close()
+        self._links, self._opening, self._idle = {}, {}, []
+
+
+def _after_fork() -> None:
+    for session in list(SESSIONS.values()):
+        session._forget_links()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _frames(link: Link, operation: str, args: Any, timeout_s: float | None) -> Any:
+    try:
+        yield from link.exchange(operation, args, timeout_s)
+    except TimeoutError:
+        raise McpTimeoutError(f"The daemon did not answer within {timeout_s} s. Try again.") from None
+
+
+def _event(head: Head, on_event: OnEvent | None) -> Awaitable[None] | None:
+    handshake.pass_on_notices(head)
+    return on_event(head.data) if on_event and head.data is not None else None
+
+
+def _reply(head: Head, body: bytes) -> Reply:
+    handshake.pass_on_notices(head)
+    if head.kind == "error":
+        raise decode_error(head.data)
+    return Reply(head.data, body)
+
+
+def _raw_environ() -> Mapping[Any, Any]:
+    # Comparing the undecoded dict takes under a microsecond; going through os.environ takes a hundred.
+    return getattr(os.environ, "_data", os.environ)
+
+
+def _environ() -> dict[str, str]:
+    """Our variables, but for those that are not text."""
+    return {name: value for name, value in os.environ.items() if not _has_surrogates(name + value)}
+
+
+def _has_surrogates(text: str) -> bool:
+    return not text.isascii() and any("\ud800" <= character <= "\udfff" for character in text)
+
+
+def _update_environ(link: Link | AsyncLink) -> None:
+    """A notebook often sets a variable in one cell and calls in the next."""
+    if link.environ != _raw_environ():
+        link.environ = dict(_raw_environ())
+        link.post("environ", _environ())
+
+
+def _raise_unless_repeatable(operation: str, args: Any, lost: LinkLostError) -> None:
+    if lost.sent and operation in _UNREPEATABLE:
+        raise _daemon_lost(operation, args, lost) from None
+
+
+def _daemon_lost(operation: str, args: Any, lost: LinkLostError) -> McpConnectionError:
+    if operation == "call" and lost.sent:
+        return McpConnectionError(
+            f"The daemon went away during {args['server']}.{args['tool']}. The call may have run, and was not sent "
+            "again: check its effect before you repeat it. The next call starts a new daemon.",
+            server=args["server"],
+            tool=args["tool"],
+            outcome_unknown=True,
+        )
+    return McpConnectionError("The daemon went away. Try again; if it recurs, see `codemode daemon logs`.")

@@ -1,0 +1,90 @@
+"""`agent.sync`: the same objects and the same coroutines, run without an event loop."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Awaitable, Coroutine
+from typing import Any, TypeVar
+
+from codemode.client.session import BLOCKING
+
+T = TypeVar("T")
+
+
+class Mirrored:
+    """Marks the objects whose methods are awaited, so that the mirror follows them."""
+
+    __slots__ = ()
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that awaits nothing but requests to the daemon, in this thread.
+
+    So it works under a running loop too, and interrupts, `input()` and output behave as in any blocking call.
+    """
+    token = BLOCKING.set(True)
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    finally:
+        BLOCKING.reset(token)
+    coroutine.close()
+    raise RuntimeError("This needs an event loop: await it on `agent`, not through `agent.sync`.")
+
+
+def run_elsewhere(awaitable: Awaitable[T]) -> T:
+    """Wait for something that does need a loop, which it gets in a thread of its own. An interrupt cancels it."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    async def run() -> T:
+        BLOCKING.set(False)
+        return await awaitable
+
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(run(), context=contextvars.copy_context())
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                return pool.submit(loop.run_until_complete, task).result()
+            finally:
+                loop.call_soon_threadsafe(task.cancel)
+    finally:
+        loop.close()
+
+
+class Sync:
+    """A blocking view of `agent`, or of anything reached from it."""
+
+    __slots__ = ("__target",)
+
+    def __init__(self, target: Any) -> None:
+        self.__target = target
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_Sync__target":
+            raise AttributeError(name)
+        found = getattr(self.__target, name)
+        return Sync(found) if hasattr(type(found), "__self__") and not name.startswith("_") else _mirror(found)
+
+    def __getitem__(self, name: str) -> Any:
+        return _mirror(self.__target[name])
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        result = self.__target(*args, **kwargs)
+        return _mirror(run_blocking(result) if isinstance(result, Coroutine) else result)
+
+    def __dir__(self) -> list[str]:
+        return dir(self.__target)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sync, (self.__target,)
+
+    def __repr__(self) -> str:
+        return f"<blocking {repr(self.__target).strip('<>')}>"
+
+
+def _mirror(value: Any) -> Any:
+    return Sync(value) if isinstance(value, Mirrored) else value

@@ -1,0 +1,93 @@
+"""Which config file applies."""
+
+import os
+import stat
+from pathlib import Path
+from typing import NamedTuple
+
+from codemode import paths
+
+PROJECT_FILES = ("mcp.json", ".mcp.json")
+
+
+class FoundConfig(NamedTuple):
+    path: Path
+    # Named by the user, or their own: trusted without asking.
+    named: bool
+    # False while a project file could still appear and take over.
+    settled: bool
+    notices: tuple[str, ...] = ()
+
+
+def canonical(path: str | os.PathLike[str]) -> Path:
+    """One spelling for each config. The file itself may be a link, whose target can change while we watch it."""
+    absolute = Path(path).expanduser().absolute()
+    return absolute.parent.resolve() / absolute.name
+
+
+class ConfigFinder:
+    """Looks for the config from one folder, cheaply enough to do so before every request."""
+
+    def __init__(self, named: str | os.PathLike[str] | None, folder: Path) -> None:
+        named = named or os.environ.get("CODEMODE_CONFIG")
+        self._found = FoundConfig(canonical(named), named=True, settled=True) if named else None
+        self._candidates = [str(parent / name) for parent in (folder, *folder.parents) for name in PROJECT_FILES]
+
+    def find(self) -> FoundConfig:
+        if self._found and self._found.settled:
+            return self._found
+        notices = []
+        for candidate in self._candidates:
+            if not os.path.isfile(candidate):
+                continue
+            if reason := _why_unsafe(candidate):
+                notices.append(f"Skipped {candidate}: {reason}. Name it with --config or CODEMODE_CONFIG to use it.")
+                continue
+            path = canonical(candidate)
+            self._found = FoundConfig(path, path == canonical(paths.user_config()), True, tuple(notices))
+            return self._found
+        path = self._found.path if self._found else canonical(paths.user_config())
+        self._found = FoundConfig(path, named=True, settled=False, notices=tuple(notices))
+        return self._found
+
+
+def find_config(named: str | os.PathLike[str] | None = None) -> FoundConfig:
+    return ConfigFinder(named, working_folder()).find()
+
+
+def working_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        return Path.home()
+
+
+def _why_unsafe(path: str) -> str | None:
+    ours = (os.getuid(), 0)
+    try:
+        link, file, folder = os.lstat(path), os.stat(path), os.stat(os.path.dirname(path))
+    except OSError as error:
+        return error.strerror
+    if link.st_uid not in ours or file.st_uid not in ours:
+        return "it belongs to another user"
+    if _others_can_write(file):
+        return "other users can write to it"
+    if folder.st_uid not in ours or (_others_can_write(folder) and not folder.st_mode & stat.S_ISVTX):
+        return "other users can write to its folder"
+    return None
+
+
+def _others_can_write(found: os.stat_result) -> bool:
+    return bool(found.st_mode & stat.S_IWOTH or (found.st_mode & stat.S_IWGRP and not _is_private_group(found.st_gid)))
+
+
+def _is_private_group(gid: int) -> bool:
+    """Many systems give each user a group of their own, and make new files writable by it."""
+    import grp
+    import pwd
+
+    try:
+        group, user = grp.getgrgid(gid), pwd.getpwuid(os.getuid())
+    except KeyError:
+        return gid == os.getgid() == os.getuid()
+    return group.gr_name == user.pw_name and set(group.gr_mem) <= {user.pw_name}

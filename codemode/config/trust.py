@@ -1,0 +1,33 @@
+"""Which found configs the user has allowed to start programs. One small file for each, so writers need no lock."""
+
+import json
+from pathlib import Path
+
+from codemode import paths
+from codemode.errors import McpConfigError
+from codemode.files import write_atomically
+
+FORMAT = 1
+
+
+def _marker(config: Path) -> Path:
+    return paths.state_folder() / "trust" / f"{paths.daemon_folder(config).name}.json"
+
+
+def is_trusted(config: Path) -> bool:
+    try:
+        return bool(json.loads(_marker(config).read_bytes()) == {"format": FORMAT, "path": str(config)})
+    except (OSError, ValueError):
+        return False
+
+
+def trust(config: Path) -> None:
+    """`config` is a path from `find.canonical`."""
+    try:
+        paths.private_folder(paths.state_folder())
+        write_atomically(_marker(config), json.dumps({"format": FORMAT, "path": str(config)}).encode())
+    except OSError as error:
+        raise McpConfigError(
+            f"Could not record your trust in {paths.state_folder()}: {error.strerror}. "
+            "Make that folder writable, or name the file with --config."
+        ) from error

@@ -1,0 +1,85 @@
+"""Writing to a socket or pipe from an event loop."""
+
+import asyncio
+import os
+from collections import deque
+from collections.abc import Callable
+from itertools import islice
+
+# Below IOV_MAX everywhere.
+_CHUNKS_PER_WRITE = 512
+
+
+class Outbox:
+    """Unlike asyncio's transports, it copies nothing, and counts what the system has taken.
+
+    That count is how we know that a call cannot have run. The first write of a turn of the loop goes out
+    at once, for latency; the others go out together, for throughput.
+    """
+
+    def __init__(self, fd: int, on_broken: Callable[[], None], on_drained: Callable[[], None] | None = None) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._fd = fd
+        self._on_broken = on_broken
+        self._on_drained = on_drained
+        self._chunks: deque[bytes | memoryview] = deque()
+        self._batching = False
+        self._blocked = False
+        self._closed = False
+        self.queued_bytes = 0
+        self.written_bytes = 0
+
+    @property
+    def backlog_bytes(self) -> int:
+        return self.queued_bytes - self.written_bytes
+
+    def write(self, *chunks: bytes | memoryview) -> None:
+        for chunk in chunks:
+            self.queued_bytes += len(chunk)
+            if chunk and not self._closed:
+                self._chunks.append(chunk)
+        if not (self._batching or self._blocked or self._closed):
+            self._batching = True
+            self.flush()
+            self._loop.call_soon(self._end_batch)
+
+    def _end_batch(self) -> None:
+        self._batching = False
+        if self._chunks:
+            self.flush()
+
+    def flush(self) -> None:
+        """Write as much as the system will take now."""
+        chunks = self._chunks
+        while chunks:
+            try:
+                taken = os.writev(self._fd, list(islice(chunks, _CHUNKS_PER_WRITE)))
+            except BlockingIOError:
+                if not self._blocked:
+                    self._blocked = True
+                    self._loop.add_writer(self._fd, self.flush)
+                return
+            except OSError:
+                self.close()
+                self._loop.call_soon(self._on_broken)
+                return
+            self.written_bytes += taken
+            while chunks and taken >= len(chunks[0]):
+                taken -= len(chunks.popleft())
+            if taken:
+                chunks[0] = memoryview(chunks[0])[taken:]
+        if self._blocked:
+            self._unblock()
+            if self._on_drained:
+                self._on_drained()
+
+    def _unblock(self) -> None:
+        self._blocked = False
+        self._loop.remove_writer(self._fd)
+
+    def close(self) -> None:
+        """Drop what is unwritten. The descriptor stays its owner's to close."""
+        self._closed = True
+        self._chunks.clear()
+        if self._blocked:
+            self._unblock()

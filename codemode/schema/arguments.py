@@ -1,0 +1,69 @@
+"""From the arguments of a Python call to a tool's argument object."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from codemode.errors import McpArgumentError
+from codemode.schema import names
+from codemode.schema.coercion import Schema, coerce, follow
+
+
+class Parameters:
+    """The top level of an input schema, read tolerantly: servers publish all sorts of things."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.root = schema
+        top = follow(schema, schema)
+        joined = top.get("allOf")
+        parts = [top, *(follow(part, schema) for part in (joined if isinstance(joined, list) else ()))]
+        self.properties: dict[str, Any] = {}
+        required: dict[str, None] = {}
+        for part in parts:
+            if isinstance(part.get("properties"), dict):
+                self.properties |= part["properties"]
+            if isinstance(part.get("required"), list):
+                required |= dict.fromkeys(name for name in part["required"] if isinstance(name, str))
+        self.properties |= {name: {} for name in required if name not in self.properties}
+        self.required = [name for name in self.properties if name in required]
+        self.positional = self.required + [name for name in self.properties if name not in required]
+        self.open = not any(part.get("properties") for part in parts) or any(_allows_more(part) for part in parts)
+
+    def bind(self, positional: Sequence[Any], named: dict[str, Any], *, check: bool = True) -> dict[str, Any]:
+        """Raises McpArgumentError, to whose message the caller adds the signature."""
+        if len(positional) > len(self.positional):
+            raise McpArgumentError(f"takes {len(self.positional)} positional arguments, but got {len(positional)}.")
+        arguments = dict(zip(self.positional, positional, strict=False))
+        for spelling, value in named.items():
+            name = self._name(spelling) if check and spelling not in self.properties else spelling
+            if name in arguments:
+                raise McpArgumentError(f"got two values for `{name}`.")
+            arguments[name] = value
+        if not check:
+            return arguments
+        if missing := [name for name in self.required if name not in arguments]:
+            raise McpArgumentError(f"needs {', '.join(f'`{name}`' for name in missing)}.")
+        return {name: coerce(value, self.properties.get(name), self.root) for name, value in arguments.items()}
+
+    def _name(self, spelling: str) -> str:
+        try:
+            name = names.resolve(spelling, self.properties)
+        except names.AmbiguousNameError as error:
+            raise McpArgumentError(f"got an unclear argument: {error}. Pass the exact name in a mapping.") from None
+        if name is None and not self.open:
+            raise McpArgumentError(f"has no parameter `{spelling}`.{_hint(spelling, self.properties)}")
+        return spelling if name is None else name
+
+
+def _allows_more(schema: Schema) -> bool:
+    branches = schema.get("anyOf") or schema.get("oneOf")
+    return (
+        schema.get("additionalProperties", False) is not False
+        or bool(schema.get("patternProperties"))
+        or (isinstance(branches, list) and any(isinstance(b, dict) and set(b) - {"required"} for b in branches))
+    )
+
+
+def _hint(spelling: str, properties: dict[str, Any]) -> str:
+    if names.snake_case(spelling) in ("timeout_ms", "input_responses", "on_progress", "check"):
+        return f" Keywords go to the tool; for the option, use `.with_options({spelling}=...)(...)`."
+    return names.suggestion(spelling, properties)

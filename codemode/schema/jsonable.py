@@ -1,0 +1,105 @@
+"""Python values as the JSON that a tool receives."""
+
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from codemode.errors import McpArgumentError
+from codemode.limits import MAX_DEPTH
+
+
+class _UnsendableError(Exception):
+    pass
+
+
+def jsonable_argument(name: str, value: object) -> Any:
+    try:
+        return _convert(value, 1)
+    except _UnsendableError as error:
+        raise McpArgumentError(f"Argument `{name}` {error}. Nothing was sent.") from None
+
+
+def _convert(value: Any, depth: int) -> Any:
+    kind = type(value)
+    if kind is str:
+        return value if value.isascii() else _valid_text(value)
+    if value is None or kind is int or kind is bool:
+        return value
+    if kind is float:
+        if not math.isfinite(value):
+            raise _UnsendableError(f"holds {value}, which JSON cannot carry: pass None, or leave it out")
+        return value
+    if depth >= MAX_DEPTH:
+        raise _UnsendableError(f"nests more than {MAX_DEPTH} deep, or contains itself: flatten it")
+    if isinstance(value, Mapping):
+        return {_key(key): _convert(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_convert(item, depth + 1) for item in value]
+    if isinstance(value, set | frozenset):
+        # Sorted, so that a retry from another process sends the same arguments.
+        return sorted((_convert(item, depth + 1) for item in value), key=lambda item: (str(type(item)), _rank(item)))
+    return _convert(_simplify(value), depth + 1)
+
+
+def _rank(item: Any) -> Any:
+    return item if isinstance(item, str | int | float) else repr(item)
+
+
+def _valid_text(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise _UnsendableError("holds a lone surrogate, which is not text: decode its source again") from None
+    return text
+
+
+def _key(key: object) -> str:
+    converted = _convert(key, 1)
+    if type(converted) not in (str, int):
+        raise _UnsendableError(f"has a {type(key).__name__} as a key: use strings")
+    return str(converted)
+
+
+def _simplify(value: Any) -> Any:
+    """One step towards plain data. Libraries are recognised by what they offer, so that none is imported."""
+    import dataclasses
+    import datetime
+    import decimal
+    import enum
+    import uuid
+
+    name = type(value).__name__
+    if name in ("NAType", "NaTType") or (name == "datetime64" and str(value) == "NaT"):
+        raise _UnsendableError(f"holds {value}, a missing value: pass None, or leave it out")
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, decimal.Decimal):
+        # As text, every digit survives; it becomes a number where the schema asks for one.
+        return str(value) if value.is_finite() else math.nan
+    if isinstance(value, uuid.UUID) or name == "datetime64":
+        return str(value)
+    for plain in (str, int, float):
+        if isinstance(value, plain):
+            return str.__str__(value) if plain is str else plain(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(type(value), "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    if hasattr(type(value), "tolist") and name not in ("timedelta64", "memoryview"):
+        return value.tolist()
+    raise _UnsendableError(f"holds a value of type {name}, which JSON cannot carry: {_advice(value)}")
+
+
+def _advice(value: object) -> str:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return "decode it, or encode it as base64"
+    if hasattr(type(value), "__await__"):
+        return "add `await` before the call that made it"
+    if type(value).__name__ == "McpToolResult":
+        return "pass its `.text` or `.data`"
+    return "convert it to text, a number, a list or a dict"
