@@ -1,0 +1,1 @@
+"""Secrets, sign-in, and the key that protects both."""

@@ -1,0 +1,103 @@
+"""The key that encrypts secrets and tokens: in the OS keyring where one works, else in a private file.
+
+`key.json` records where it went. So a keyring that is away for a while means "not now", and never a new key.
+"""
+
+import asyncio
+import json
+import secrets
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from codemode.errors import McpConfigError
+from codemode.files import write_atomically
+
+FORMAT = 1
+_SERVICE = "codemode"
+_KEYRING_TIMEOUT_S = 20
+
+
+def read_versioned(path: Path, supported: int, required: str) -> dict[str, Any] | None:
+    """A JSON file of ours, or None if there is none. One that we cannot read is never written over."""
+    try:
+        data = json.loads(path.read_bytes())
+        if data["format"] > supported:
+            raise McpConfigError(f"{path} was written by a newer codemode, and is left as it is. Upgrade to use it.")
+        data[required]
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise McpConfigError(f"Could not read {path}: {error.strerror}. Check its permissions.") from error
+    except (ValueError, LookupError, TypeError):
+        raise McpConfigError(
+            f"{path} is damaged, and is left as it is. Restore it from a backup, or move it away to start again."
+        ) from None
+    return dict(data)
+
+
+class Key:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.tokens_folder = folder / "tokens"
+        self.secrets_path = folder / "secrets.json"
+        self.value: str | None = None
+        self._path = folder / "key.json"
+        self._fetching = asyncio.Lock()
+
+    async def get(self) -> str:
+        async with self._fetching:
+            if self.value is None:
+                try:
+                    self.value = await asyncio.wait_for(asyncio.to_thread(self._load), _KEYRING_TIMEOUT_S)
+                except TimeoutError:
+                    raise self._keyring_away("it did not answer") from None
+                except OSError as error:
+                    raise McpConfigError(f"Could not store a key in {self.folder}: {error.strerror}.") from error
+            return self.value
+
+    def _load(self) -> str:
+        record = read_versioned(self._path, FORMAT, "place")
+        if record is None:
+            with FileLock(self.folder / "key.lock"):
+                record = read_versioned(self._path, FORMAT, "place") or self._create()
+        if record["place"] == "file":
+            return str(record.get("key"))
+        import keyring
+
+        try:
+            key = keyring.get_password(_SERVICE, record["name"])
+        except Exception as error:
+            raise self._keyring_away(type(error).__name__) from error
+        if not key:
+            raise self._keyring_away("the key is not in it")
+        return key
+
+    def _create(self) -> dict[str, Any]:
+        if kept := [path for path in (self.secrets_path, self.tokens_folder) if path.exists()]:
+            raise McpConfigError(
+                f"{self._path} is missing, so {kept[0]} cannot be read. Restore it, or move that away to start again."
+            )
+        key, name = secrets.token_hex(32), f"key-{secrets.token_hex(8)}"
+        place = {"place": "keyring", "name": name} if _put_in_keyring(name, key) else {"place": "file", "key": key}
+        record = {"format": FORMAT, **place}
+        write_atomically(self._path, json.dumps(record).encode())
+        return record
+
+    def _keyring_away(self, why: str) -> McpConfigError:
+        return McpConfigError(
+            f"The key to your secrets and sign-ins is in the OS keyring, which cannot be used now ({why}). "
+            "Nothing is lost: unlock the keyring and try again."
+        )
+
+
+def _put_in_keyring(name: str, key: str) -> bool:
+    import keyring
+
+    try:
+        keyring.set_password(_SERVICE, name, key)
+        return keyring.get_password(_SERVICE, name) == key
+    except Exception:
+        # Each backend has errors of its own, and all of them mean the same here.
+        return False

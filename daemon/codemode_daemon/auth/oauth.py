@@ -1,0 +1,238 @@
+"""One user's tokens for one server, on the SDK's OAuth client."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import parse_qs, urlsplit
+
+import httpx2
+from mcp.client import oauth
+
+from codemode.errors import McpArgumentError, McpAuthRequiredError, McpConfigError, McpConnectionError, McpError
+from codemode_daemon.auth import callback
+from codemode_daemon.channels.web import http_client
+from codemode_daemon.masking import hide_token
+
+if TYPE_CHECKING:
+    from codemode_daemon.auth.sign_in import SignIn
+
+FLOW_LIFETIME_S = 600
+_USER = "local"
+_SESSION = "daemon"
+
+
+@dataclass
+class Flow:
+    url: str
+    state: str
+    listener: asyncio.Server
+    expiry: asyncio.TimerHandle
+    outcome: asyncio.Future[McpError | None]
+    on_success: Callable[[], None]
+
+
+class Account:
+    def __init__(self, sign_in: SignIn, tokens_folder: Path, key: str) -> None:
+        self.flow: Flow | None = None
+        self._latest: Flow | None = None
+        self._server = sign_in.server
+        self._url = sign_in.url
+        self._config = sign_in.settings
+        self._issuer = sign_in.settings.issuer
+        self._challenge: oauth.Challenge | None = None
+        self._needs_more_scopes = False
+        self._starting = asyncio.Lock()
+        with self._translated():
+            self._app = oauth.OAuthApp(
+                "codemode",
+                store=oauth.FileOAuthStore(tokens_folder, encryption_key=key),
+                client_metadata_url=self._config.client_metadata_url,
+                server_settings=self._settings,
+                http_client_factory=lambda: http_client(self._url, sign_in.environ),
+            )
+        self._auth = self._app.auth(self._url, user_id=_USER)
+
+    @property
+    def needs_no_person(self) -> bool:
+        return self._config.grant == "client_credentials"
+
+    async def _settings(self, _: oauth.AuthContext) -> oauth.ServerSettings:
+        config, issuer = self._config, self._issuer
+        if not (config.client_id and issuer):
+            return oauth.ServerSettings(
+                issuer=issuer, scopes=config.scopes, allow_fixed_redirect_uri=bool(config.client_metadata_url)
+            )
+        return oauth.ServerSettings(
+            client=oauth.RegisteredClient(
+                issuer=issuer, client_id=config.client_id, client_secret=config.client_secret
+            ),
+            grant=oauth.client_credentials if self.needs_no_person else None,
+            scopes=config.scopes or ([] if self.needs_no_person else None),
+            allow_fixed_redirect_uri=True,
+        )
+
+    async def _find_issuer(self) -> None:
+        """A configured client belongs to the issuer that `oauth.issuer`, its tokens or else the server names."""
+        if self.needs_no_person and not self._config.client_id:
+            raise McpConfigError(
+                f"`{self._server}` needs `oauth.clientId` for client credentials.", server=self._server
+            )
+        if self._config.client_id and not self._issuer:
+            known = await self._auth.get_tokens() or await self._auth.discover()
+            self._issuer = known.authorization_server.issuer
+
+    async def has_tokens(self) -> bool:
+        with self._translated():
+            return await self._auth.get_tokens() is not None
+
+    async def is_signed_in(self) -> bool:
+        with self._translated():
+            return (await self._auth.status()).state == "authorized" and not self._needs_more_scopes
+
+    async def token(self) -> str | None:
+        """None when there is nothing to send: the server may answer all the same, or say how to sign in."""
+        with self._translated():
+            if not (self.needs_no_person or await self.has_tokens()):
+                return None
+            return await self._access_token(None, None)
+
+    async def after_rejection(self, response: httpx2.Response, token: str | None, give_up: bool) -> str:
+        challenge = self._challenge = oauth.Challenge.from_response(response, self._url)
+        try:
+            with self._translated():
+                if not give_up and (fresh := await self._access_token(token, challenge)) != token:
+                    return fresh
+                reason = "insufficient_scope" if response.status_code == 403 else "token_rejected"
+                raise oauth.AuthorizationRequiredError(reason=reason)
+        except McpAuthRequiredError:
+            self._needs_more_scopes = response.status_code == 403
+            raise
+
+    async def _access_token(self, rejected: str | None, challenge: oauth.Challenge | None) -> str:
+        if self.needs_no_person or (self._config.client_id and await self.has_tokens()):
+            await self._find_issuer()
+        token = await self._auth.get_access_token(rejected_token=rejected, challenge=challenge)
+        hide_token(token)
+        return token
+
+    async def start(self, on_success: Callable[[], None]) -> str:
+        """The address to send the person to. Everyone who asks while a sign-in is under way gets the same."""
+        async with self._starting:
+            if self.flow:
+                return self.flow.url
+            listener = await callback.listen(self._config.callback_port, self._visited)
+            try:
+                with self._translated():
+                    await self._find_issuer()
+                    redirect_uri = self._redirect_uri(listener.sockets[0].getsockname()[1])
+                    started = await self._auth.start_authorization(
+                        self._challenge, session_id=_SESSION, redirect_uri=redirect_uri
+                    )
+            except BaseException:
+                listener.close()
+                raise
+            loop = asyncio.get_running_loop()
+            expiry = loop.call_later(FLOW_LIFETIME_S, self.abandon)
+            self.flow = self._latest = Flow(
+                started.url, started.state, listener, expiry, loop.create_future(), on_success
+            )
+            return started.url
+
+    def _redirect_uri(self, port: int) -> str:
+        # A registered client has a fixed address, and one issuer. Others get a path for each issuer, against mix-ups.
+        if self._config.client_id or self._config.client_metadata_url:
+            return f"http://{'localhost' if self._config.callback_port else '127.0.0.1'}:{port}/callback"
+        return f"http://127.0.0.1:{port}/{{issuer_hash}}/callback"
+
+    async def _visited(self, target: str) -> None:
+        await self.finish(f"http://127.0.0.1{target}")
+
+    async def finish(self, redirect_url: str) -> None:
+        flow = self._latest
+        redirect_url = redirect_url.strip().strip("\"'")
+        with contextlib.suppress(ValueError):
+            if flow and parse_qs(urlsplit(redirect_url).query).get("state") == [flow.state]:
+                return await self._exchange(flow, redirect_url)
+        raise McpArgumentError(
+            f"That address is not the answer to the current sign-in to `{self._server}`. "
+            "Use the whole address that the browser ended on, with its `code` and `state`.",
+            server=self._server,
+        )
+
+    async def _exchange(self, flow: Flow, redirect_url: str) -> None:
+        if flow.outcome.done():
+            return await self.wait()
+        try:
+            with self._translated():
+                await self._app.finish_authorization(redirect_url, user_id=_USER, session_id=_SESSION)
+        except McpError as error:
+            self._end(flow, error)
+            raise
+        self._challenge, self._needs_more_scopes = None, False
+        flow.on_success()
+        return self._end(flow, None)
+
+    async def wait(self) -> None:
+        if self._latest is None:
+            raise self._sign_in_needed("has no sign-in under way")
+        if error := await asyncio.shield(self._latest.outcome):
+            raise error
+
+    def abandon(self) -> None:
+        if self.flow:
+            self._end(self.flow, self._sign_in_needed("was not signed in to in time"))
+
+    def _end(self, flow: Flow, error: McpError | None) -> None:
+        if self.flow is flow:
+            self.flow = None
+            flow.listener.close()
+            flow.expiry.cancel()
+            flow.outcome.set_result(error)
+
+    async def sign_out(self) -> bool:
+        """Return whether there were tokens that the authorization server did not revoke."""
+        self.abandon()
+        with self._translated():
+            if had_tokens := await self.has_tokens():
+                await self._find_issuer()
+            return not await self._auth.delete_tokens() and had_tokens
+
+    def _sign_in_needed(self, what: str) -> McpAuthRequiredError:
+        name = self._server
+        step = f"Run `codemode servers login {name}`, or `await agent.servers[{name!r}].sign_in()`."
+        return McpAuthRequiredError(f"`{name}` {what}. {step}", server=name)
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        name = self._server
+        try:
+            yield
+        except oauth.AuthorizationRequiredError as error:
+            what = {
+                "insufficient_scope": "needs a sign-in with more permissions (HTTP 403)",
+                "no_tokens": "needs a sign-in (HTTP 401)",
+            }.get(error.reason, "no longer accepts our sign-in")
+            raise self._sign_in_needed(what) from error
+        except oauth.PreRegistrationRequiredError as error:
+            raise McpConfigError(
+                f"`{name}` does not let clients register themselves. Register one with {error.issuer}, for "
+                "http://localhost:PORT/callback, and set `oauth.clientId`, `oauth.clientSecret` and "
+                "`oauth.callbackPort` in its entry.",
+                server=name,
+            ) from error
+        except oauth.OAuthUnavailableError as error:
+            cause = f" ({error.__cause__})" if str(error.__cause__ or "") else ""
+            message = f"Sign-in to `{name}` is unavailable: {error}{cause}. Your tokens are kept; try again later."
+            raise McpConnectionError(message, server=name) from error
+        except oauth.OAuthError as error:
+            step = "Check its `oauth` settings, or give it an `Authorization` header"
+            if isinstance(error, oauth.AuthorizationFailedError):
+                step = f"Start again with `codemode servers login {name}`"
+            raise McpAuthRequiredError(f"Sign-in to `{name}` failed: {error}. {step}.", server=name) from error
+        except ValueError as error:
+            raise McpConfigError(f"The `oauth` settings of `{name}` are wrong: {error}.", server=name) from error

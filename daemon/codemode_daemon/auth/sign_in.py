@@ -1,0 +1,87 @@
+"""Whether one server needs a sign-in, and has one. The SDK's OAuth is loaded only once that matters."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Literal
+
+from codemode.config.launch import Launch
+from codemode.config.models import OAuth
+from codemode.errors import McpError
+from codemode_daemon.auth.key import Key
+
+if TYPE_CHECKING:
+    import httpx2
+
+    from codemode_daemon.auth.oauth import Account
+
+
+def sign_in_for(
+    server: str, launch: Launch, environ: Mapping[str, str], key: Key, known: SignIn | None
+) -> SignIn | None:
+    """None where OAuth has no place, as beside an `Authorization` header that the user has configured."""
+    settings = launch.oauth or OAuth()
+    wanted = launch.url and settings.enabled and not any(name.lower() == "authorization" for name in launch.headers)
+    if known and wanted and (known.url, known.settings) == (launch.url, settings):
+        return known
+    if known:
+        known.abandon()
+    return SignIn(server, launch.url, settings, environ, key) if wanted and launch.url else None
+
+
+class SignIn:
+    def __init__(self, server: str, url: str, settings: OAuth, environ: Mapping[str, str], key: Key) -> None:
+        self.server = server
+        self.url = url
+        self.settings = settings
+        self.environ = environ
+        # Whether the server has asked for a token, or we hold one for it.
+        self.required = False
+        self._key = key
+        self._account: Account | None = None
+        self._looked_for_tokens = False
+        self._loading = asyncio.Lock()
+
+    async def account(self) -> Account:
+        async with self._loading:
+            if self._account is None:
+                module = await asyncio.to_thread(importlib.import_module, "codemode_daemon.auth.oauth")
+                self._account = module.Account(self, self._key.tokens_folder, await self._key.get())
+            return self._account
+
+    async def _has_tokens(self) -> bool:
+        # A keyring that is away must not stop a server that needs no sign-in.
+        try:
+            return self._key.tokens_folder.exists() and await (await self.account()).has_tokens()
+        except McpError:
+            return False
+
+    async def state(self) -> Literal["notRequired", "signedOut", "signingIn", "signedIn"]:
+        if self._account and self._account.flow:
+            return "signingIn"
+        if await self._has_tokens():
+            self.required = True
+            return "signedIn" if await (await self.account()).is_signed_in() else "signedOut"
+        return "signedOut" if self.required or self.settings.client_id else "notRequired"
+
+    async def token(self) -> str | None:
+        if not self._looked_for_tokens:
+            self.required = self.required or await self._has_tokens()
+            self._looked_for_tokens = True
+        return await (await self.account()).token() if self.required else None
+
+    def is_challenge(self, response: httpx2.Response) -> bool:
+        wants_scope = response.status_code == 403 and "insufficient_scope" in response.headers.get(
+            "www-authenticate", ""
+        )
+        return response.status_code == 401 or wants_scope
+
+    async def after_rejection(self, response: httpx2.Response, token: str | None, *, give_up: bool) -> str:
+        self.required = True
+        return await (await self.account()).after_rejection(response, token, give_up)
+
+    def abandon(self) -> None:
+        if self._account:
+            self._account.abandon()

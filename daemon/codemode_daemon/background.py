@@ -1,0 +1,27 @@
+"""Tasks that nobody awaits."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from contextvars import Context
+from typing import Any, TypeVar
+
+from codemode.errors import McpError
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+_running: set[asyncio.Task[Any]] = set()
+
+
+def spawn(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Run `coroutine` whether or not anybody waits. An McpError is for its waiters; anything else is logged."""
+    task = asyncio.get_running_loop().create_task(coroutine, context=Context())
+    _running.add(task)
+    task.add_done_callback(_finished)
+    return task
+
+
+def _finished(task: asyncio.Task[Any]) -> None:
+    _running.discard(task)
+    if not task.cancelled() and (error := task.exception()) and not isinstance(error, McpError):
+        log.error("A background task failed", exc_info=error)

@@ -1,0 +1,129 @@
+"""From a client's request to a call that policy has let through, and its line in the journal."""
+
+import asyncio
+import time
+from typing import Any, Literal
+
+import msgspec
+
+from codemode.errors import McpArgumentError, McpError, McpNotFoundError, McpPermissionError
+from codemode.limits import MAX_DEPTH, too_deep
+from codemode_daemon.calls.call import Call
+from codemode_daemon.calls.waiting import Binding
+from codemode_daemon.links import Request
+from codemode_daemon.policy.access import Access
+from codemode_daemon.policy.guards import explain
+from codemode_daemon.policy.journal import Line
+from codemode_daemon.policy.offers import Offer
+from codemode_daemon.servers.connection import LISTING_TIMEOUT_S
+from codemode_daemon.servers.server import Server
+
+
+class CallRequest(msgspec.Struct, gc=False):
+    server: str
+    tool: str
+    method: Literal["tools/call", "resources/read", "prompts/get"] = "tools/call"
+    positional: list[Any] = []
+    named: dict[str, Any] = {}
+    check: bool = True
+    timeout_ms: float | None = None
+    input_responses: dict[str, Any] = {}
+
+
+async def serve_call(request: Request, asked: CallRequest) -> None:
+    """Answer `request`; or, if the server asks questions, it and each retry that takes its place."""
+    if asked.input_responses:
+        await _resume(request, asked)
+        return
+    link = request.link
+    client, journal = link.client, link.daemon.journal
+    line = journal.begin(client.id, client.label, asked.server, asked.tool, list(asked.named))
+    call: Call | None = None
+    outcome = "error"
+    try:
+        server, offer, arguments = await _resolve(request, asked)
+        line.server, line.tool, line.argument_names = server.name, offer.shown.name, list(arguments)
+        if client.profile is not None:
+            line.argument_names = [name for name in arguments if name not in offer.bound]
+            await pass_guards(request, offer, arguments, line)
+        client.used.setdefault(server.name, set()).add(offer.shown.name)
+        timeout_ms = asked.timeout_ms or (None if asked.method == "tools/call" else LISTING_TIMEOUT_S * 1000)
+        call = Call(request, server, offer, asked.method, arguments, timeout_ms, line)
+        result = await call.run()
+        outcome = "ok"
+        call.request.finish(offer.labels, result)
+    except McpError as error:
+        error.server, error.tool = line.server, line.tool
+        if getattr(error, "outcome_unknown", False):
+            outcome = "unknown"
+        elif isinstance(error, McpPermissionError):
+            outcome = "refused"
+        (call.request if call else request).fail(error)
+    except asyncio.CancelledError:
+        outcome = "unknown" if call and call.sent else "error"
+        raise
+    finally:
+        journal.end(line, outcome)
+        if call and not call.request.done and call.request is not request:
+            call.request.fail(McpError("The call ended without a result. See `codemode daemon logs`."))
+
+
+async def _resolve(request: Request, asked: CallRequest) -> tuple[Server, Offer, dict[str, Any]]:
+    link = request.link
+    access = link.daemon.access(link)
+    server = access.use(asked.server, link.environ)
+    pinned = server.usable_entry().pin
+    if too_deep([asked.positional, asked.named], MAX_DEPTH + 1):
+        raise McpArgumentError(f"The arguments nest more than {MAX_DEPTH} deep: flatten them. Nothing was sent.")
+    if asked.method != "tools/call":
+        return server, access.feature(server, asked.method), asked.named
+    arrived = time.monotonic()
+    # A pin is worth nothing against a listing that the server has since changed without a word.
+    if not pinned and server.connection and server.catalog.is_current(server.connection):
+        try:
+            return _bind(access, server, asked)
+        except (McpNotFoundError, McpArgumentError):
+            pass
+    await access.relist(server, link.environ, since=arrived if pinned or server.connection else 0)
+    server, offer, arguments = _bind(access, server, asked)
+    if pinned:
+        access.check_pin(server, offer)
+    return server, offer, arguments
+
+
+def _bind(access: Access, server: Server, asked: CallRequest) -> tuple[Server, Offer, dict[str, Any]]:
+    offer = access.tool(server, asked.tool)
+    return server, offer, offer.arguments(asked.positional, asked.named, asked.check)
+
+
+async def pass_guards(request: Request, offer: Offer, arguments: dict[str, Any], line: Line) -> None:
+    state = request.link.client.guard_state
+    guard = state.triggered(offer)
+    if guard and guard.action == "deny":
+        line.decision = "denied"
+        raise McpPermissionError(f"{offer.server}.{offer.shown.name} was refused by a guard: {explain(guard)}")
+    state.count(offer, +1)
+    if guard:
+        line.decision = "notApproved"
+        try:
+            if not await request.link.daemon.approvals.ask(request, offer, arguments, explain(guard)):
+                raise McpPermissionError(
+                    f"{offer.server}.{offer.shown.name} was not approved, and did not run. It needs a yes within five "
+                    f"minutes: {explain(guard)}"
+                )
+        except BaseException:
+            state.count(offer, -1)
+            raise
+        line.decision = "approved"
+    await state.expect(offer.labels)
+
+
+async def _resume(request: Request, asked: CallRequest) -> None:
+    """Guards are not passed again: this is the same call. The rest of policy is, as it may have been edited."""
+    try:
+        server, offer, arguments = await _resolve(request, asked)
+        binding = Binding(request.link.client.profile, server, offer.tool.name, arguments)
+        request.link.daemon.waiting.resume(request, binding, asked.input_responses, asked.timeout_ms)
+    except McpError as error:
+        error.server, error.tool = error.server or asked.server, error.tool or asked.tool
+        raise

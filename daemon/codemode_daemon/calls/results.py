@@ -1,0 +1,100 @@
+"""What the daemon needs to know about a reply. The rest of it passes through unread."""
+
+import asyncio
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from codemode.errors import McpProtocolError, McpToolError
+from codemode.limits import MAX_DEPTH, MIB, too_deep
+from codemode.result import McpToolResult
+from codemode.wire.lenient import decode_leniently
+from codemode_daemon.calls.validation import Validator
+from codemode_daemon.channels.channel import Params, RpcError
+from codemode_daemon.policy.offers import Offer
+
+_CHECK_INLINE_BYTES = 8 * 1024
+_CHECK_AT_MOST_BYTES = MIB // 4
+
+
+class Outline(msgspec.Struct, rename="camel", gc=False):
+    result_type: Any = None
+    is_error: Any = False
+    input_requests: Params | None = None
+    request_state: Any = None
+    task: Any = None
+    structured_content: msgspec.Raw = msgspec.Raw()
+
+
+_OUTLINE = msgspec.json.Decoder(Outline)
+_ANYTHING = msgspec.json.Decoder()
+_validators: WeakKeyDictionary[Offer, Validator] = WeakKeyDictionary()
+
+
+def outline(name: str, raw: msgspec.Raw) -> Outline:
+    try:
+        return decode_leniently(_OUTLINE, raw)
+    except (ValueError, RecursionError) as error:
+        cause = error if len(raw) else "it has neither a result nor an error"
+        raise McpProtocolError(f"{name} answered, but its reply is not valid: {cause}. Tell its author.") from None
+
+
+def tool_error(name: str, raw: msgspec.Raw) -> McpToolError:
+    fields = decode_leniently(_ANYTHING, raw)
+    if too_deep(fields):
+        return McpToolError(f"{name} reported an error that nests more than {MAX_DEPTH} deep.")
+    content = fields.get("content")
+    blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+    result = McpToolResult(blocks, fields.get("structuredContent"))
+    text = result.text or f"{name} reported an error, without any text. See `.content` and `.structured_content`."
+    return McpToolError(text + _era_hint(text), content=blocks, structured_content=result.structured_content)
+
+
+def with_era_hint(error: RpcError) -> RpcError:
+    error.args = (error.args[0] + _era_hint(error.said),)
+    return error
+
+
+def _era_hint(text: str) -> str:
+    """The Python SDK's two ways of asking a question each work in one era only."""
+    if "no back-channel" in text:
+        return '\nThis tool asks its questions the older way. Set "protocol": "legacy" on the server.'
+    if "InputRequiredResult" in text or "input_required" in text:
+        return '\nThis tool asks its questions the newer way. Set "protocol": "modern" on the server.'
+    return ""
+
+
+def pages_to_visit(error: RpcError) -> list[Params]:
+    pages = error.data.get("elicitations") if isinstance(error.data, dict) else None
+    return [page | {"mode": "url"} for page in pages if isinstance(page, dict)] if isinstance(pages, list) else []
+
+
+def rejects_state(error: RpcError) -> bool:
+    return "requeststate" in f"{error.said} {error.data}".lower().replace("_", "").replace(" ", "")
+
+
+def questions_in(name: str, input_requests: Params) -> dict[str, Params]:
+    questions = {}
+    for key, request in input_requests.items():
+        method, params = (request.get("method"), request.get("params")) if isinstance(request, dict) else (None, None)
+        if method != "elicitation/create" or not isinstance(params, dict):
+            raise McpProtocolError(f"{name} asks for {str(method)[:60]}, which codemode does not offer.")
+        questions[key] = params
+    return questions
+
+
+async def schema_problem(offer: Offer, result: Outline) -> str | None:
+    size = len(result.structured_content)
+    if not size:
+        return "it has no structured content"
+    if size > _CHECK_AT_MOST_BYTES:
+        return None
+    if offer not in _validators:
+        _validators[offer] = await asyncio.to_thread(Validator, offer.tool.output_schema or {})
+    check = _validators[offer].problem
+    try:
+        value = decode_leniently(_ANYTHING, result.structured_content)
+    except (ValueError, RecursionError):
+        return None
+    return check(value) if size < _CHECK_INLINE_BYTES else await asyncio.to_thread(check, value)

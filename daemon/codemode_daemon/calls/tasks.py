@@ -1,0 +1,105 @@
+"""Following a task to its result, in either era, so that the caller sees an ordinary call."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from codemode.errors import McpAuthRequiredError, McpConnectionError, McpProtocolError, McpTimeoutError, McpToolError
+from codemode_daemon.background import spawn
+from codemode_daemon.channels.channel import Params, RpcError
+from codemode_daemon.servers.connection import Connection
+from codemode_daemon.servers.handshake import read_object
+
+if TYPE_CHECKING:
+    from codemode_daemon.calls.call import Call
+
+_POLL_RANGE_S = (0.05, 5.0)
+_ENDED = ("completed", "failed", "cancelled")
+
+
+async def follow(call: Call, connection: Connection, created: msgspec.Raw) -> msgspec.Raw:
+    reply = read_object(call.server.name, "tools/call", created)
+    state = reply if connection.modern else reply.get("task")
+    if not isinstance(state, dict) or not isinstance(state.get("taskId"), str):
+        raise McpProtocolError(f"{call.name} started a task, but did not say its id. Tell the server's author.")
+    task = _Task(call, connection, state)
+    try:
+        return await (task.modern_result() if connection.modern else task.legacy_result())
+    except (McpConnectionError, McpAuthRequiredError, McpTimeoutError) as error:
+        # However harmless this failure was, the task has been started.
+        task.cancel()
+        raise McpConnectionError(error.args[0], outcome_unknown=True) from error
+    except BaseException:
+        task.cancel()
+        raise
+
+
+class _Task:
+    def __init__(self, call: Call, connection: Connection, state: Params) -> None:
+        self._call = call
+        self._connection = connection
+        self._state = state
+        self._reference = {"taskId": state["taskId"]}
+        self._reported: object = None
+        self._updates = 0
+        call.task_id = state["taskId"]
+
+    def _report(self) -> None:
+        """Only news counts as progress, or a stuck task would never time out."""
+        status, message = self._state.get("status"), self._state.get("statusMessage")
+        news = status, message, self._state.get("lastUpdatedAt")
+        if news != self._reported and status not in _ENDED:
+            self._reported = news
+            self._updates += 1
+            self._call.on_progress(self._updates, None, str(message or status))
+
+    async def _poll(self) -> None:
+        self._report()
+        wanted_ms = self._state.get("pollIntervalMs", self._state.get("pollInterval"))
+        interval_s = wanted_ms / 1000 if isinstance(wanted_ms, int | float) else 0.5
+        await asyncio.sleep(max(_POLL_RANGE_S[0], min(interval_s, _POLL_RANGE_S[1], self._call.clock.quiet_s / 2)))
+        self._state = await self._connection.request("tasks/get", self._reference)
+
+    async def legacy_result(self) -> msgspec.Raw:
+        """`tasks/result` waits for the end, and is the request on which questions arrive."""
+
+        async def keep_polling() -> None:
+            while self._state.get("status") not in _ENDED:
+                await self._poll()
+
+        polling = spawn(keep_polling())
+        try:
+            result = await self._call.exchange(self._connection, "tasks/result", self._reference)
+        finally:
+            polling.cancel()
+        self._state["status"] = "completed"
+        return result
+
+    async def modern_result(self) -> msgspec.Raw:
+        answered: set[str] = set()
+        # The reply that creates a task may say "completed" and still lack the result.
+        await self._poll()
+        while (status := self._state.get("status")) not in _ENDED:
+            asked = self._state.get("inputRequests")
+            if isinstance(asked, dict) and (new := {key: it for key, it in asked.items() if key not in answered}):
+                responses = await self._call.answer_all(new)
+                answered |= new.keys()
+                await self._connection.request("tasks/update", self._reference | {"inputResponses": responses})
+            await self._poll()
+        if status == "completed":
+            return msgspec.Raw(msgspec.json.encode(self._state.get("result")))
+        if self._state.get("error"):
+            raise RpcError(self._call.server.name, self._state["error"])
+        raise McpToolError(f"The task of {self._call.name} ended as {status}: {self._state.get('statusMessage', '')}")
+
+    def cancel(self) -> None:
+        async def send() -> None:
+            with contextlib.suppress(McpProtocolError):
+                await self._connection.request("tasks/cancel", self._reference)
+
+        if self._state.get("status") not in _ENDED:
+            spawn(send())

@@ -1,0 +1,170 @@
+"""What differs between two listings, in words, and whether code written for the first could break."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from codemode.schema.arguments import Parameters
+from codemode.schema.coercion import Schema, follow
+from codemode.values import McpTool, McpToolChange
+
+# What differs, and whether it breaks callers.
+Detail = tuple[str, bool]
+
+_UNORDERED = ("required", "enum", "type", "anyOf", "oneOf", "allOf")
+_PROSE = ("description", "title", "examples", "$comment", "$schema", "deprecated")
+_WALKED = ("type", "anyOf", "oneOf", "enum", "properties", "required", "items", "default", "$defs", "definitions")
+_FLOORS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
+_CEILINGS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
+_MAX_DETAILS = 30
+
+
+def diff_tools(before: list[McpTool], after: list[McpTool]) -> list[McpToolChange]:
+    old, new = {tool.name: tool for tool in before}, {tool.name: tool for tool in after}
+    changes = []
+    for name in sorted(old.keys() | new.keys()):
+        if name not in new:
+            changes.append(McpToolChange(name, "removed", [], breaking=True))
+        elif name not in old:
+            changes.append(McpToolChange(name, "added", [], breaking=False))
+        elif old[name] is not new[name] and (details := list(dict.fromkeys(_tool_details(old[name], new[name])))):
+            lines = [line for line, _ in details]
+            lines[_MAX_DETAILS:] = [f"and {len(lines) - _MAX_DETAILS} more"] if len(lines) > _MAX_DETAILS else []
+            changes.append(McpToolChange(name, "changed", lines, any(breaks for _, breaks in details)))
+    return changes
+
+
+def _tool_details(old: McpTool, new: McpTool) -> Iterator[Detail]:
+    first, second = Parameters(old.input_schema), Parameters(new.input_schema)
+    yield from _compare(old.input_schema, new.input_schema, result=False)
+    kept = [name for name in first.positional if name in second.properties]
+    if second.positional[: len(kept)] != kept:
+        yield f"positional order is now ({', '.join(second.positional)})", True
+    if (old.output_schema is None) != (new.output_schema is None):
+        yield f"output schema {'removed' if new.output_schema is None else 'added'}", new.output_schema is None
+    else:
+        yield from _compare(old.output_schema or {}, new.output_schema or {}, result=True)
+    for field in ("description", "title"):
+        if getattr(old, field) != getattr(new, field):
+            yield f"{field} changed", False
+    hints, new_hints = old.annotations or {}, new.annotations or {}
+    for key in sorted(hints.keys() | new_hints.keys()):
+        if hints.get(key) != new_hints.get(key):
+            yield f"annotation `{key}` changed from {_show(hints.get(key))} to {_show(new_hints.get(key))}", False
+
+
+def _compare(old: Schema, new: Schema, *, result: bool) -> list[Detail]:
+    if _canonical(old) == _canonical(new):
+        return []
+    # Pins rely on every difference being reported, even one that the walk has no words for.
+    return list(_Walk(old, new, result).compare(old, new, "")) or [
+        (f"{'output' if result else 'input'} schema changed", False)
+    ]
+
+
+def _canonical(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _canonical(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        items = [_canonical(item) for item in value]
+        return sorted(items, key=lambda item: json.dumps(item, sort_keys=True)) if key in _UNORDERED else items
+    return value
+
+
+def _show(value: Any) -> str:
+    text = "unset" if value is None else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 60 else text[:59] + "…"
+
+
+class _Walk:
+    """Arguments break callers when they allow less; results, when they promise less."""
+
+    def __init__(self, old_root: Schema, new_root: Schema, result: bool) -> None:
+        self._roots = old_root, new_root
+        self._result = result
+        self._noun = "result field" if result else "parameter"
+        self._visited: set[tuple[int, int]] = set()
+
+    def compare(self, old: Any, new: Any, path: str) -> Iterator[Detail]:
+        old, new = follow(old, self._roots[0]), follow(new, self._roots[1])
+        if (id(old), id(new)) in self._visited or path.count(".") > 16 or not (old or new):
+            return
+        if old and new:
+            self._visited.add((id(old), id(new)))
+        subject = f"{self._noun} `{path}`" if path else "the result" if self._result else "the arguments"
+        before, after = _choices(old, self._roots[0]), _choices(new, self._roots[1])
+        if before.keys() != after.keys():
+            wide, narrow = (before, after) if self._result else (after, before)
+            covered = "any" in wide or all(k in wide or (k == "integer" and "number" in wide) for k in narrow)
+            yield f"{subject} changed type from {' | '.join(before)} to {' | '.join(after)}", not covered
+        for kind in before.keys() & after.keys():
+            if before[kind] is not old or after[kind] is not new:
+                yield from self._same_type(before[kind], after[kind], path, subject)
+        yield from self._same_type(old, new, path, subject)
+
+    def _same_type(self, old: Schema, new: Schema, path: str, subject: str) -> Iterator[Detail]:
+        yield from self._values(old.get("enum"), new.get("enum"), subject)
+        if old.get("default") != new.get("default"):
+            yield f"default of {subject} changed from {_show(old.get('default'))} to {_show(new.get('default'))}", False
+        for key in sorted((old.keys() | new.keys()) - set(_WALKED)):
+            was, now = old.get(key), new.get(key)
+            if _canonical(was, key) == _canonical(now, key):
+                continue
+            if key in _PROSE:
+                yield f"{key} of {subject} changed", False
+            else:
+                breaks = not self._result and _is_stricter(key, was, now)
+                yield f"`{key}` of {subject} changed from {_show(was)} to {_show(now)}", breaks
+        if "items" in old or "items" in new:
+            yield from self.compare(old.get("items"), new.get("items"), f"{path}[]")
+        yield from self._fields(Parameters(old), Parameters(new), f"{path}." if path else "")
+
+    def _values(self, old: Any, new: Any, subject: str) -> Iterator[Detail]:
+        if not (isinstance(old, list) and isinstance(new, list)):
+            if isinstance(new, list):
+                yield f"{subject} is now limited to {_show(new)}", not self._result
+            elif isinstance(old, list):
+                yield f"{subject} is no longer limited to {_show(old)}", False
+            return
+        before, after = dict.fromkeys(map(_show, old)), dict.fromkeys(map(_show, new))
+        if lost := [value for value in before if value not in after]:
+            yield f"{subject} no longer allows {', '.join(lost)}", not self._result
+        if gained := [value for value in after if value not in before]:
+            yield f"{subject} now allows {', '.join(gained)}", False
+
+    def _fields(self, old: Parameters, new: Parameters, prefix: str) -> Iterator[Detail]:
+        for name in {**old.properties, **new.properties}:
+            subject, required = f"{self._noun} `{prefix}{name}`", name in new.required
+            if name not in new.properties:
+                yield f"{subject} removed", True
+            elif name not in old.properties:
+                need = "" if self._result else "required " if required else "optional "
+                yield f"new {need}{subject}", required and not self._result
+            else:
+                if required != (name in old.required):
+                    yield f"{subject} is now {'required' if required else 'optional'}", required != self._result
+                yield from self.compare(old.properties[name], new.properties[name], prefix + name)
+
+
+def _choices(schema: Schema, root: Schema) -> dict[str, Schema]:
+    options = schema.get("anyOf") or schema.get("oneOf")
+    parts = (
+        [follow(option, root) for option in options] if isinstance(options, list) and "type" not in schema else [schema]
+    )
+    choices: dict[str, Schema] = {}
+    for part in parts:
+        declared = part.get("type", "any")
+        for name in map(str, declared if isinstance(declared, list) else [declared]):
+            # Which of several objects became which cannot be told, so those are left uncompared.
+            choices[name] = {} if name in choices else part
+    return dict(sorted(choices.items()))
+
+
+def _is_stricter(key: str, old: Any, new: Any) -> bool:
+    if new is None or key.startswith("x-"):
+        return False
+    if key == "additionalProperties":
+        return new is not True
+    if isinstance(old, int | float) and isinstance(new, int | float) and key in _FLOORS + _CEILINGS:
+        return new > old if key in _FLOORS else new < old
+    return True

@@ -1,0 +1,58 @@
+"""Sampling results, off the call path, to learn the shape of those whose tool declares none."""
+
+import asyncio
+import contextlib
+import time
+from typing import Any
+
+import msgspec
+
+from codemode.result import McpToolResult
+from codemode_daemon.catalog.shapes import learn
+from codemode_daemon.masking import mask
+from codemode_daemon.store import Store
+
+_MAX_SAMPLE_BYTES = 512 * 1024
+_EAGER_SAMPLES = 8
+_INTERVAL_S = 5.0
+_DELAY_S = 0.2
+_RESULT = msgspec.json.Decoder(McpToolResult)
+
+
+class ObservedShapes:
+    def __init__(self, server: str, store: Store | None) -> None:
+        self._server = server
+        self._store = store
+        self._shapes = (store.get("shapes", server, dict[str, dict[str, Any]]) if store else None) or {}
+        self._samples: list[tuple[str, msgspec.Raw]] = []
+        self._taken: dict[str, tuple[int, float]] = {}
+
+    def sample(self, tool: str, result: msgspec.Raw) -> None:
+        count, latest = self._taken.get(tool, (0, 0.0))
+        now = time.monotonic()
+        if len(result) <= _MAX_SAMPLE_BYTES and (count < _EAGER_SAMPLES or now > latest + _INTERVAL_S):
+            self._taken[tool] = count + 1, now
+            if not self._samples:
+                asyncio.get_running_loop().call_later(_DELAY_S, self.current)
+            self._samples.append((tool, result))
+
+    def current(self) -> dict[str, dict[str, Any]]:
+        """By tool name. The dict is replaced, never changed, so that its identity tells whether it is new."""
+        samples, self._samples = self._samples, []
+        shapes = dict(self._shapes) if samples else self._shapes
+        for tool, raw in samples:
+            with contextlib.suppress(ValueError, RecursionError):
+                shapes[tool] = learn(shapes.get(tool), _RESULT.decode(mask(bytes(raw).decode())).data)
+        self._replace(shapes)
+        return self._shapes
+
+    def forget(self, tools: list[str]) -> None:
+        for tool in tools:
+            self._taken.pop(tool, None)
+        self._replace({tool: shape for tool, shape in self.current().items() if tool not in tools})
+
+    def _replace(self, shapes: dict[str, dict[str, Any]]) -> None:
+        if shapes is not self._shapes and shapes != self._shapes:
+            self._shapes = shapes
+            if self._store:
+                self._store.put("shapes", self._server, shapes)

@@ -1,0 +1,170 @@
+"""One server's tools: the latest listing, what it was before, and the shapes of results."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, TypeVar
+
+import msgspec
+
+from codemode.limits import MAX_DEPTH, too_deep
+from codemode.values import Implementation, McpTool, ServerSummary
+from codemode_daemon.background import spawn
+from codemode_daemon.catalog.diff import diff_tools
+from codemode_daemon.catalog.observed import ObservedShapes
+from codemode_daemon.channels.channel import Params
+from codemode_daemon.masking import mask_values
+from codemode_daemon.servers.connection import Connection
+from codemode_daemon.store import Store
+
+T = TypeVar("T")
+# Servers announce a change for each tool that they add.
+_SETTLE_S = 0.05
+
+
+class Snapshot(msgspec.Struct):
+    server: ServerSummary
+    tools: list[McpTool]
+    needs_task: list[str] = []
+
+
+class Change(msgspec.Struct):
+    """Both sides are kept, since what differs depends on what a client may see."""
+
+    time: str
+    before: list[McpTool]
+    after: list[McpTool]
+
+
+class Catalog:
+    def __init__(self, name: str, store: Store | None, on_change: Callable[[list[McpTool]], None]) -> None:
+        self._name = name
+        self._store = store
+        self._on_change = on_change
+        self._memory: dict[str, Any] = {}
+        self.snapshot = self._get("snapshot", Snapshot)
+        self.shapes = ObservedShapes(name, store)
+        # Policy's views of the snapshot, by profile.
+        self.views: dict[str | None, Any] = {}
+        self._listed_on: Connection | None = None
+        self._listed_at = 0.0
+        self._stale_at = 0.0
+        self._listing: dict[Connection, asyncio.Task[None]] = {}
+        self._refresh_due = False
+
+    @property
+    def tools(self) -> list[McpTool] | None:
+        return self.snapshot.tools if self.snapshot else None
+
+    def _get(self, kind: str, form: type[T]) -> T | None:
+        if kind not in self._memory:
+            self._memory[kind] = self._store.get(kind, self._name, form) if self._store else None
+        value: T | None = self._memory[kind]
+        return value
+
+    def _put(self, kind: str, value: object) -> None:
+        self._memory[kind] = value
+        if self._store:
+            self._store.put(kind, self._name, value)
+
+    def is_current(self, connection: Connection) -> bool:
+        return self._listed_on is connection and self._listed_at > self._stale_at
+
+    def invalidate(self) -> None:
+        self._stale_at = time.monotonic()
+
+    async def refresh(self, connection: Connection, since: float | None = None) -> None:
+        """Have a listing that began after `since`, or after the last known change. Callers share listings."""
+        since = self._stale_at if since is None else since
+        while self._listed_on is not connection or self._listed_at <= since:
+            if connection not in self._listing:
+                self._listing[connection] = spawn(self._list(connection))
+            await asyncio.shield(self._listing[connection])
+
+    def refresh_soon(self, connection: Connection) -> None:
+        async def settle_and_refresh() -> None:
+            await asyncio.sleep(_SETTLE_S)
+            self._refresh_due = False
+            await self.refresh(connection)
+
+        if not self._refresh_due:
+            self._refresh_due = True
+            spawn(settle_and_refresh())
+
+    async def _list(self, connection: Connection) -> None:
+        began = time.monotonic()
+        try:
+            listed = await connection.list_all("tools/list", "tools", "name")
+        finally:
+            del self._listing[connection]
+        self._listed_on, self._listed_at = connection, began
+        info = connection.info
+        implementation = Implementation(info.name, info.version) if info.name else None
+        self._adopt(
+            Snapshot(
+                ServerSummary(self._name, implementation, info.instructions),
+                [tool for raw in listed if (tool := _read_tool(raw, connection))],
+                [raw["name"] for raw in listed if _field(raw, "execution", dict, {}).get("taskSupport") == "required"],
+            )
+        )
+
+    def _adopt(self, snapshot: Snapshot) -> None:
+        previous = self.snapshot
+        # As bytes, because the order of parameters matters and dicts compare without it.
+        if msgspec.json.encode(snapshot) == msgspec.json.encode(previous):
+            return
+        self.snapshot = snapshot
+        self._put("snapshot", snapshot)
+        if previous and (changes := diff_tools(previous.tools, snapshot.tools)):
+            now = datetime.now().astimezone().isoformat(timespec="seconds")
+            self._put("change", Change(now, previous.tools, snapshot.tools))
+            self.shapes.forget([change.name for change in changes])
+            self._on_change(previous.tools)
+
+    def mark_listed(self) -> list[McpTool] | None:
+        """Record that somebody has been shown the tools, and return what was shown the time before."""
+        previous = self._get("listed", list[McpTool])
+        if previous is not self.tools:
+            self._put("listed", self.tools)
+        return previous
+
+    @property
+    def latest_change(self) -> Change | None:
+        return self._get("change", Change)
+
+    @property
+    def pins(self) -> list[McpTool] | None:
+        return self._get("pins", list[McpTool])
+
+    def pin(self, tools: list[McpTool] | None) -> None:
+        self._put("pins", tools)
+
+
+def _field(raw: Params, key: str, kind: type, default: Any = None) -> Any:
+    return value if isinstance(value := raw.get(key), kind) else default
+
+
+def _read_tool(raw: Params, connection: Connection) -> McpTool | None:
+    """Keep whatever is usable of a definition, so that a sloppy one can still be called."""
+    name, log = raw["name"], connection.channel.log
+    if too_deep(raw):
+        log.event(f"the schemas of `{name}` nest more than {MAX_DEPTH} deep, and are ignored")
+        raw = {"description": _field(raw, "description", str)}
+    raw = mask_values(raw)
+    schema = _field(raw, "inputSchema", dict) or {"type": "object"}
+    if connection.uses_headers:
+        from mcp.shared.inbound import find_invalid_x_mcp_header
+
+        # The protocol requires this: such a tool could put anything into our headers.
+        if problem := find_invalid_x_mcp_header(schema):
+            log.event(f"left out `{name}`: {problem}")
+            return None
+    return McpTool(
+        name=name,
+        title=_field(raw, "title", str),
+        description=_field(raw, "description", str, ""),
+        input_schema=schema,
+        output_schema=_field(raw, "outputSchema", dict),
+        annotations=_field(raw, "annotations", dict),
+    )

@@ -1,0 +1,1 @@
+"""JSON-RPC over stdio, Streamable HTTP and SSE, behind one interface."""

@@ -1,0 +1,46 @@
+"""Cutting a byte stream into lines, in bounded memory."""
+
+from collections.abc import Callable
+
+_KEPT_BYTES = 200
+
+
+class LineSplitter:
+    """Of a line past `limit`, `on_too_long` gets the start as soon as that is known, and later the end."""
+
+    def __init__(
+        self, limit: int, on_line: Callable[[bytes | bytearray], object], on_too_long: Callable[[bytes], object]
+    ) -> None:
+        self._limit = limit
+        self._on_line = on_line
+        self._on_too_long = on_too_long
+        self._partial = bytearray()
+        self._skipping = False
+
+    def feed(self, data: bytes) -> None:
+        *whole, rest = data.split(b"\n")
+        for line in whole:
+            if self._partial or len(line) > self._limit:
+                self._extend(line)
+                self._end_line()
+            elif line:
+                self._on_line(line)
+        if rest:
+            self._extend(rest)
+
+    def _extend(self, piece: bytes) -> None:
+        self._partial += piece
+        if not self._skipping and len(self._partial) > self._limit:
+            self._skipping = True
+            self._on_too_long(bytes(self._partial[:_KEPT_BYTES]))
+        if self._skipping:
+            self._partial = self._partial[-_KEPT_BYTES:]
+
+    def _end_line(self) -> None:
+        # Handed over, not cleared: the receiver may keep a view of it.
+        line, self._partial = self._partial, bytearray()
+        if self._skipping:
+            self._skipping = False
+            self._on_too_long(bytes(line))
+        else:
+            self._on_line(line)

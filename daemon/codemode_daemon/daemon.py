@@ -1,0 +1,114 @@
+"""Everything that one daemon holds."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from codemode import paths
+from codemode.config.models import Broken
+from codemode.config.read import read_entry
+from codemode.errors import McpConfigError, McpPermissionError
+from codemode.values import McpTool
+from codemode.wire.messages import Hello
+from codemode_daemon.auth.secrets import Vault
+from codemode_daemon.background import spawn
+from codemode_daemon.calls.waiting import WaitingRoom
+from codemode_daemon.clients import Client
+from codemode_daemon.links import Link
+from codemode_daemon.policy.access import Access
+from codemode_daemon.policy.approvals import Approvals
+from codemode_daemon.policy.guards import GuardState
+from codemode_daemon.policy.journal import Journal
+from codemode_daemon.registry import Registry
+from codemode_daemon.servers.server import Server
+from codemode_daemon.servers.services import Services
+from codemode_daemon.store import Store
+from codemode_daemon.warden import Warden
+
+
+class Daemon:
+    def __init__(self, config: Path, warden: Warden) -> None:
+        folder = paths.daemon_folder(config)
+        self.stopping = asyncio.Event()
+        self.links: set[Link] = set()
+        self.clients: dict[str, Client] = {}
+        self._problems: dict[str, None] = {}
+        self.store = Store(folder / "state.db", self._report_problem)
+        self.journal = Journal(self.store)
+        self.approvals = Approvals()
+        self.waiting = WaitingRoom()
+        self.services = Services(self.store, Vault(paths.state_folder()), warden, folder / "logs", self._tools_changed)
+        self.registry = Registry(config, self.services, self._tell_everyone)
+        GuardState.prune(self.store)
+
+    def access(self, link: Link) -> Access:
+        return Access(self.registry, link.client)
+
+    def greet(self, link: Link, hello: Hello) -> None:
+        client = link.door.host.client if link.door else self.clients.get(hello.client)
+        if client is None:
+            client = self.clients[hello.client] = Client(hello, GuardState(self.store, hello.client))
+            for notice in (*self._problems, *self.registry.notices):
+                client.notice(notice)
+        if not link.door:
+            if hello.profile != client.profile:
+                raise McpPermissionError("A client cannot change its profile. Make a new Agent.")
+            for name, raw in hello.servers.items():
+                if name not in client.private_servers:
+                    self.add_private_server(client, name, raw)
+        link.client, link.greeted = client, True
+        link.set_environ(hello.environ)
+        client.links.add(link)
+
+    def add_private_server(self, client: Client, name: str, raw: Any) -> Server:
+        try:
+            entry: Any = read_entry(name, raw)
+        except McpConfigError as error:
+            entry = Broken(error.args[0])
+        server = client.private_servers[name] = Server(name, entry, Path(client.folder), self.services, private=True)
+        return server
+
+    def link_closed(self, link: Link) -> None:
+        self.links.discard(link)
+        if link.greeted:
+            link.client.links.discard(link)
+            if all(other.door for other in link.client.links):
+                spawn(self._finish(self._end_client(link.client)))
+
+    def _end_client(self, client: Client) -> list[Server]:
+        if self.clients.get(client.id) is client:
+            del self.clients[client.id]
+        while client.doors:
+            client.doors.popitem()[1].close()
+        for link in list(client.links):
+            link.close()
+        servers, client.private_servers = list(client.private_servers.values()), {}
+        return servers
+
+    async def _finish(self, servers: list[Server]) -> None:
+        await asyncio.gather(*(server.end() for server in servers))
+
+    def _report_problem(self, text: str) -> None:
+        self._problems[text] = None
+        self._tell_everyone(text)
+
+    def _tell_everyone(self, text: str) -> None:
+        for client in self.clients.values():
+            client.notice(text)
+
+    def _tools_changed(self, server: Server, before: list[McpTool]) -> None:
+        for client in self.clients.values():
+            access = Access(self.registry, client)
+            if client.used.get(server.name) and access.sees(server):
+                for change in access.changes(server, before, server.catalog.tools or []):
+                    if change.name in client.used[server.name]:
+                        what = f"changed: {'; '.join(change.details)}" if change.change == "changed" else None
+                        client.notice(f"{server.name}.{change.name} {what or f'was {change.change}'}.")
+
+    async def close(self) -> None:
+        await self.registry.close()
+        self.waiting.close()
+        for link in list(self.links):
+            link.close()
+        await self.services.close()
+        await self.store.close()

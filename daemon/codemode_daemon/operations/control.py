@@ -1,0 +1,62 @@
+"""Operations on the daemon itself."""
+
+import asyncio
+import os
+from typing import Annotated, Any
+
+import msgspec
+
+from codemode import paths
+from codemode.values import ApprovalRequest
+from codemode.version import __version__
+from codemode_daemon.links import Request
+from codemode_daemon.operations.table import Rank, operation, rank_of
+
+
+@operation(Rank.HOST)
+async def status(request: Request) -> dict[str, Any]:
+    daemon = request.link.daemon
+    return {
+        "running": True,
+        "pid": os.getpid(),
+        "version": __version__,
+        "configPath": str(daemon.registry.path),
+        "logPath": str(paths.daemon_log(daemon.registry.path)),
+        "clients": len(daemon.clients),
+        "connections": len(daemon.services.channels),
+        "calls": daemon.journal.running,
+    }
+
+
+@operation(Rank.OWNER)
+async def stop(request: Request, if_idle: bool = False) -> bool:
+    daemon = request.link.daemon
+    if if_idle and (daemon.clients or daemon.journal.running):
+        return False
+    asyncio.get_running_loop().call_soon(daemon.stopping.set)
+    return True
+
+
+@operation(Rank.SANDBOX)
+async def notices(request: Request) -> None:
+    """Notices ride on every reply, so this one needs nothing else."""
+
+
+@operation(Rank.SANDBOX)
+async def calls(
+    request: Request, mine: bool = False, after: int = 0, limit: Annotated[int, msgspec.Meta(gt=0, le=10**6)] = 1000
+) -> dict[str, Any]:
+    link = request.link
+    mark = link.daemon.journal.last_number
+    only = link.client.id if mine or rank_of(link) < Rank.OWNER else None
+    return {"calls": await link.daemon.journal.read(only, min(after, mark), limit), "mark": mark}
+
+
+@operation(Rank.OWNER)
+async def approvals(request: Request) -> list[ApprovalRequest]:
+    return request.link.daemon.approvals.pending()
+
+
+@operation(Rank.OWNER)
+async def approve(request: Request, id: str, allow: bool) -> None:
+    request.link.daemon.approvals.answer(id, allow)

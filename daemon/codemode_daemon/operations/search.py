@@ -1,0 +1,77 @@
+"""Search over the stored snapshots, as the client may see them."""
+
+import asyncio
+import time
+from typing import Annotated, NamedTuple
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from codemode.client.catalog import SearchHit, SearchResult, hit_for
+from codemode.values import CatalogEntry
+from codemode_daemon.background import spawn
+from codemode_daemon.catalog.search import Index
+from codemode_daemon.links import Request
+from codemode_daemon.masking import mask
+from codemode_daemon.operations.table import Rank, operation
+from codemode_daemon.operations.tools import catalog, for_each
+from codemode_daemon.servers.server import Server
+
+_FIRST_WAIT_S = 10.0
+_LATER_WAIT_S = 0.5
+_MAX_INDEXES = 4
+
+
+class _Built(NamedTuple):
+    entries: list[CatalogEntry]
+    index: asyncio.Task[Index]
+
+
+_indexes: list[_Built] = []
+_first_tried: WeakKeyDictionary[Server, float] = WeakKeyDictionary()
+
+
+async def _discover(request: Request) -> dict[str, str]:
+    """List the servers never seen, and say why some could not be. One that hangs holds up only the first search."""
+    servers = request.link.daemon.access(request.link).servers().values()
+    unseen, now = [server for server in servers if server.catalog.snapshot is None], time.monotonic()
+    if not unseen:
+        return {}
+    latest = max(_first_tried.setdefault(server, now) for server in unseen)
+    listing = spawn(for_each(request, unseen, _FIRST_WAIT_S))
+    await asyncio.wait([listing], timeout=None if now < latest + _FIRST_WAIT_S else _LATER_WAIT_S)
+    return {name: error.args[0] for name, error in listing.result().items()} if listing.done() else {}
+
+
+async def _index(entries: list[CatalogEntry]) -> Index:
+    # Policy hands out the same list of tools for as long as nothing about them has changed.
+    def key(listed: list[CatalogEntry]) -> list[tuple[str, int]]:
+        return [(entry.name, id(entry.tools)) for entry in listed]
+
+    built = next((built for built in _indexes if key(built.entries) == key(entries)), None)
+    if built is None:
+        built = _Built(entries, asyncio.create_task(asyncio.to_thread(Index, entries)))
+        _indexes[:] = [built, *_indexes[: _MAX_INDEXES - 1]]
+    return await asyncio.shield(built.index)
+
+
+@operation(Rank.SANDBOX)
+async def search(
+    request: Request,
+    queries: Annotated[list[str], msgspec.Meta(max_length=50)],
+    limit: Annotated[int, msgspec.Meta(gt=0)] = 5,
+) -> SearchResult:
+    failures = await _discover(request)
+    entries = {entry.name: entry for entry in await catalog(request)}
+    index = await _index([entry for entry in entries.values() if entry.tools])
+    hits: dict[tuple[str, str], SearchHit] = {}
+    for query in queries:
+        for server, tool in index.search(query, limit):
+            if (server.name, tool.name) not in hits:
+                hits[server.name, tool.name] = hit_for(entries[server.name], tool)
+    unavailable = {
+        name: mask(failures.get(name) or entry.error or "It is still connecting.")
+        for name, entry in entries.items()
+        if entry.tools is None
+    }
+    return SearchResult(list(hits.values()), unavailable)

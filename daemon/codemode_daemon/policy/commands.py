@@ -1,0 +1,26 @@
+"""`allowCommands`."""
+
+import os
+import shutil
+
+from codemode.config.launch import Launch
+from codemode.errors import McpPermissionError
+
+
+def check_command(server: str, launch: Launch, allowed: list[str] | None) -> None:
+    """A command passes as written in the list, or as the full path of one there. A namesake elsewhere does not."""
+    if allowed is None or launch.command is None or launch.command in allowed:
+        return
+
+    def locate(command: str) -> str | None:
+        command = os.path.expanduser(command)
+        found = shutil.which(
+            os.path.join(launch.cwd, command) if "/" in command else command, path=launch.env.get("PATH")
+        )
+        return found and os.path.normpath(found)
+
+    if (program := locate(launch.command)) is None or program not in map(locate, allowed):
+        raise McpPermissionError(
+            f"`{server}` would start `{launch.command}`, which is not in `allowCommands`. Add it there to allow it.",
+            server=server,
+        )

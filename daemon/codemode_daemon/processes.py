@@ -1,0 +1,62 @@
+"""Ending a server together with everything that it started."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Collection
+
+import psutil
+
+_POLL_S = 0.01
+_TERM_GRACE_S = 1.0
+_KILL_WAIT_S = 3.0
+
+
+class ProcessTree:
+    """The sessions of some leaders, and their descendants in other sessions. These methods block."""
+
+    def __init__(self, leaders: Collection[int]) -> None:
+        self._leaders = set(leaders)
+        self._members: set[psutil.Process] = set()
+        # Now, while parents are alive to show whose children are whose.
+        self._gather()
+
+    def _gather(self) -> None:
+        for pid in psutil.pids():
+            with contextlib.suppress(OSError, psutil.Error):
+                if os.getsid(pid) in self._leaders:
+                    self._members.add(psutil.Process(pid))
+        for member in self._living():
+            with contextlib.suppress(psutil.Error):
+                self._members.update(member.children(recursive=True))
+
+    def _living(self) -> list[psutil.Process]:
+        return [member for member in self._members if _is_alive(member)]
+
+    def _wait(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while self._living():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_POLL_S)
+        return True
+
+    def end(self, grace_s: float = 0) -> None:
+        """Give them `grace_s` to leave, then ask, then kill."""
+        self._wait(grace_s)
+        for signals, wait_s in (((signal.SIGTERM, signal.SIGCONT), _TERM_GRACE_S), ((signal.SIGKILL,), _KILL_WAIT_S)):
+            self._gather()
+            for member in self._living():
+                for number in signals:
+                    with contextlib.suppress(psutil.Error):
+                        member.send_signal(number)
+            self._wait(wait_s)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        # A zombie's other threads may still hold its files.
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
+    except psutil.Error:
+        return False

@@ -1,0 +1,1 @@
+"""Each server's connection, state and log."""

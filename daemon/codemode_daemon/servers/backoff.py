@@ -1,0 +1,42 @@
+"""How long a server that keeps failing is left alone."""
+
+import asyncio
+import copy
+import math
+import time
+
+from codemode.errors import McpError
+
+_FIRST_DELAY_S = 0.25
+_MAX_DELAY_S = 30.0
+# A caller would rather wait this long than get the old error.
+_WORTH_WAITING_S = 1.0
+
+
+class Backoff:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._failures = 0
+        self._next_try = 0.0
+        self._error: McpError | None = None
+
+    def failed(self, error: McpError) -> None:
+        """A single failure costs no wait: the next call reconnects at once."""
+        delay_s = min(_FIRST_DELAY_S * 2 ** min(self._failures - 1, 16), _MAX_DELAY_S) if self._failures else 0
+        self._failures += 1
+        self._next_try = time.monotonic() + delay_s
+        self._error = error
+
+    async def wait(self, server: str) -> None:
+        left_s = self._next_try - time.monotonic()
+        if self._error and left_s > _WORTH_WAITING_S:
+            error = copy.copy(self._error)
+            error.args = (
+                f"{error.args[0]}\nIt has failed {self._failures} times, so it is left alone for {math.ceil(left_s)} s. "
+                f"`codemode servers restart {server}` tries now.",
+            )
+            raise error
+        if left_s > 0:
+            await asyncio.sleep(left_s)

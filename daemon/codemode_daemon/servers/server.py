@@ -1,0 +1,257 @@
+"""One server's state: idle, connecting, connected or error, and the moves between them."""
+
+import asyncio
+import copy
+import hashlib
+import re
+import time
+import weakref
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from codemode.config.launch import Launch, resolve_launch
+from codemode.config.models import Broken, ServerEntry
+from codemode.errors import (
+    McpAuthRequiredError,
+    McpConfigError,
+    McpConnectionError,
+    McpError,
+    McpNotFoundError,
+    McpPermissionError,
+    McpTimeoutError,
+)
+from codemode_daemon.auth.sign_in import SignIn, sign_in_for
+from codemode_daemon.background import spawn
+from codemode_daemon.catalog.snapshot import Catalog
+from codemode_daemon.channels.channel import UndeliveredError
+from codemode_daemon.masking import hide
+from codemode_daemon.policy.commands import check_command
+from codemode_daemon.servers.backoff import Backoff
+from codemode_daemon.servers.connection import Connection
+from codemode_daemon.servers.dial import Dialler
+from codemode_daemon.servers.log import ServerLog
+from codemode_daemon.servers.services import Services
+from codemode_daemon.servers.slots import Slots
+
+T = TypeVar("T")
+Environ = Mapping[str, str]
+
+
+class Server:
+    def __init__(
+        self, name: str, entry: ServerEntry | Broken, folder: Path, services: Services, *, private: bool = False
+    ) -> None:
+        self.name = name
+        self.entry = entry
+        self.private = private
+        self.connection: Connection | None = None
+        self.error: McpError | None = None
+        self.sign_in: SignIn | None = None
+        self.slots = Slots()
+        self.log = ServerLog(None if private else services.log_folder / _log_name(name))
+        self.catalog = Catalog(
+            name, None if private else services.store, lambda old: services.on_tools_changed(self, old)
+        )
+        self._folder = folder
+        self._services = services
+        # What the connection, or the latest attempt at one, was made from.
+        self._launch: Launch | None = None
+        self._environ: Environ = {}
+        self._connecting: asyncio.Task[Connection] | None = None
+        self._former: weakref.WeakSet[Connection] = weakref.WeakSet()
+        self._backoff = Backoff()
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self._removed = False
+        self.reconfigure(entry, None)
+
+    @property
+    def status(self) -> Literal["idle", "connecting", "connected", "error"]:
+        if self.connection:
+            return "connected"
+        return "connecting" if self._connecting else "error" if self.error else "idle"
+
+    def usable_entry(self) -> ServerEntry:
+        if self._removed:
+            raise McpNotFoundError(f"`{self.name}` is gone. See `await agent.mcp.list()`.", server=self.name)
+        if isinstance(self.entry, Broken):
+            raise McpConfigError(self.entry.message, server=self.name)
+        if self.entry.disabled:
+            raise McpConfigError(f'`{self.name}` is disabled. Remove "disabled" from its entry.', server=self.name)
+        return self.entry
+
+    def resolve(self, environ: Environ) -> Launch:
+        """What this server would be started as, for a client with these variables."""
+        launch = resolve_launch(self.name, self.usable_entry(), self._folder, environ, self._services.vault.reveal)
+        hide(launch.secrets)
+        check_command(self.name, launch, self._services.allowed_commands)
+        return launch
+
+    async def prepare(self, environ: Environ) -> Launch:
+        """`resolve`, after fetching the key if secrets need it, and with the sign-in that goes with the result."""
+        await self._services.vault.unlock_for(self.usable_entry())
+        launch = self.resolve(environ)
+        self.sign_in = sign_in_for(self.name, launch, environ, self._services.vault.key, self.sign_in)
+        return launch
+
+    async def connect(self, environ: Environ) -> Connection:
+        """The connection, made if need be. All who wait share one attempt."""
+        while not self.connection:
+            self.usable_entry()
+            attempt = self._connecting = self._connecting or spawn(self._connect(environ))
+            await asyncio.wait([attempt])
+            if attempt.cancelled():
+                continue
+            if error := attempt.exception():
+                raise copy.copy(error)
+            if attempt.result().channel.failure:
+                return attempt.result()
+        return self.connection
+
+    async def read(self, environ: Environ, ask: Callable[[Connection], Awaitable[T]]) -> T:
+        """Ask something that is safe to ask twice, on a new connection if the old one turns out to be dead."""
+        try:
+            connection = await self.connect(environ)
+            try:
+                return await ask(connection)
+            except McpConnectionError as error:
+                if not (isinstance(error, UndeliveredError) or connection.channel.failure):
+                    raise
+            return await ask(await self.connect(environ))
+        except McpConnectionError as error:
+            error.outcome_unknown = False
+            raise
+
+    async def _connect(self, environ: Environ) -> Connection:
+        attempt = asyncio.current_task()
+        try:
+            connection = await self._open(environ)
+        except McpError as error:
+            error.server = self.name
+            self.error = error
+            raise
+        finally:
+            if self._connecting is attempt:
+                self._connecting = None
+        self.connection, self.error = connection, None
+        connection.channel.on_failure = lambda error: self._lost(connection, error)
+        if failure := connection.channel.failure:
+            self._lost(connection, failure)
+        self._watch_idleness()
+        return connection
+
+    async def _open(self, environ: Environ) -> Connection:
+        launch = await self.prepare(environ)
+        if launch != self._launch:
+            self._backoff.reset()
+        self._launch, self._environ = launch, environ
+        for file in (*launch.files, *([self._services.vault.path] if self._services.vault.unlocked else [])):
+            self._services.watch_file(file)
+        await self._backoff.wait(self.name)
+        # The old process may hold a port or a lock that the new one needs.
+        if closing := [former.closing for former in self._former if former.closing]:
+            await asyncio.wait(closing)
+        dialler = Dialler(self.name, launch, environ, self.log, self._services, self.sign_in, not self.private)
+        timeout_ms = self.usable_entry().connect_timeout_ms
+        try:
+            channel, info = await asyncio.wait_for(dialler.dial(), timeout_ms / 1000)
+        except (McpAuthRequiredError, McpConfigError, McpPermissionError):
+            raise
+        except (McpError, TimeoutError) as cause:
+            error = self._explain(cause, timeout_ms)
+            self.log.event(error.args[0].partition("\n")[0])
+            self._backoff.failed(error)
+            raise error from None
+        self.log.event(f"connected, protocol {info.protocol_version}")
+        return Connection(channel, info, launch, self._services, self._tools_changed)
+
+    def _explain(self, cause: Exception, timeout_ms: float) -> McpError:
+        tail = self.log.stderr_tail()
+        if not isinstance(cause, McpError):
+            message = f"`{self.name}` did not finish connecting within {timeout_ms / 1000:g} s."
+            advice = ' If it is just slow, raise "connectTimeoutMs".' + (f" Its last words:\n{tail}" if tail else "")
+            return McpTimeoutError(message + advice)
+        if isinstance(cause, McpConnectionError):
+            more = f"\nSee `codemode servers logs {self.name}`." if cause.exit_code is not None else ""
+            return McpConnectionError(cause.args[0] + more, exit_code=cause.exit_code, stderr=cause.stderr)
+        return cause
+
+    def _lost(self, connection: Connection, error: McpConnectionError) -> None:
+        if connection is self.connection:
+            self._retire()
+            self.error = error
+            if connection.has_served:
+                self._backoff.reset()
+            self._backoff.failed(error)
+
+    def _tools_changed(self, for_certain: bool) -> None:
+        self.catalog.invalidate()
+        if for_certain and self.connection and self.catalog.tools is not None:
+            self.catalog.refresh_soon(self.connection)
+
+    def _retire(self) -> None:
+        """New calls get a new connection; the old one finishes its own."""
+        if self._connecting:
+            self._connecting.cancel()
+        if self.connection:
+            self._former.add(self.connection)
+            self.connection.retire()
+        self.connection = self._connecting = self.error = None
+
+    def reconfigure(self, entry: ServerEntry | Broken, environ: Environ | None) -> None:
+        """Take a new entry, and restart only for a new launch. With `environ`, the variables are a reloader's."""
+        edited, self.entry = entry != self.entry, entry
+        self.slots.resize(entry.max_concurrent if isinstance(entry, ServerEntry) else None)
+        if environ is not None and self.differing_variables(environ):
+            self._environ = environ
+        try:
+            same = self._launch is not None and self.resolve(self._environ) == self._launch
+        except McpError:
+            same = False
+        if not same or (not self.connection and (edited or (environ is not None and not self._connecting))):
+            self._retire()
+            self._backoff.reset()
+        self._watch_idleness()
+
+    def differing_variables(self, environ: Environ) -> list[str]:
+        variables = self._launch.variables if self._launch else {}
+        return [name for name, value in variables.items() if environ.get(name) != value]
+
+    def _watch_idleness(self) -> None:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if not (self.connection and isinstance(self.entry, ServerEntry) and self.entry.idle_ms):
+            return
+        unused_s = 0 if self.connection.users else time.monotonic() - self.connection.last_used
+        left_s = self.entry.idle_ms / 1000 - unused_s
+        if left_s > 0:
+            self._idle_timer = asyncio.get_running_loop().call_later(left_s, self._watch_idleness)
+        else:
+            self.log.event("stopping, because it is idle")
+            self._retire()
+
+    def reconnect_later(self) -> None:
+        self._retire()
+        self._backoff.reset()
+
+    async def disconnect(self) -> None:
+        """Stop now, even with calls under way: this is how a stuck server is got rid of."""
+        attempt = self._connecting
+        self.reconnect_later()
+        if ending := [*(former.close() for former in self._former), *([attempt] if attempt else [])]:
+            await asyncio.wait(ending)
+
+    def remove(self) -> None:
+        self._removed = True
+        self._retire()
+        if self.sign_in:
+            self.sign_in.abandon()
+
+    async def end(self) -> None:
+        self.remove()
+        await self.disconnect()
+
+
+def _log_name(server: str) -> str:
+    plain = re.sub(r"[^a-z0-9_-]", "_", server)[:60]
+    return f"{plain}.log" if plain == server else f"{plain}-{hashlib.sha256(server.encode()).hexdigest()[:8]}.log"

@@ -1,0 +1,39 @@
+"""`maxConcurrent`: a semaphore whose limit can be edited while calls wait."""
+
+import asyncio
+from collections import deque
+
+
+class Slots:
+    def __init__(self) -> None:
+        self._limit: int | None = None
+        self._taken = 0
+        self._queue: deque[asyncio.Future[None]] = deque()
+
+    def resize(self, limit: int | None) -> None:
+        self._limit = limit
+        self._hand_out()
+
+    async def take(self) -> None:
+        if not self._queue and (self._limit is None or self._taken < self._limit):
+            self._taken += 1
+            return
+        turn = asyncio.get_running_loop().create_future()
+        self._queue.append(turn)
+        self._hand_out()
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self.give_back()
+            raise
+
+    def give_back(self) -> None:
+        self._taken -= 1
+        self._hand_out()
+
+    def _hand_out(self) -> None:
+        while self._queue and (self._limit is None or self._taken < self._limit):
+            if not (turn := self._queue.popleft()).done():
+                self._taken += 1
+                turn.set_result(None)
