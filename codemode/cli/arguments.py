@@ -1,0 +1,62 @@
+"""Reading SERVER.TOOL, key=value and JSON from a command line."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from codemode.client.agent import Agent
+from codemode.errors import McpArgumentError
+from codemode.schema.names import fold
+
+input_option = click.option(
+    "--input", "inputs", multiple=True, metavar="ID=JSON", help="Answer a question from an earlier run of this command."
+)
+
+
+def split_tool(agent: Agent, path: str) -> tuple[str, str]:
+    """Both names may hold dots: the longest configured server name wins."""
+    splits = [(path[:index], path[index + 1 :]) for index, character in enumerate(path) if character == "."]
+    splits = [split for split in splits if all(split)]
+    if not splits:
+        raise McpArgumentError(f"Expected SERVER.TOOL, not `{path}`. See `codemode tools list`.")
+    if len(splits) > 1:
+        names = [server.name for server in agent.sync.mcp.list().servers]
+        for spelling in (str, fold):
+            for split in reversed(splits):
+                if spelling(split[0]) in map(spelling, names):
+                    return split
+    return splits[0]
+
+
+def read_pairs(pairs: Sequence[str]) -> dict[str, Any]:
+    """Values stay text, and become what the schema asks for. A repeated key makes a list."""
+    values: dict[str, list[str]] = {}
+    for place, pair in enumerate(pairs, 1):
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise McpArgumentError(f"Argument {place} is not key=value. Quote a value that holds spaces.")
+        values.setdefault(key, []).append(value)
+    return {key: found[0] if len(found) == 1 else found for key, found in values.items()}
+
+
+def read_object(text: str, flag: str) -> dict[str, Any]:
+    try:
+        value = json.loads(sys.stdin.buffer.read() if text == "-" else text)
+    except (ValueError, RecursionError) as error:
+        raise McpArgumentError(f"{flag} is not valid JSON: {error}. Put it in single quotes.") from None
+    if not isinstance(value, dict):
+        raise McpArgumentError(f'{flag} must be a JSON object, such as {{"name": "value"}}.')
+    return value
+
+
+def read_inputs(inputs: Sequence[str]) -> dict[str, Any]:
+    answers = {}
+    for item in inputs:
+        request_id, equals, text = item.partition("=")
+        if not equals:
+            raise McpArgumentError("""--input takes ID=JSON, such as --input 'ID={"action": "decline"}'.""")
+        answers[request_id] = read_object(text, "--input")
+    return answers

@@ -1,0 +1,48 @@
+"""`codemode call`."""
+
+import sys
+
+import click
+
+from codemode.cli.arguments import input_option, read_inputs, read_object, read_pairs, split_tool
+from codemode.cli.output import json_option, note, open_agent, print_json, say
+from codemode.cli.questions import answering
+from codemode.result import McpToolResult
+
+
+@click.command()
+@click.argument("tool", metavar="SERVER.TOOL")
+@click.argument("pairs", nargs=-1, metavar="[key=value]...")
+@click.option("--args", "arguments", metavar="JSON|-", help="The arguments as a JSON object; - reads it from stdin.")
+@input_option
+@click.option("--timeout-ms", type=float, metavar="N", help="How long to wait for a result or progress.")
+@json_option
+def call(
+    tool: str,
+    pairs: tuple[str, ...],
+    arguments: str | None,
+    inputs: tuple[str, ...],
+    timeout_ms: float | None,
+    as_json: bool,
+) -> None:
+    """Call a tool, and print its result."""
+    named = (read_object(arguments, "--args") if arguments is not None else {}) | read_pairs(pairs)
+    options = {"timeout_ms": timeout_ms, "input_responses": read_inputs(inputs) or None}
+    agent = open_agent()
+    server, name = split_tool(agent, tool)
+    result = answering(lambda: agent.sync.mcp[server].call(name, named, options), as_json)
+    print_json(result) if as_json else _print_result(result)
+
+
+def _print_result(result: McpToolResult) -> None:
+    if result.text and sys.stdout.isatty():
+        say(result.text.removesuffix("\n"))
+    elif result.text:
+        # A pipe gets the data as it is.
+        sys.stdout.write(result.text.removesuffix("\n") + "\n")
+    elif result.structured_content is not None:
+        print_json(result.structured_content)
+    for block in result.content:
+        if block.get("type") != "text":
+            detail = block.get("uri") or block.get("mimeType") or ""
+            note(f"[{block.get('type')} {detail}".strip() + ": use --json to get it]")

@@ -1,0 +1,46 @@
+"""`codemode daemon`."""
+
+import click
+
+from codemode import paths
+from codemode.cli.output import ask_daemon, found_config, json_option, note, open_agent, print_json, say
+from codemode.client.control import daemon_status, stop_daemon
+
+
+@click.group()
+def daemon() -> None:
+    """Look after the process that holds this config's servers. It starts by itself."""
+
+
+@daemon.command()
+@json_option
+def status(as_json: bool) -> None:
+    """Say whether it runs."""
+    found = daemon_status(found_config().path)
+    if as_json:
+        print_json(found)
+        return
+    counts = ", ".join(f"{name}: {found.get(name)}" for name in ("clients", "connections", "calls"))
+    say(f"Running, pid {found['pid']}, version {found['version']} ({counts})" if found["running"] else "Not running")
+    say(f"Config: {found['configPath']}\nLog: {found['logPath']}")
+
+
+@daemon.command()
+def start() -> None:
+    """Start it, unless it runs."""
+    note(f"Running, pid {ask_daemon(open_agent(starts_servers=False), 'status')['pid']}.")
+
+
+@daemon.command()
+def stop() -> None:
+    """Stop it and its servers. Open notebooks start a new one on their next call."""
+    note("Stopped." if stop_daemon(found_config().path) else "Not running.")
+
+
+@daemon.command()
+@json_option
+def logs(as_json: bool) -> None:
+    """Show its log. For a server's, see `codemode servers logs`."""
+    path = paths.daemon_log(found_config().path)
+    text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+    print_json(text) if as_json else say(text.rstrip("\n")) if text else note("It has no log yet.")

@@ -1,0 +1,92 @@
+"""`codemode resources` and `codemode prompts`."""
+
+import sys
+
+import click
+
+from codemode.cli.arguments import input_option, read_inputs, read_pairs
+from codemode.cli.output import json_option, note, open_agent, print_json, print_table, say
+from codemode.cli.questions import answering
+
+
+@click.group()
+def resources() -> None:
+    """List and read a server's resources."""
+
+
+@resources.command("list")
+@click.argument("server")
+@click.option("--templates", is_flag=True, help="List the templates for resources instead.")
+@json_option
+def list_resources(server: str, templates: bool, as_json: bool) -> None:
+    """List a server's resources."""
+    handle = open_agent().sync.servers[server]
+    found = handle.resource_templates() if templates else handle.resources()
+    if as_json:
+        print_json(found)
+    elif found:
+        rows = [(it.uri_template if templates else it.uri, it.mime_type, it.description or it.name) for it in found]
+        print_table(("URI", "TYPE", "DESCRIPTION"), rows)
+    else:
+        note(f"{server} has none.")
+
+
+@resources.command()
+@click.argument("server")
+@click.argument("uri")
+@input_option
+@json_option
+def read(server: str, uri: str, inputs: tuple[str, ...], as_json: bool) -> None:
+    """Print a resource. Redirect a binary one to a file."""
+    handle, options = open_agent().sync.servers[server], {"input_responses": read_inputs(inputs) or None}
+    contents = answering(lambda: handle.read_resource(uri, options), as_json)
+    if as_json:
+        print_json(contents)
+        return
+    for part in contents:
+        if not sys.stdout.isatty():
+            sys.stdout.buffer.write(part.blob if part.text is None and part.blob else (part.text or "").encode())
+        elif part.text is not None:
+            say(part.text)
+        else:
+            note(f"[{len(part.blob or b'')} bytes of {part.mime_type}: redirect them to a file]")
+
+
+@click.group()
+def prompts() -> None:
+    """List and fill in a server's prompts."""
+
+
+@prompts.command("list")
+@click.argument("server")
+@json_option
+def list_prompts(server: str, as_json: bool) -> None:
+    """List a server's prompts. Optional arguments are in brackets."""
+    found = open_agent().sync.servers[server].prompts()
+    if as_json:
+        print_json(found)
+    elif found:
+        rows = [
+            (it.name, " ".join(arg.name if arg.required else f"[{arg.name}]" for arg in it.arguments), it.description)
+            for it in found
+        ]
+        print_table(("PROMPT", "ARGUMENTS", "DESCRIPTION"), rows)
+    else:
+        note(f"{server} has no prompts.")
+
+
+@prompts.command()
+@click.argument("server")
+@click.argument("name")
+@click.argument("pairs", nargs=-1, metavar="[key=value]...")
+@input_option
+@json_option
+def get(server: str, name: str, pairs: tuple[str, ...], inputs: tuple[str, ...], as_json: bool) -> None:
+    """Print a prompt's messages."""
+    handle, options = open_agent().sync.servers[server], {"input_responses": read_inputs(inputs) or None}
+    prompt = answering(lambda: handle.get_prompt(name, read_pairs(pairs), options), as_json)
+    if as_json:
+        print_json(prompt)
+        return
+    for message in prompt.messages:
+        say(f"{message.role}: {message.text or '[' + str(message.content.get('type')) + ']'}")

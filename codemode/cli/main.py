@@ -1,0 +1,81 @@
+"""The entry point: the table of commands, and the exit code for each kind of failure."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from codemode import errors
+from codemode.cli.groups import LazyGroup
+from codemode.text import inert
+from codemode.version import __version__
+
+COMMANDS = {
+    "servers": "servers:servers",
+    "tools": "tools:tools",
+    "call": "call:call",
+    "resources": "features:resources",
+    "prompts": "features:prompts",
+    "secrets": "secrets:secrets",
+    "approvals": "oversight:approvals",
+    "calls": "oversight:calls",
+    "reload": "servers:reload",
+    "trust": "trust:trust",
+    "daemon": "daemon:daemon",
+}
+
+_EXIT_CODES: dict[type[errors.McpError], int] = {
+    errors.McpArgumentError: 2,
+    errors.McpNotFoundError: 2,
+    errors.McpConfigError: 2,
+    errors.McpConnectionError: 3,
+    errors.McpProtocolError: 3,
+    errors.McpTimeoutError: 3,
+    errors.McpInputRequiredError: 4,
+    errors.McpAuthRequiredError: 4,
+    errors.McpPermissionError: 5,
+}
+_INTERRUPTED = 130
+
+
+@click.group(cls=LazyGroup, table=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--config", metavar="FILE", help="The config to use, in place of the nearest mcp.json.")
+@click.version_option(__version__, prog_name="codemode")
+@click.pass_context
+def codemode(context: click.Context, config: str | None) -> None:
+    """Every MCP server as a Python library, and on the command line."""
+    context.obj = config
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    try:
+        code = codemode.main(arguments, prog_name="codemode", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        return _INTERRUPTED
+    except BrokenPipeError:
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except errors.McpError as error:
+        return _fail(str(error), _EXIT_CODES.get(type(error), 1))
+    except OSError as error:
+        return _fail(str(error), 2)
+    except Exception as error:
+        return _fail(f"{type(error).__name__}: {error}. This is a fault in codemode: please report it.", 1)
+    return code if isinstance(code, int) else 0
+
+
+def _fail(message: str, code: int) -> int:
+    click.echo(f"error: {inert(message)}", err=True)
+    return code
+
+
+def main() -> NoReturn:
+    sys.exit(run())

@@ -1,0 +1,69 @@
+"""What the commands share: their Agent, and how they print. Data goes to stdout, and everything else to stderr."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from codemode.client.agent import Agent
+from codemode.config import trust
+from codemode.config.find import FoundConfig, find_config
+from codemode.text import inert, one_line
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def named_config() -> str | None:
+    """The value of --config."""
+    named: str | None = click.get_current_context().find_root().obj
+    return named
+
+
+def found_config() -> FoundConfig:
+    return find_config(named_config())
+
+
+def on_terminal() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+
+def open_agent(*, starts_servers: bool = True) -> Agent:
+    """The Agent for this run. On a terminal, this is where a config that was merely found is trusted."""
+    agent = Agent(named_config())
+    if starts_servers and on_terminal() and not agent._session.door:
+        found = agent._session.config
+        question = inert(f"{found.path} can run any command as you. Trust it?")
+        if not (found.named or trust.is_trusted(found.path)) and click.confirm(question, err=True):
+            trust.trust(found.path)
+    return agent
+
+
+def ask_daemon(agent: Agent, operation: str, **args: Any) -> Any:
+    return agent._session.request_blocking(operation, args).data
+
+
+def say(text: str) -> None:
+    click.echo(inert(text))
+
+
+def note(text: str) -> None:
+    click.echo(inert(text), err=True)
+
+
+def print_json(value: Any) -> None:
+    # Escaped to ASCII on a terminal, where some other characters are commands.
+    click.echo(json.dumps(value, default=lambda it: it.to_dict(), indent=2, ensure_ascii=sys.stdout.isatty()))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Aligned columns. On a terminal the last is cut to fit; in a pipe each row is whole, on one line."""
+    import shutil
+
+    cells = [[one_line("" if cell is None else str(cell), 2000) for cell in row] for row in (header, *rows)]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(header) - 1)]
+    room = max(shutil.get_terminal_size().columns - sum(widths) - 2 * len(widths), 30) if sys.stdout.isatty() else 2000
+    for row in cells:
+        line = "  ".join([*map(str.ljust, row, widths), one_line(row[-1], room)]).rstrip()
+        click.echo(click.style(line, bold=True) if row is cells[0] else line)

@@ -1,0 +1,69 @@
+"""`codemode approvals` and `codemode calls`."""
+
+import json
+
+import click
+
+from codemode.cli.output import ask_daemon, json_option, note, open_agent, print_json, print_table, say
+
+
+@click.group()
+def approvals() -> None:
+    """Answer the calls that a guard holds."""
+
+
+@approvals.command("list")
+@json_option
+def list_approvals(as_json: bool) -> None:
+    """Show the calls that wait, with their final arguments."""
+    waiting = ask_daemon(open_agent(starts_servers=False), "approvals")
+    if as_json:
+        print_json(waiting)
+        return
+    for it in waiting:
+        # Whole, since what is cut off is where a surprise would be.
+        arguments = json.dumps(it["arguments"], ensure_ascii=False)
+        say(f"{it['id']}  {it['server']}.{it['tool']}, from {it['client']}\n  {it['reason']}\n  {arguments}")
+    if not waiting:
+        note("Nothing waits for approval.")
+
+
+@approvals.command()
+@click.argument("approval", metavar="ID")
+def allow(approval: str) -> None:
+    """Let a call run."""
+    ask_daemon(open_agent(starts_servers=False), "approve", id=approval, allow=True)
+    note("Allowed.")
+
+
+@approvals.command()
+@click.argument("approval", metavar="ID")
+def deny(approval: str) -> None:
+    """Refuse a call."""
+    ask_daemon(open_agent(starts_servers=False), "approve", id=approval, allow=False)
+    note("Denied.")
+
+
+@click.command()
+@click.option("--limit", type=click.IntRange(1, 10**6), default=50, show_default=True, help="How many of the latest.")
+@json_option
+def calls(limit: int, as_json: bool) -> None:
+    """Show the journal: who called what, and how it ended."""
+    records = open_agent(starts_servers=False).sync.calls(limit)
+    if as_json:
+        print_json(records)
+        return
+    rows = [
+        (
+            it.time[:19].replace("T", " "),
+            it.client,
+            f"{it.duration_ms:.0f}",
+            "UNKNOWN !" if it.outcome == "unknown" else it.outcome,
+            it.decision,
+            f"{it.server}.{it.tool}({', '.join(it.argument_names)})",
+        )
+        for it in records
+    ]
+    print_table(("TIME", "CLIENT", "MS", "OUTCOME", "GUARD", "CALL"), rows) if rows else note("No calls yet.")
+    if unknown := sum(it.outcome == "unknown" for it in records):
+        note(f"\n! {unknown} of these may or may not have run. Check their effect before you repeat them.")

@@ -1,0 +1,86 @@
+"""`codemode servers`, and `codemode reload`."""
+
+import click
+import msgspec
+
+from codemode.cli.groups import LazyGroup
+from codemode.cli.output import ask_daemon, json_option, note, open_agent, print_json, print_table, say
+from codemode.schema.names import snake_case
+from codemode.values import McpServersResult
+
+COMMANDS = {"login": "sign_in:login", "logout": "sign_in:logout"}
+
+
+@click.group(cls=LazyGroup, table=COMMANDS)
+def servers() -> None:
+    """List, add and look after servers."""
+
+
+@servers.command("list")
+@click.option("--check", is_flag=True, help="Connect to each server first, and exit with 3 if one fails.")
+@json_option
+def list_servers(check: bool, as_json: bool) -> int:
+    """Show each server's state. Without --check, this starts none."""
+    data = ask_daemon(open_agent(starts_servers=check), "servers", check=check)
+    result = msgspec.convert(data, McpServersResult)
+    _show(result, as_json)
+    if not check:
+        return 0
+    return 2 if result.config_error else 3 if any(server.status == "error" for server in result.servers) else 0
+
+
+def _show(result: McpServersResult, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    rows = [
+        (
+            server.name,
+            server.transport,
+            "disabled" if server.disabled else server.status,
+            "-" if server.auth == "notRequired" else snake_case(server.auth).replace("_", " "),
+            "-" if server.tool_count is None else server.tool_count,
+        )
+        for server in result.servers
+    ]
+    if rows:
+        print_table(("SERVER", "TRANSPORT", "STATUS", "SIGN-IN", "TOOLS"), rows)
+    # One reason often holds for all, as when the file is not trusted.
+    reasons: dict[str, list[str]] = {}
+    for server in result.servers:
+        if server.error:
+            reasons.setdefault(server.error, []).append(server.name)
+    for reason, names in reasons.items():
+        say(f"\n{', '.join(names)}: " + reason.replace("\n", "\n  "))
+    if result.config_error:
+        note(f"\nThe config is wrong: {result.config_error}" if rows else result.config_error)
+    elif not rows:
+        note(f"No servers in {result.config_path}. Add some with `codemode servers add` or `codemode servers import`.")
+    else:
+        note(f"\nConfig: {result.config_path}")
+
+
+@servers.command()
+@click.argument("name")
+def restart(name: str) -> None:
+    """Stop a server, even in mid-call, and start it again."""
+    status = ask_daemon(open_agent(), "restart", server=name)
+    note(f"Restarted {status['name']}: {status['toolCount']} tools.")
+
+
+@servers.command()
+@click.argument("name")
+@json_option
+def logs(name: str, as_json: bool) -> None:
+    """Show what a server wrote to stderr, and what happened to its connection."""
+    text = open_agent(starts_servers=False).sync.servers[name].logs()
+    print_json(text) if as_json else say(text.rstrip("\n")) if text else note(f"{name} has no log yet.")
+
+
+@click.command()
+@json_option
+def reload(as_json: bool) -> int:
+    """Read the config again, with this shell's variables. Edits apply without this."""
+    result = open_agent(starts_servers=False).sync.mcp.reload()
+    _show(result, as_json)
+    return 2 if result.config_error else 0

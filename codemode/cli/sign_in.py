@@ -1,0 +1,68 @@
+"""`codemode servers login` and `logout`."""
+
+import asyncio
+import contextlib
+import os
+import sys
+
+import click
+
+from codemode.cli.output import note, open_agent, say
+from codemode.client.servers import SignIn
+from codemode.errors import McpArgumentError
+
+
+@click.command()
+@click.argument("name")
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+def login(name: str, no_browser: bool) -> None:
+    """Sign in to a server, once for all your notebooks and projects."""
+    server = open_agent().servers[name]
+
+    async def sign_in() -> None:
+        flow = await server.sign_in(open_browser=not no_browser)
+        if flow.url:
+            note(f"Open this address to sign in to {name}:")
+            say(flow.url)
+            note("If the browser is on another machine, paste the address that it ends on, and press Enter.")
+            pasting = asyncio.create_task(_take_pasted(flow))
+            try:
+                await flow.wait()
+            finally:
+                pasting.cancel()
+
+    asyncio.run(sign_in())
+    note(f"Signed in to {name}.")
+
+
+async def _take_pasted(flow: SignIn) -> None:
+    while line := await _read_line():
+        try:
+            if line.strip():
+                await flow.finish(line)
+        except McpArgumentError as error:
+            note(str(error))
+        except Exception:
+            # `wait` ends with the same error.
+            return
+
+
+async def _read_line() -> str:
+    """A line of stdin, without a thread that would outlive the sign-in."""
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    # A file cannot be waited on, and needs no waiting.
+    with contextlib.suppress(OSError):
+        loop.add_reader(sys.stdin, readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(sys.stdin)
+    return os.read(sys.stdin.fileno(), 65536).decode(errors="replace")
+
+
+@click.command()
+@click.argument("name")
+def logout(name: str) -> None:
+    """Forget a server's tokens, and have them revoked."""
+    open_agent().sync.servers[name].sign_out()
+    note(f"Signed out of {name}.")

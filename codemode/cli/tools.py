@@ -1,0 +1,98 @@
+"""`codemode tools`."""
+
+import click
+import msgspec
+
+from codemode.cli.arguments import split_tool
+from codemode.cli.groups import LazyGroup
+from codemode.cli.output import ask_daemon, json_option, note, open_agent, print_json, print_table, say
+from codemode.values import CatalogEntry, DatedChanges, McpTool, McpToolChange, McpToolsResult, ServerSummary
+
+COMMANDS: dict[str, str] = {}
+
+
+@click.group(cls=LazyGroup, table=COMMANDS)
+def tools() -> None:
+    """List, read and search tools."""
+
+
+@tools.command("list")
+@click.argument("server", required=False)
+@json_option
+def list_tools(server: str | None, as_json: bool) -> None:
+    """List the tools of one server, afresh, or of all."""
+    agent = open_agent()
+    if server is None:
+        entries = msgspec.convert(ask_daemon(agent, "catalog", discover=True), list[CatalogEntry])
+        for entry in entries:
+            if entry.tools is None:
+                note(f"{entry.name}: {entry.error}")
+        results = [_as_result(entry) for entry in entries if entry.tools is not None]
+    else:
+        results = [agent.sync.mcp[server].tools()]
+    if as_json:
+        print_json(results if server is None else results[0])
+        return
+    rows = [(f"{it.server.name}.{tool.name}", _summary(tool)) for it in results for tool in it.tools]
+    print_table(("TOOL", "DESCRIPTION"), rows) if rows else note("No tools.")
+    if changes := [change for it in results for change in it.changes]:
+        note("\nSince the last listing:\n" + _describe(changes))
+
+
+def _as_result(entry: CatalogEntry) -> McpToolsResult:
+    return McpToolsResult(ServerSummary(entry.name, entry.implementation, entry.instructions), entry.tools or [], [])
+
+
+def _summary(tool: McpTool) -> str:
+    return (tool.description.strip() or tool.title or "").partition("\n")[0]
+
+
+def _describe(changes: list[McpToolChange]) -> str:
+    lines = []
+    for change in changes:
+        lines.append(f"  {change.change:8}{change.name}{' (breaking)' if change.breaking else ''}")
+        lines += [f"            {detail}" for detail in change.details]
+    return "\n".join(lines)
+
+
+@tools.command()
+@click.argument("tool", metavar="SERVER.TOOL")
+@json_option
+def show(tool: str, as_json: bool) -> None:
+    """Show a tool's signature, parameters and result."""
+    from codemode.schema.signature import describe_tool
+
+    agent = open_agent()
+    server, name = split_tool(agent, tool)
+    entry = msgspec.convert(ask_daemon(agent, "tool", server=server, tool=name), CatalogEntry)
+    [found] = entry.tools or []
+    print_json(found) if as_json else say(describe_tool(entry.name, found, entry.observed.get(found.name)))
+
+
+@tools.command()
+@click.argument("server", required=False)
+@json_option
+def changes(server: str | None, as_json: bool) -> None:
+    """Show the latest change to each server's tools."""
+    dated = msgspec.convert(ask_daemon(open_agent(), "changes", server=server), list[DatedChanges])
+    if as_json:
+        print_json(dated)
+    elif dated:
+        say("\n\n".join(f"{it.server}, {it.time}\n{_describe(it.changes)}" for it in dated))
+    else:
+        note("No changes have been seen.")
+
+
+@tools.command()
+@click.argument("server", required=False)
+@json_option
+def pin(server: str | None, as_json: bool) -> None:
+    """Accept a server's tools as they are now; without SERVER, those of each with "pin": true."""
+    pinned = msgspec.convert(ask_daemon(open_agent(), "pin", server=server), list[McpToolsResult])
+    if as_json:
+        print_json(pinned)
+        return
+    for it in pinned:
+        say(f"Pinned {len(it.tools)} tools of {it.server.name}.\n{_describe(it.changes)}".rstrip())
+    if not pinned:
+        note('No server has "pin": true.')
