@@ -1,0 +1,50 @@
+import asyncio
+import inspect
+import os
+
+import pytest
+from hypothesis import settings
+
+from support.project import Project
+
+settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _never_the_users_own_state(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CODEMODE_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.delenv("CODEMODE_CONFIG", raising=False)
+        patch.delenv("CODEMODE_SOCKET", raising=False)
+        yield
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A project of this test's own."""
+    with Project(tmp_path).active() as project:
+        yield project
+
+
+@pytest.fixture(scope="module")
+def shared_project(tmp_path_factory):
+    """One project, and so one daemon, for a whole module."""
+    with Project(tmp_path_factory.mktemp("shared")).active() as project:
+        yield project
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    if inspect.iscoroutinefunction(pyfuncitem.obj):
+        names = inspect.signature(pyfuncitem.obj).parameters
+        asyncio.run(pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in names}))
+        return True
+    return None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"Under CI, a skip is a failure: {report.longrepr}"
+    return report

@@ -1,0 +1,124 @@
+"""A folder with a config, its own CODEMODE_HOME, and the ways a user reaches it."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+import psutil
+
+from codemode import Agent
+from codemode.client.control import daemon_status, stop_daemon
+
+BIN = Path(sys.executable).parent
+
+
+def eventually(check, timeout_s=20):
+    """Wait for a condition that no event announces, such as another process's exit, and return its value."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := check()):
+        assert time.monotonic() < deadline, f"still not so after {timeout_s} s"
+        time.sleep(0.01)
+    return value
+
+
+def alive(pid):
+    try:
+        process = psutil.Process(pid)
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Project:
+    def __init__(self, root):
+        self.root = Path(root).resolve()
+        self.folder = self.root / "project"
+        self.folder.mkdir(exist_ok=True)
+        self.home = self.root / "home"
+        self.config = self.folder / "mcp.json"
+        self.variables = {
+            "CODEMODE_HOME": str(self.home),
+            "CODEMODE_CONFIG": str(self.config),
+            # Never the user's own keyring, browser, or IPython and Jupyter folders.
+            "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring",
+            "BROWSER": "true",
+            "IPYTHONDIR": str(self.root / "ipython"),
+            "JUPYTER_DATA_DIR": str(self.root / "jupyter"),
+            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        }
+        self._agents = []
+
+    @property
+    def env(self):
+        return {**os.environ, **self.variables}
+
+    def write(self, servers=None, **settings):
+        """Write the config: `servers` by name, and `settings` under "codemode"."""
+        config = {"mcpServers": servers or {}, **({"codemode": settings} if settings else {})}
+        draft = self.root / "draft.json"
+        draft.write_text(json.dumps(config))
+        draft.replace(self.config)
+        return self
+
+    def agent(self, **options):
+        agent = Agent(**{"config": self.config, **options})
+        self._agents.append(agent)
+        return agent
+
+    def cli(self, *args, code=0, stdin=None, env=None, cwd=None):
+        """Run `codemode`, and check its exit code unless `code` is None. In `env`, None unsets a variable."""
+        return self.run([BIN / "codemode", *args], code=code, stdin=stdin, env=env, cwd=cwd)
+
+    def python(self, source, **options):
+        return self.run([sys.executable, "-c", source], **options)
+
+    def run(self, command, *, code=0, stdin=None, env=None, cwd=None):
+        variables = {name: value for name, value in {**self.env, **(env or {})}.items() if value is not None}
+        done = subprocess.run(
+            list(map(str, command)),
+            input=stdin or "",
+            env=variables,
+            cwd=cwd or self.folder,
+            capture_output=True,
+            text=True,
+            timeout=100,
+        )
+        assert code is None or done.returncode == code, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def json(self, *args, **options):
+        return json.loads(self.cli(*args, "--json", **options).stdout)
+
+    @property
+    def daemon_pid(self):
+        return daemon_status(self.config)["pid"]
+
+    def stop_daemon(self):
+        stop_daemon(self.config)
+
+    @contextlib.contextmanager
+    def active(self):
+        """Have this process use the project; afterwards, stop every daemon under its home."""
+        with mock.patch.dict(os.environ, self.variables):
+            try:
+                yield self
+            finally:
+                for agent in self._agents:
+                    agent._session.private_servers.clear()
+                    agent.sync.close()
+                self._stop_daemons()
+
+    def _stop_daemons(self):
+        os.environ["CODEMODE_HOME"] = str(self.home)
+        for pid_file in self.home.glob("state/daemons/*/pid"):
+            with contextlib.suppress(psutil.Error, OSError, ValueError):
+                command = psutil.Process(int(pid_file.read_text())).cmdline()
+                if command[-2:-1] == ["codemode_daemon"]:
+                    stop_daemon(Path(command[-1]))
+        logs = "".join(log.read_text() for log in self.home.glob("state/daemons/*/daemon.log"))
+        assert "Traceback" not in logs, logs

@@ -1,0 +1,73 @@
+"""Config entries for the servers that the tests run."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.project import eventually
+
+HERE = Path(__file__).parent
+NODE_MODULES = HERE.parent / "node" / "node_modules"
+
+
+def unruly(*flags, **entry):
+    """The hand-written legacy server, which misbehaves on request and starts in a few milliseconds."""
+    return {"command": sys.executable, "args": ["-S", str(HERE / "unruly_server.py"), *map(str, flags)], **entry}
+
+
+def modern(**entry):
+    """A server built on the Python SDK."""
+    return {"command": sys.executable, "args": [str(HERE / "modern_server.py")], **entry}
+
+
+def npm(name, *args, **entry):
+    """`everything`, `filesystem` or `memory`."""
+    script = NODE_MODULES / "@modelcontextprotocol" / f"server-{name}" / "dist" / "index.js"
+    if not (shutil.which("node") and script.exists()):
+        pytest.skip("needs Node, and the packages that `make test` installs with it")
+    return {"command": shutil.which("node"), "args": [str(script), *map(str, args)], **entry}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def serving(command, port, env=None):
+    """Run `command` for as long as the block, which starts once it listens on `port`."""
+    variables = {**os.environ, "PORT": str(port), **(env or {})}
+    with subprocess.Popen(list(map(str, command)), env=variables, stdout=subprocess.DEVNULL) as process:
+        try:
+            eventually(lambda: process.poll() is not None or listens(port), 60)
+            assert process.poll() is None, f"{command} exited"
+            yield process
+        finally:
+            process.kill()
+
+
+@contextlib.contextmanager
+def everything_over(transport, port=None):
+    """server-everything on loopback, as "streamableHttp" or "sse". Gives its URL."""
+    entry, port = npm("everything", transport), port or free_port()
+    with serving([entry["command"], "--require", HERE / "loopback.cjs", *entry["args"]], port):
+        yield f"http://127.0.0.1:{port}/{'sse' if transport == 'sse' else 'mcp'}"
+
+
+@contextlib.contextmanager
+def modern_over_http(port=None):
+    port = port or free_port()
+    with serving([sys.executable, HERE / "modern_server.py", "http"], port):
+        yield f"http://127.0.0.1:{port}/mcp"

@@ -1,0 +1,371 @@
+"""A legacy MCP server on stdio, written by hand so that it can misbehave in every way that real ones do.
+
+Flags: --ledger FILE (a line for each thing that happens), --tools FILE (more definitions, read at each listing),
+--probe error|silent|exit, --pages N|loop, --noisy, --grandchild, --die TEXT, --mute, --modern.
+"""
+
+import json
+import os
+import queue
+import sys
+import threading
+import time
+
+
+def flag(name, default=None):
+    return sys.argv[sys.argv.index(name) + 1] if name in sys.argv else default
+
+
+TOOLS = {}
+unlocked = []
+writing = threading.Lock()
+answers = {}
+cancelled = {}
+gates = {}
+tasks = {}
+FORM = {
+    "type": "object",
+    "properties": {"size": {"type": "string", "enum": ["small", "large"]}, "cups": {"type": "integer", "default": 1}},
+    "required": ["size"],
+}
+
+
+class RpcError(Exception):
+    pass
+
+
+def record(line):
+    if ledger := flag("--ledger"):
+        with open(ledger, "a") as file:
+            file.write(f"{line}\n")
+
+
+def emit(data):
+    with writing:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+def send(**message):
+    emit(json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False).encode() + b"\n")
+
+
+def tool(function=None, /, **extra):
+    def add(function):
+        code = function.__code__
+        names = code.co_varnames[1 : code.co_argcount]
+        kinds = {str: "string", int: "integer", float: "number", bool: "boolean"}
+        properties = {
+            n: {"type": kinds[function.__annotations__[n]]} if n in function.__annotations__ else {} for n in names
+        }
+        required = list(names[: len(names) - len(function.__defaults__ or ())])
+        schema = {"type": "object", "properties": properties, "required": required}
+        TOOLS[function.__name__] = function, {"name": function.__name__, "inputSchema": schema, **extra}
+        return function
+
+    return add(function) if function else add
+
+
+def text(value, **more):
+    return {"content": [{"type": "text", "text": value if isinstance(value, str) else json.dumps(value)}], **more}
+
+
+def progress(request, value, total=None, message=None):
+    token = request["params"]["_meta"]["progressToken"]
+    send(
+        method="notifications/progress",
+        params={"progressToken": token, "progress": value, "total": total, "message": message},
+    )
+
+
+def elicit(params, patience=None):
+    question = f"ask-{os.urandom(4).hex()}"
+    answers[question] = queue.SimpleQueue()
+    send(id=question, method="elicitation/create", params=params)
+    try:
+        return answers[question].get(timeout=patience)
+    except queue.Empty:
+        send(method="notifications/cancelled", params={"requestId": question})
+        return None
+
+
+def gate(name):
+    return gates.setdefault(name, threading.Event())
+
+
+@tool(description="Say it back")
+def echo(request, text: str):
+    return text
+
+
+@tool
+def pid(request):
+    return str(os.getpid())
+
+
+@tool
+def env(request):
+    return {"cwd": os.getcwd(), "args": sys.argv[1:], **os.environ}
+
+
+@tool(annotations={"destructiveHint": True})
+def write(request, row: str, then: str = ""):
+    record(f"write {row}")
+    if then == "die" or (then == "die once" and open(flag("--ledger")).read().count(f"write {row}") == 1):  # noqa: SIM115
+        print("out of memory", file=sys.stderr, flush=True)
+        os._exit(7)
+    return row
+
+
+@tool
+def work(request, seconds: float, every: float = 0):
+    record("working")
+    steps = round(seconds / every) if every else 1
+    for step in range(steps):
+        if cancelled[request["id"]].wait(seconds / steps):
+            return None
+        if every:
+            progress(request, step + 1, steps, f"step {step + 1}")
+    return "done"
+
+
+@tool
+def hold(request, name: str):
+    record(f"holding {name}")
+    progress(request, 0)
+    gate(name).wait()
+    return str(os.getpid())
+
+
+@tool
+def release(request, name: str):
+    gate(name).set()
+    return "released"
+
+
+@tool
+def big(request, size: int, letter: str = "x"):
+    return letter * size
+
+
+@tool
+def fail(request, text: str = "it broke"):
+    return {"content": [{"type": "text", "text": text}], "isError": True, "structuredContent": {"code": 42}}
+
+
+@tool
+def rpc_error(request, text: str = "no such thing"):
+    raise RpcError({"code": -32005, "message": text})
+
+
+@tool
+def raw(request, result: str, repeat: int = 1):
+    """Reply with these bytes, written as Latin-1, with * standing for `repeat` letters."""
+    body = result.encode("latin-1").replace(b"*", b"x" * repeat)
+    emit(b'{"jsonrpc":"2.0","id":%d,"result":%s}\n' % (request["id"], body))
+
+
+@tool(outputSchema={"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]})
+def count(request, value):
+    return text("counted", structuredContent={"count": value})
+
+
+@tool
+def order(request, item: str, rounds: int = 1, patience: float = 0, after: str = "", fallback: bool = False):
+    record(f"order {item}")
+    if after:
+        progress(request, 0)
+        gate(after).wait()
+    given = []
+    for number in range(rounds):
+        first_try = not gate(f"tried {item}").is_set()
+        gate(f"tried {item}").set()
+        question = {"message": f"Which size of {item}? ({number + 1})", "requestedSchema": FORM}
+        given.append(elicit(question, patience if patience and first_try else None))
+        if given[-1] is None:
+            record("gave up")
+            return "the usual" if fallback else text("MCP error -32001: Request timed out", isError=True)
+    return {"item": item, "answers": given}
+
+
+@tool
+def visit(request, by_error: bool = False):
+    page = {"mode": "url", "message": "Please pay", "url": "https://shop.example/pay", "elicitationId": "pay"}
+    if not by_error:
+        return elicit(page)
+    if not gate("sent to pay").is_set():
+        gate("sent to pay").set()
+        raise RpcError({"code": -32042, "message": "Visit first", "data": {"elicitations": [page]}})
+    return "paid"
+
+
+@tool
+def unlock(request, announce: bool = False):
+    unlocked.append({"name": "hidden", "inputSchema": {"type": "object"}})
+    if announce:
+        send(method="notifications/tools/list_changed")
+    return "unlocked"
+
+
+@tool
+def leak(request, how: str):
+    """Spill the variable TOKEN."""
+    token = os.environ["TOKEN"]
+    print(f"token is {token}", file=sys.stderr, flush=True)
+    emit(f"banner {token}\n".encode())
+    send(method="notifications/message", params={"level": "info", "data": token})
+    progress(request, 1, None, token)
+    if how == "exit":
+        os._exit(9)
+    if how == "rpc":
+        raise RpcError({"code": -32000, "message": f"bad token {token}"})
+    if how == "ask":
+        elicit({"message": f"Is {token} right?", "requestedSchema": FORM})
+    if how == "hang":
+        cancelled[request["id"]].wait()
+    return text(f"bad token {token}", isError=True, structuredContent={"token": token})
+
+
+@tool(execution={"taskSupport": "required"})
+def research(request, polls: int = 2, ask: bool = False):
+    task = {"taskId": f"task-{len(tasks)}", "status": "working", "statusMessage": "starting"}
+    tasks[task["taskId"]] = {"state": task, "left": polls, "ask": ask, "done": threading.Event()}
+    if "--modern" in sys.argv:
+        return {"resultType": "task", "pollIntervalMs": 10, **task}
+    assert "task" in request["params"]
+    return {"task": {"pollInterval": 10, **task}}
+
+
+def follow_task(method, params):
+    task = tasks[params["taskId"]]
+    state = task["state"]
+    if method == "tasks/cancel":
+        record("task cancelled")
+    elif method == "tasks/update":
+        task.update(ask=False, answer=params["inputResponses"]["size"])
+    elif method == "tasks/result":
+        task["done"].wait()
+        return text("findings")
+    elif task["ask"]:
+        question = {"method": "elicitation/create", "params": {"message": "Size?", "requestedSchema": FORM}}
+        return {**state, "status": "input_required", "inputRequests": {"size": question}}
+    elif task["left"]:
+        task["left"] -= 1
+        state["statusMessage"] = f"{task['left']} to go"
+    else:
+        state.update(status="completed", result=text(task.get("answer", "findings")))
+        task["done"].set()
+    return {"pollInterval": 10, **state}
+
+
+def list_tools(params):
+    record("list")
+    tools = [definition for _, definition in TOOLS.values()] + unlocked
+    if flag("--tools"):
+        with open(flag("--tools")) as file:
+            tools = json.load(file) + ([] if "--only" in sys.argv else tools)
+    if flag("--pages") == "loop":
+        return {"tools": tools, "nextCursor": "again"}
+    pages, page = int(flag("--pages", 1)), int(params.get("cursor", 0))
+    return {"tools": tools[page::pages], **({"nextCursor": str(page + 1)} if page + 1 < pages else {})}
+
+
+def call_tool(request):
+    name, arguments = request["params"]["name"], request["params"].get("arguments", {})
+    if name not in TOOLS:
+        return text({"tool": name, "arguments": arguments})
+    result = TOOLS[name][0](request, **arguments)
+    is_whole = isinstance(result, dict) and result.keys() & {"content", "task", "resultType"} and "action" not in result
+    return result if result is None or is_whole else text(result)
+
+
+def answer(request):
+    method, params = request["method"], request.get("params", {})
+    if method == "server/discover":
+        record("probe")
+        if "--modern" in sys.argv:
+            return {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
+        if flag("--probe") == "exit":
+            os._exit(1)
+        if flag("--probe") == "silent":
+            return None
+    if method == "initialize":
+        info = {"name": "unruly", "version": "1.0"}
+        return {
+            "protocolVersion": "2025-11-25",
+            "capabilities": {"tools": {}},
+            "serverInfo": info,
+            "instructions": "Mind out.",
+        }
+    if method == "ping":
+        return {}
+    if method == "tools/list":
+        return list_tools(params)
+    if method == "tools/call":
+        return call_tool(request)
+    if method.startswith("tasks/"):
+        return follow_task(method, params)
+    if method == "resources/list":
+        page = int(params.get("cursor", 0))
+        return {
+            "resources": [{"uri": f"note://{page}", "name": "note"}],
+            **({"nextCursor": str(page + 1)} if page < 2 else {}),
+        }
+    if method == "resources/read":
+        return {"contents": [{"uri": params["uri"], "text": "a note"}]}
+    raise RpcError({"code": -32601, "message": "Method not found"})
+
+
+def serve(request):
+    try:
+        if (result := answer(request)) is not None:
+            send(id=request["id"], result=result)
+    except RpcError as error:
+        send(id=request["id"], error=error.args[0])
+    finally:
+        del cancelled[request["id"]]
+
+
+def leave_stubborn_children():
+    import subprocess
+
+    stubborn = (
+        "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); print(file=open(2, 'w')); time.sleep(300)"
+    )
+    for own_session in (False, True):
+        child = subprocess.Popen(
+            [sys.executable, "-S", "-c", stubborn], stderr=subprocess.PIPE, start_new_session=own_session
+        )
+        child.stderr.readline()
+        record(f"child {child.pid}")
+
+
+def main():
+    record(f"start {os.getpid()}")
+    if "--grandchild" in sys.argv:
+        leave_stubborn_children()
+    if flag("--die"):
+        print(flag("--die").replace("TOKEN", os.environ.get("TOKEN", "")), file=sys.stderr, flush=True)
+        os._exit(3)
+    if "--mute" in sys.argv:
+        time.sleep(300)
+    if "--noisy" in sys.argv:
+        emit(b'Welcome!\n\n[1, 2]\n{"level": "info"}\n\xff\xfe\n')
+        sys.stderr.buffer.write((b"\xff\xfe noise " * 100 + b"\n") * 5000)
+        sys.stderr.flush()
+    for line in sys.stdin.buffer:
+        message = json.loads(line)
+        if "method" not in message:
+            record(f"answer {message['result']['action']}")
+            answers[message["id"]].put(message["result"])
+        elif message["method"] == "notifications/cancelled":
+            record("cancelled")
+            cancelled.get(message["params"]["requestId"], threading.Event()).set()
+        elif "id" in message:
+            cancelled[message["id"]] = threading.Event()
+            threading.Thread(target=serve, args=(message,), daemon=True).start()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
