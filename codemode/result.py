@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from codemode.text import one_line
 from codemode.values import Value
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 class McpToolResult(Value):
@@ -39,3 +43,23 @@ class McpToolResult(Value):
 
     def to_dict(self) -> dict[str, Any]:
         return {"text": self.text, **super().to_dict(), "data": self.data}
+
+    def to_frame(self) -> DataFrame:
+        """The table in `data`, as a pandas DataFrame."""
+        from codemode.frames import to_frame
+
+        return to_frame(self)
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        from codemode.display.results import result_bundle
+
+        return result_bundle(self)
+
+    def __str__(self) -> str:
+        from codemode.display.results import whole_text
+
+        return whole_text(self)
+
+    def __repr__(self) -> str:
+        # Short, since `map` gives a thousand of these in one list.
+        return f"<McpToolResult {one_line(self.text or str(self), 200)}>"

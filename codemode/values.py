@@ -18,6 +18,11 @@ class Value(msgspec.Struct, rename="camel"):
         data: dict[str, Any] = msgspec.to_builtins(self)
         return data
 
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str] | None:
+        from codemode.display.views import view
+
+        return view(self)
+
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
+from codemode.client import catalog, observer
+from codemode.client.catalog import SearchHit
 from codemode.client.proxies import Mcp, McpServer
 from codemode.client.servers import Servers
 from codemode.client.session import Session
 from codemode.client.sync import Mirrored, Sync, run_blocking
 from codemode.schema.jsonable import jsonable_argument
 from codemode.values import CallRecord
+
+if TYPE_CHECKING:
+    from codemode.hosting.toolset import Toolset
 
 
 class Agent(Mirrored):
@@ -46,6 +51,29 @@ class Agent(Mirrored):
         name = (await self._session.request("connect", {"entry": entry})).data
         self._session.private_servers[name] = entry
         return McpServer(self._session, name)
+
+    async def search(self, *queries: str, limit: int = 5) -> list[SearchHit]:
+        """Find tools by what they do: the best `limit` for each query, with signatures complete enough to call."""
+        found = await catalog.search(self._session, queries, limit)
+        for gap in found.gaps():
+            observer.current.notice(gap)
+        return found.hits
+
+    async def describe(self, name: str) -> str:
+        """The full help of "server.tool", or the signatures of a whole "server"."""
+        return await catalog.describe(self._session, name)
+
+    async def toolset(self, include: Iterable[str] | None = None) -> Toolset:
+        """Tools for a model's API. `include` holds servers, or patterns such as "files.read_*"; by default, all."""
+        from codemode.hosting.toolset import Toolset, choose
+
+        return Toolset(self._session, await choose(self._session, include))
+
+    def view_image(self, source: object) -> None:
+        """Show the images in a result, an image block, a resource, a file or bytes."""
+        from codemode.display.images import view_image
+
+        view_image(source)
 
     async def calls(self, limit: int = 200) -> list[CallRecord]:
         """The latest lines of the journal, oldest first."""

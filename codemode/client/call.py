@@ -90,7 +90,7 @@ async def send(session: Session, request: dict[str, Any], options: dict[str, Any
         reply = await session.request("call", message, progress.report)
         ok = True
     except McpInputRequiredError as error:
-        error._resume = Resume(session, request, options, blocking=BLOCKING.get())
+        Resume(session, request, options, blocking=BLOCKING.get()).attach(error)
         raise
     finally:
         if progress.shown:

@@ -1,8 +1,15 @@
-"""Where notices and progress go. A kernel, or the CLI, replaces `current`."""
+"""Where notices, progress and questions go. A kernel, or the CLI, replaces `current`."""
 
 import sys
+import warnings
+from typing import Any
 
 from codemode.text import inert
+
+
+def not_run(label: str, count: int = 1) -> str:
+    calls = f"A call of {label} was" if count == 1 else f"{count:,} calls of {label} were"
+    return inert(f"{calls} not run, because nothing awaited {'it' if count == 1 else 'them'}. Add `await`.")
 
 
 class Observer:
@@ -15,6 +22,25 @@ class Observer:
 
     def finished(self, call: object, ok: bool) -> None:
         """A call that had reported progress has ended."""
+
+    def dropped(self, label: str) -> None:
+        """A call was thrown away without being awaited."""
+        warnings.warn(not_run(label), RuntimeWarning, stacklevel=3)
+
+    def stopped(self, results: list[Any]) -> None:
+        """A `map` ended early, with these results."""
+
+    def can_ask(self) -> bool:
+        """Whether somebody is there to answer `ask`."""
+        return bool(sys.stdin and not sys.stdin.closed and sys.stdin.isatty())
+
+    def tell(self, text: str, link: str | None = None) -> None:
+        print(inert(f"{text}\n    {link}" if link else text), file=sys.stderr)
+
+    def ask(self, prompt: str) -> str:
+        # Not as the prompt of input(), which would go to stdout, among the data.
+        print(prompt, end="", file=sys.stderr, flush=True)
+        return input()
 
 
 current = Observer()

@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine, Mapping
-from typing import Any, Unpack
+from collections.abc import Coroutine, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 import msgspec
 
-from codemode.client import reference
+from codemode.client import browse, reference
 from codemode.client.call import call_tool, read_options
+from codemode.client.mapping import map_tool
+from codemode.client.pending import PendingCall
 from codemode.client.session import Session
 from codemode.client.sync import Mirrored
 from codemode.errors import McpArgumentError
 from codemode.result import McpToolResult
+from codemode.schema.names import RESERVED_ON_MCP, RESERVED_ON_SERVER
 from codemode.values import McpCallOptions, McpServersResult, McpToolsResult
+
+if TYPE_CHECKING:
+    from inspect import Signature
+
+    from codemode_stubs import Servers as _Stubbed  # type: ignore[import-not-found, unused-ignore]
+    from pandas import DataFrame
+
+    _Rows = Iterable[Mapping[str, Any]] | DataFrame
+else:
+    # `codemode stubs` writes that module into the user's project, for type checkers only.
+    _Stubbed = object
 
 
 def _refuse_probe(owner: object, name: str) -> None:
@@ -29,7 +43,9 @@ def _text(name: object) -> str:
 
 
 class McpToolFunction(Mirrored):
-    """A tool. Call it, and await the result."""
+    __doc__ = browse.PerInstance(lambda tool: tool._help(browse.HELP_S), "A tool. Call it, and await the result.")
+    __signature__ = browse.PerInstance(lambda tool: tool._signature())
+    __name__ = browse.PerInstance(lambda tool: tool._name)
 
     def __init__(self, session: Session, server: str, name: str, options: dict[str, Any] | None = None) -> None:
         self._session = session
@@ -38,11 +54,42 @@ class McpToolFunction(Mirrored):
         self._options = options or {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, McpToolResult]:
-        return call_tool(self._session, self._server, self._name, args, kwargs, self._options)
+        call = call_tool(self._session, self._server, self._name, args, kwargs, self._options)
+        return PendingCall(call, f"{self._server}.{self._name}")
 
-    def with_options(self, **options: Unpack[McpCallOptions]) -> McpToolFunction:
+    @overload
+    def map(
+        self, rows: _Rows, concurrency: int = 8, return_exceptions: Literal[False] = False
+    ) -> Coroutine[Any, Any, list[McpToolResult]]: ...
+
+    @overload
+    def map(
+        self, rows: _Rows, concurrency: int = 8, return_exceptions: bool = False
+    ) -> Coroutine[Any, Any, list[McpToolResult | Exception]]: ...
+
+    def map(self, rows: _Rows, concurrency: int = 8, return_exceptions: bool = False) -> Coroutine[Any, Any, list[Any]]:
+        """One call for each mapping or DataFrame row, with the results in order. Empty cells are omitted.
+
+        After a failure or an interrupt, the exception's `.results` has what was finished, and None for the rest.
+        """
+        work = map_tool(self._session, self._server, self._name, self._options, rows, concurrency, return_exceptions)
+        return PendingCall(work, f"{self._server}.{self._name}.map")
+
+    def with_options(self, **options: Unpack[McpCallOptions]) -> Self:
         """This tool, with `timeout_ms`, `input_responses`, `on_progress` or `check` set."""
-        return McpToolFunction(self._session, self._server, self._name, self._options | read_options(options))
+        return type(self)(self._session, self._server, self._name, self._options | read_options(options))
+
+    def _help(self, wait_s: float) -> str:
+        return browse.tool_help(self._session, self._server, self._name, wait_s)
+
+    def _signature(self) -> Signature | None:
+        from codemode.schema.signature import python_signature
+
+        tool = browse.find_tool(self._session, self._server, self._name, browse.HELP_S)
+        return python_signature(tool) if tool else None
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        return {"text/plain": self._help(browse.HELP_S)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (McpToolFunction, reference.refer(self._session), self._server, self._name, self._options)
@@ -52,7 +99,10 @@ class McpToolFunction(Mirrored):
 
 
 class McpServer(Mirrored):
-    """A server. Every attribute but `name`, `tools` and `call` is a tool."""
+    __doc__ = browse.PerInstance(
+        lambda server: server._help(browse.HELP_S),
+        "A server. Every attribute but `name`, `tools` and `call` is a tool.",
+    )
 
     def __init__(self, session: Session, name: str) -> None:
         self._session = session
@@ -78,6 +128,23 @@ class McpServer(Mirrored):
         _refuse_probe(self, name)
         return McpToolFunction(self._session, self.name, name)
 
+    def __dir__(self) -> Iterable[str]:
+        return browse.attributes(self._ipython_key_completions_(), RESERVED_ON_SERVER)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return browse.tool_names(self._session, self.name)
+
+    def _help(self, wait_s: float) -> str:
+        return browse.server_help(self._session, self.name, wait_s)
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        from codemode.display import views
+
+        entry = browse.catalog(self._session, self.name, browse.HELP_S)
+        return (
+            views.message(browse.unknown_tools(entry)) if entry.tools is None else views.tools(entry.name, entry.tools)
+        )
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (McpServer, reference.refer(self._session), self.name)
 
@@ -85,7 +152,7 @@ class McpServer(Mirrored):
         return f"<server {self.name}>"
 
 
-class Mcp(Mirrored):
+class Mcp(Mirrored, _Stubbed):  # type: ignore[misc, unused-ignore]
     """The configured servers. Every attribute but `list`, `reload` and `server` is a server."""
 
     def __init__(self, session: Session) -> None:
@@ -108,6 +175,18 @@ class Mcp(Mirrored):
     def __getattr__(self, name: str) -> McpServer:
         _refuse_probe(self, name)
         return McpServer(self._session, name)
+
+    def __dir__(self) -> Iterable[str]:
+        return browse.attributes(browse.server_names(self._session), RESERVED_ON_MCP)
+
+    def _ipython_key_completions_(self) -> Iterable[str]:
+        return browse.server_names(self._session)
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        from codemode.display import views
+
+        known = browse.servers(self._session, browse.HELP_S)
+        return views.message(known) if isinstance(known, str) else views.servers(known)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (Mcp, reference.refer(self._session))

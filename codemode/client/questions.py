@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Coroutine, Mapping
 from typing import Any
 
-from codemode.client import reference
+from codemode.client import observer, reference
 from codemode.client.session import Session
 from codemode.client.sync import run_blocking
+from codemode.errors import McpArgumentError, McpInputRequiredError
 from codemode.values import McpInputResponse
+
+_HOW = "\nTo answer, put your own values in:"
 
 
 class Resume:
@@ -28,12 +31,63 @@ class Resume:
 
         return await send(self._session, self._request, self._options | read_options({"input_responses": answers}))
 
+    def ask(self, error: McpInputRequiredError) -> Any:
+        return self._run(self._ask(error))
+
+    async def _ask(self, error: McpInputRequiredError) -> Any:
+        from codemode.client.forms import put_to_person
+
+        while True:
+            try:
+                if not observer.current.can_ask():
+                    raise EOFError
+                answers = {request.id: put_to_person(error.server, request) for request in error.requests}
+            except EOFError:
+                raise self._unanswered(error) from None
+            try:
+                return await self._answer(answers)
+            except McpInputRequiredError as further:
+                error = further
+            except McpArgumentError as refusal:
+                # The daemon checks what the prompts do not, such as a format, and keeps the call waiting.
+                if "still waiting" not in str(refusal):
+                    raise
+                observer.current.tell(str(refusal))
+
+    def _unanswered(self, error: McpInputRequiredError) -> McpInputRequiredError:
+        message = f"Nobody is here to answer, so the call is still waiting. {self._question(error)}"
+        again = McpInputRequiredError(message, server=error.server, tool=error.tool, requests=error.requests)
+        self.attach(again)
+        return again
+
+    def attach(self, error: McpInputRequiredError, name: str = "error") -> None:
+        """Let `error` continue this call, and end its message with the line that does so."""
+        from codemode.schema.answers import example_answer
+        from codemode.schema.notation import literal
+
+        error._resume = self
+        start = name if self._blocking else f"await {name}"
+        answers = literal({request.id: example_answer(request) for request in error.requests})
+        ask = f"\nOr, to be asked step by step:\n    {start}.ask()" if observer.current.can_ask() else ""
+        error.args = (f"{self._question(error)}{_HOW}\n    {start}.retry({answers}){ask}",)
+
+    @staticmethod
+    def _question(error: McpInputRequiredError) -> str:
+        return str(error.args[0]).rsplit(_HOW, 1)[0].split("\nAnswer with `await")[0]
+
     def _run(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         return run_blocking(coroutine) if self._blocking else coroutine
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = {key: value for key, value in self._options.items() if key != "on_progress"}
         return _restore, (reference.refer(self._session), self._request, options, self._blocking)
+
+
+def set_blocking(outcome: object, blocking: bool) -> None:
+    """For a call that ran one way though it was written the other: its question is answered as it was written."""
+    if isinstance(outcome, McpInputRequiredError):
+        outcome._resume._blocking = blocking
+        outcome._resume.attach(outcome)
 
 
 def _restore(client: reference.Reference, *rest: Any) -> Resume:

@@ -38,6 +38,11 @@ class SignIn(Mirrored):
         """Finish with the address that the browser was sent to, where it could not reach this machine."""
         await self._session.request("sign_in_finish", {"server": self.server, "url": redirect_url})
 
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        from codemode.display.views import sign_in
+
+        return sign_in(self.server, self.url)
+
     def __repr__(self) -> str:
         return f"Sign in to {self.server} at {self.url}" if self.url else f"Signed in to {self.server}"
 

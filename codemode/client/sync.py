@@ -6,6 +6,7 @@ import contextvars
 from collections.abc import Awaitable, Coroutine
 from typing import Any, TypeVar
 
+from codemode.client.browse import PerInstance
 from codemode.client.session import BLOCKING
 
 T = TypeVar("T")
@@ -56,8 +57,9 @@ def run_elsewhere(awaitable: Awaitable[T]) -> T:
 
 
 class Sync:
-    """A blocking view of `agent`, or of anything reached from it."""
-
+    __doc__ = PerInstance(
+        lambda view: unwrap(view).__doc__, "A blocking view of `agent`, or of anything reached from it."
+    )
     __slots__ = ("__target",)
 
     def __init__(self, target: Any) -> None:
@@ -84,6 +86,11 @@ class Sync:
 
     def __repr__(self) -> str:
         return f"<blocking {repr(self.__target).strip('<>')}>"
+
+
+def unwrap(value: Any) -> Any:
+    """What a blocking view shows; any other value as it is."""
+    return value._Sync__target if type(value) is Sync else value
 
 
 def _mirror(value: Any) -> Any:

@@ -12,9 +12,34 @@ def form_fields(request: McpInputRequest) -> dict[str, dict[str, Any]]:
     )
 
 
+def required_fields(request: McpInputRequest) -> list[str]:
+    required = (request.requested_schema or {}).get("required")
+    return [name for name in form_fields(request) if isinstance(required, list) and name in required]
+
+
+def choices_of(spec: dict[str, Any]) -> list[tuple[Any, str]]:
+    """Each value that a field allows, with its title. The protocol has had three ways to write them."""
+    items = spec.get("items")
+    spec = items if isinstance(items, dict) else spec
+    values, titles, options = spec.get("enum"), spec.get("enumNames"), spec.get("oneOf") or spec.get("anyOf")
+    if isinstance(values, list):
+        titles = titles if isinstance(titles, list) and len(titles) == len(values) else values
+        return [(value, str(title)) for value, title in zip(values, titles, strict=True)]
+    listed = [o for o in options if isinstance(o, dict) and "const" in o] if isinstance(options, list) else []
+    return [(option["const"], str(option.get("title", option["const"]))) for option in listed]
+
+
+def _example_value(spec: dict[str, Any]) -> Any:
+    if "default" in spec:
+        return spec["default"]
+    if choices := choices_of(spec):
+        return [choices[0][0]] if spec.get("type") == "array" else choices[0][0]
+    return False if spec.get("type") == "boolean" else "..."
+
+
 def example_answer(request: McpInputRequest) -> dict[str, Any]:
     if request.mode == "url":
         return {"action": "accept"}
-    required = (request.requested_schema or {}).get("required")
-    names = [name for name in form_fields(request) if not isinstance(required, list) or name in required]
-    return {"action": "accept", "content": dict.fromkeys(names, "...")}
+    fields = form_fields(request)
+    content = {name: _example_value(fields[name]) for name in required_fields(request) or fields}
+    return {"action": "accept", "content": content}

@@ -4,6 +4,8 @@ import keyword
 import re
 from collections.abc import Collection
 
+RESERVED_ON_MCP = ("list", "reload", "server")
+RESERVED_ON_SERVER = ("name", "tools", "call")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
 

@@ -13,6 +13,10 @@ def literal(value: Any) -> str:
     """Python source for a JSON value."""
     if isinstance(value, str) and value.isprintable():
         return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list):
+        return f"[{', '.join(map(literal, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{literal(key)}: {literal(item)}' for key, item in value.items())}}}"
     return repr(value)
 
 

@@ -7,15 +7,13 @@ import keyword
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from codemode.schema.names import identifiers
+from codemode.schema.names import RESERVED_ON_MCP, RESERVED_ON_SERVER, identifiers
 from codemode.schema.notation import Notation, literal, outline
 from codemode.schema.parameters import Parameter, Parameters, read_parameters
 from codemode.schema.shape import NO_DEFAULT, Shape, read_shape
 from codemode.text import inert, one_line
 from codemode.values import McpTool
 
-RESERVED_ON_MCP = ("list", "reload", "server")
-RESERVED_ON_SERVER = ("name", "tools", "call")
 _BRIEF = Notation(max_literals=12)
 _FULL = Notation(max_literals=200)
 _LINE_WIDTH = 100
@@ -145,7 +143,7 @@ def _returns(tool: McpTool, observed: Schema | None) -> str:
     shape = result_shape(tool, observed)
     if shape is None:
         return "McpToolResult, with .text and .data (the text, parsed if it is JSON)"
-    verb = "is" if tool.output_schema else "has been seen as"
+    verb = "is" if tool.output_schema else "has been observed as"
     return f"McpToolResult, whose .data {verb} {one_line(outline(shape), _MAX_RESULT_CHARS)}"
 
 

@@ -7,11 +7,11 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from codemode.schema.names import identifiers
+from codemode.schema.names import RESERVED_ON_MCP, RESERVED_ON_SERVER, identifiers
 from codemode.schema.notation import Notation, literal
 from codemode.schema.parameters import read_parameters
 from codemode.schema.shape import Shape
-from codemode.schema.signature import RESERVED_ON_MCP, RESERVED_ON_SERVER, tool_docstring, written_parameters
+from codemode.schema.signature import tool_docstring, written_parameters
 from codemode.values import CatalogEntry, McpTool
 
 FILE_NAME = "codemode_stubs.pyi"
@@ -28,7 +28,7 @@ _Call: TypeAlias = Coroutine[Any, Any, McpToolResult]
 class _Server:
     name: str
     async def tools(self) -> McpToolsResult: ...
-    def call(self, tool: str, arguments: Mapping[str, Any] | None = ..., options: McpCallOptions | None = ...) -> _Call: ...
+    def call(self, tool: str, arguments: Mapping[str, Any] = ..., options: McpCallOptions = ...) -> _Call: ...
     def __getitem__(self, name: str) -> McpToolFunction: ...
 """
 
@@ -99,10 +99,9 @@ class _Writer:
     def _record(self, shape: Shape) -> str:
         if shape.open:
             return "Mapping[str, Any]"
-        fields = ", ".join(
-            f"{literal(key)}: {self._notation(field) if key in shape.required else f'NotRequired[{self._notation(field)}]'}"
-            for key, field in shape.fields.items()
-        )
+        types = {key: self._notation(field) for key, field in shape.fields.items()}
+        types.update({key: f"NotRequired[{text}]" for key, text in types.items() if key not in shape.required})
+        fields = ", ".join(f"{literal(key)}: {text}" for key, text in types.items())
         name = self._name(f"{self._tool}_object")
         self.definitions += [f'{name} = TypedDict("{name}", {{{fields}}})', ""]
         return name

@@ -10,6 +10,8 @@ from typing import Any
 from codemode.client import observer
 from codemode.client.agent import agent
 from codemode.errors import ERRORS
+from codemode_kernel import awaiting, completion, inspection, magic, tracebacks
+from codemode_kernel.cells import CellObserver
 from codemode_kernel.interrupts import Interrupts
 
 _NAMES = {"agent": agent, **ERRORS}
@@ -18,12 +20,26 @@ _undo = ExitStack()
 
 def load_ipython_extension(shell: Any) -> None:
     _undo.close()
+    cells = CellObserver(shell)
     interrupts = Interrupts()
 
     _inject(shell)
     _wrap(shell, "init_user_ns", partial(_reinject, shell))
+    _wrap(shell, "showtraceback", partial(tracebacks.show, shell, cells, interrupts))
+    _wrap(shell, "_inspect", partial(inspection.page_help, shell))
+    _add(shell.input_transformers_cleanup, inspection.rewrite_question_mark)
+    _add(shell.ast_transformers, awaiting.AwaitLastCall())
+    for event, callback in (("pre_run_cell", cells.begin), ("post_run_cell", cells.end)):
+        shell.events.register(event, callback)
+        _undo.callback(shell.events.unregister, event, callback)
+    shell.register_magic_function(magic.codemode, "line")
+    _undo.callback(shell.magics_manager.magics["line"].pop, "codemode", None)
+    _undo.callback(setattr, observer, "current", observer.current)
+    observer.current = cells
 
     if kernel := getattr(shell, "kernel", None):
+        _wrap(kernel, "do_complete", partial(completion.complete, shell))
+        _wrap(kernel, "do_inspect", partial(inspection.tooltip, shell))
         _wrap(kernel, "do_execute", interrupts.execute)
         _wrap(kernel, "_cancel_on_sigint", lambda _original, cell: interrupts.watching(cell))
 
@@ -51,3 +67,8 @@ def _wrap(owner: object, method: str, replacement: Callable[..., Any]) -> None:
     if original:
         setattr(owner, method, update_wrapper(partial(replacement, original), original))
         _undo.callback(setattr, owner, method, original)
+
+
+def _add(hooks: list[Any], hook: object) -> None:
+    hooks.append(hook)
+    _undo.callback(hooks.remove, hook)

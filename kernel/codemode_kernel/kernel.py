@@ -15,7 +15,7 @@ class CodemodeKernel(IPythonKernel):
     implementation_version = __version__
 
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**kwargs)  # type: ignore[no-untyped-call]
         assert self.shell
         self.shell.extension_manager.load_extension("codemode_kernel")
 

@@ -1,0 +1,152 @@
+"""What completion, help and display know about servers. They cannot await, and must never hang."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import threading
+import weakref
+from collections.abc import Callable, Collection
+from typing import Any
+
+import msgspec
+
+from codemode.client.session import Session
+from codemode.errors import McpError
+from codemode.schema import names
+from codemode.text import inert, one_line
+from codemode.values import CatalogEntry, McpServersResult, McpTool
+
+# JupyterLab drops a completion that takes a second.
+KEYSTROKE_S = 0.7
+HELP_S = 15.0
+_GIVE_UP_S = 60.0
+_STILL_STARTING = "It is still starting. Try again in a moment."
+
+
+def _start(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True)
+    thread.start()
+    return thread
+
+
+def within(wait_s: float, work: Callable[[], None]) -> None:
+    """Wait only so long for `work`, which goes on by itself, and whose failure does not matter."""
+
+    def quietly() -> None:
+        with contextlib.suppress(McpError):
+            work()
+
+    _start(quietly).join(wait_s)
+
+
+class _Question:
+    """One request to the daemon, and its latest answer. However often Tab is pressed, it is under way only once."""
+
+    def __init__(self) -> None:
+        self.thread: threading.Thread | None = None
+        self.answer: Any = None
+        self.error: str | None = None
+
+
+_questions: weakref.WeakKeyDictionary[Session, dict[str | None, _Question]] = weakref.WeakKeyDictionary()
+
+
+def _ask(session: Session, server: str | None, wait_s: float) -> _Question:
+    question = _questions.setdefault(session, {}).setdefault(server, _Question())
+    operation, args = ("servers", None) if server is None else ("catalog", {"server": server, "discover": True})
+
+    def fetch() -> None:
+        try:
+            question.answer, question.error = session.request_blocking(operation, args, _GIVE_UP_S).data, None
+        except McpError as error:
+            question.answer, question.error = None, str(error)
+
+    if not (question.thread and question.thread.is_alive()):
+        question.thread = _start(fetch)
+    question.thread.join(wait_s)
+    return question
+
+
+def servers(session: Session, wait_s: float) -> McpServersResult | str:
+    """The servers, or why they are not known."""
+    question = _ask(session, None, wait_s)
+    if question.answer is None:
+        return question.error or "The daemon is still starting. Try again in a moment."
+    return msgspec.convert(question.answer, McpServersResult)
+
+
+def catalog(session: Session, server: str, wait_s: float) -> CatalogEntry:
+    """What is stored about a server. Only one that has never been listed is started."""
+    question = _ask(session, server, wait_s)
+    if question.answer:
+        return msgspec.convert(question.answer[0], CatalogEntry)
+    return CatalogEntry(server, error=question.error or _STILL_STARTING)
+
+
+def server_names(session: Session) -> list[str]:
+    known = servers(session, KEYSTROKE_S)
+    return [] if isinstance(known, str) else [server.name for server in known.servers]
+
+
+def tool_names(session: Session, server: str) -> list[str]:
+    return [tool.name for tool in catalog(session, server, KEYSTROKE_S).tools or ()]
+
+
+def attributes(exact_names: Collection[str], reserved: Collection[str]) -> list[str]:
+    """For `dir()`: each name as it is written after a dot, where it can be."""
+    spelt = (word for word in names.identifiers(exact_names, reserved).values() if word)
+    return [*(word for word in spelt if not word.startswith("_") or word[1:2].isdigit()), *reserved]
+
+
+def _pick(entry: CatalogEntry, spelling: str) -> McpTool | None:
+    tools = {tool.name: tool for tool in entry.tools or ()}
+    try:
+        return tools.get(names.resolve(spelling, tools) or "")
+    except names.AmbiguousNameError:
+        return None
+
+
+def find_tool(session: Session, server: str, spelling: str, wait_s: float) -> McpTool | None:
+    return _pick(catalog(session, server, wait_s), spelling)
+
+
+def tool_help(session: Session, server: str, spelling: str, wait_s: float) -> str:
+    from codemode.schema.signature import describe_tool
+
+    entry = catalog(session, server, wait_s)
+    siblings = [tool.name for tool in entry.tools or ()]
+    if tool := _pick(entry, spelling):
+        return describe_tool(entry.name, tool, entry.observed.get(tool.name), siblings=siblings)
+    if entry.tools is None:
+        return unknown_tools(entry)
+    return inert(f"`{entry.name}` has no tool `{spelling}`.{names.suggestion(spelling, siblings)}")
+
+
+def server_help(session: Session, server: str, wait_s: float) -> str:
+    from codemode.schema.signature import one_line_signature
+
+    entry = catalog(session, server, wait_s)
+    if entry.tools is None:
+        return unknown_tools(entry)
+    siblings = [tool.name for tool in entry.tools]
+    lines = [f"Server `{entry.name}`", "", *([entry.instructions.strip(), ""] if entry.instructions else [])]
+    for tool in entry.tools:
+        lines.append(one_line_signature(tool, entry.observed.get(tool.name), siblings=siblings))
+        lines += [f"    {one_line(tool.description, 110)}"] if tool.description else []
+    return inert("\n".join(lines))
+
+
+def unknown_tools(entry: CatalogEntry) -> str:
+    return inert(f"The tools of `{entry.name}` are not known. {entry.error or _STILL_STARTING}")
+
+
+class PerInstance:
+    """A class attribute, such as `__doc__`, that each instance works out for itself when it is read."""
+
+    def __init__(self, of_instance: Callable[[Any], object], of_class: object = None) -> None:
+        self._of_instance = of_instance
+        self._of_class = of_class
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self._of_class if instance is None else self._of_instance(instance)

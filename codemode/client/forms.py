@@ -1,0 +1,117 @@
+"""Puts a server's question to the person, one field at a time."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from codemode.client import observer
+from codemode.schema.answers import choices_of, form_fields, required_fields
+from codemode.schema.notation import literal
+from codemode.text import inert, one_line
+from codemode.values import McpInputRequest, McpInputResponse
+
+_WAYS_OUT: dict[str, McpInputResponse] = {"/decline": {"action": "decline"}, "/cancel": {"action": "cancel"}}
+_YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
+_TRIES = 10
+
+Schema = dict[str, Any]
+
+
+class _RefusedError(Exception):
+    def __init__(self, response: McpInputResponse) -> None:
+        self.response = response
+
+
+def put_to_person(server: str | None, request: McpInputRequest) -> McpInputResponse:
+    """Raises EOFError if no usable answer comes."""
+    try:
+        if request.mode == "url":
+            observer.current.tell(f"{server} asks: {request.message}", link=request.url)
+            _read("Press Enter when you have finished there (or type /decline): ")
+            return {"action": "accept"}
+        fields, required = form_fields(request), required_fields(request)
+        observer.current.tell(f"{server} asks: {request.message}" + ("\n(Type /decline to refuse.)" if fields else ""))
+        if not fields and not _ask_field("Agree?", {"type": "boolean"}, required=True):
+            return {"action": "decline"}
+        answers = {name: _ask_field(name, spec, name in required) for name, spec in fields.items()}
+        return {"action": "accept", "content": {name: value for name, value in answers.items() if value is not None}}
+    except _RefusedError as refused:
+        return refused.response
+
+
+def _read(prompt: str) -> str:
+    typed = observer.current.ask(inert(prompt))
+    if typed.strip() in _WAYS_OUT:
+        raise _RefusedError(_WAYS_OUT[typed.strip()])
+    return typed
+
+
+def _prompt(name: str, spec: Schema, required: bool) -> str:
+    choices = choices_of(spec)
+    notes = [one_line(str(spec["description"]), 200)] if spec.get("description") else []
+    if choices:
+        several = ", with commas between" if spec.get("type") == "array" else ""
+        notes.append(" / ".join(one_line(title, 60) for _, title in choices) + several)
+    elif spec.get("type") == "boolean":
+        notes.append("y / n")
+    if not required and "default" not in spec:
+        notes.append("optional")
+    label = one_line(str(spec.get("title") or name), 80)
+    default = f" [{one_line(literal(spec['default']), 60)}]" if "default" in spec else ""
+    return f"{label}{f' ({words})' if (words := '; '.join(notes)) else ''}{default}: "
+
+
+def _ask_field(name: str, spec: Schema, required: bool) -> Any:
+    for _ in range(_TRIES):
+        typed = _read(_prompt(name, spec, required))
+        if not typed.strip() and ("default" in spec or not required):
+            return spec.get("default")
+        try:
+            return _checked(_parse(typed, spec), spec)
+        except ValueError as error:
+            observer.current.tell(str(error))
+    raise EOFError
+
+
+def _parse(typed: str, spec: Schema) -> Any:
+    text, kind, choices = typed.strip(), spec.get("type"), choices_of(spec)
+    if not text:
+        raise ValueError("This one needs an answer.")
+    if kind == "array":
+        parts = [part.strip() for part in text.split(",") if part.strip()]
+        return [_choose(part, choices) for part in parts] if choices else parts
+    if choices:
+        return _choose(text, choices)
+    if kind == "boolean":
+        if text.lower() not in _YES_OR_NO:
+            raise ValueError("Type y or n.")
+        return _YES_OR_NO[text.lower()]
+    if kind not in ("integer", "number"):
+        return typed
+    try:
+        number = int(text) if kind == "integer" or text.lstrip("+-").isdigit() else float(text)
+        if isinstance(number, int) or math.isfinite(number):
+            return number
+    except ValueError:
+        pass
+    raise ValueError("Type a whole number." if kind == "integer" else "Type a number, such as 2.5.")
+
+
+def _choose(text: str, choices: list[tuple[Any, str]]) -> Any:
+    exact = [value for value, title in choices if text in (title, str(value))]
+    alike = [value for value, title in choices if text.casefold() in (title.casefold(), str(value).casefold())]
+    if exact or len(alike) == 1:
+        return (exact or alike)[0]
+    raise ValueError(f"Type one of: {', '.join(title for _, title in choices)}.")
+
+
+def _checked(value: Any, spec: Schema) -> Any:
+    from jsonschema import Draft202012Validator
+
+    # Only the limits: a server's `$ref` would be fetched, and its `pattern` could run for ever.
+    words = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
+    limits = {word: spec[word] for word in words if type(spec.get(word)) in (int, float)}
+    for problem in Draft202012Validator(limits).iter_errors(value):
+        raise ValueError(f"{problem.message}.")
+    return value

@@ -1,0 +1,69 @@
+"""What calling a tool gives: a coroutine that speaks up when its `await` is forgotten."""
+
+from __future__ import annotations
+
+from collections.abc import Coroutine, Generator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from codemode.client import observer
+from codemode.text import inert
+
+T = TypeVar("T")
+
+
+class NotAwaitedError(AttributeError, TypeError):
+    """A call was used as if it were its result."""
+
+
+class PendingCall(Coroutine[Any, Any, T]):
+    __slots__ = ("__weakref__", "_coroutine", "_label", "_reported", "_started")
+
+    def __init__(self, coroutine: Coroutine[Any, Any, T], label: str) -> None:
+        self._coroutine = coroutine
+        self._label = label
+        self._started = self._reported = False
+
+    def __await__(self) -> Generator[Any, None, T]:
+        self._started = True
+        return self._coroutine.__await__()
+
+    def send(self, value: Any, /) -> Any:
+        self._started = True
+        return self._coroutine.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        self._started = True
+        return self._coroutine.throw(*error)
+
+    def close(self) -> None:
+        self._started = True
+        self._coroutine.close()
+
+    def __del__(self) -> None:
+        if not self._started:
+            # Closing it keeps Python's own warning, which names our function and not the tool, quiet.
+            self._coroutine.close()
+            if not self._reported:
+                observer.current.dropped(self._label)
+
+    def _misused(self, use: str) -> NotAwaitedError:
+        self._reported = True
+        state = "is a call, not its result" if self._started else "has not run"
+        return NotAwaitedError(inert(f"{self._label}(...) {state}. Add `await`: (await {self._label}(...)){use}"))
+
+    # Hidden from type checkers, which should report these uses themselves.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            # asyncio and inspect look for a coroutine's own attributes.
+            if name.startswith(("cr_", "gi_")) or name in ("__name__", "__qualname__"):
+                return getattr(self._coroutine, name)
+            if name.startswith("_"):
+                raise AttributeError(name)
+            raise self._misused(f".{name}")
+
+        def __getitem__(self, key):
+            raise self._misused(".data")
+
+    def __repr__(self) -> str:
+        return inert(f"<call of {self._label}{'' if self._started else ', not run: add `await`'}>")

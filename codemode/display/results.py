@@ -1,0 +1,126 @@
+"""A tool's result: its text, JSON, images, audio and links."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+
+from codemode.display.markup import MUTED, Bundle, Piece, block, bundle, line, link
+from codemode.limits import MIB
+from codemode.text import inert, one_line
+
+if TYPE_CHECKING:
+    from codemode.result import McpToolResult
+
+_MAX_CHARS = 10_000
+_MAX_BLOCKS = 50
+_MAX_MEDIA_BYTES = 10 * MIB
+# As outputs of their own. SVG can hold script, so it is only ever shown through <img>, where none runs.
+_RASTER = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_MEDIA_TYPE = re.compile(r"(image|audio)/[a-z0-9.+-]{1,40}")
+
+
+class Media(NamedTuple):
+    mime_type: str
+    data: bytes
+
+    def __str__(self) -> str:
+        size = len(self.data)
+        return f"[{self.mime_type}, {f'{size / 1000:,.0f} kB' if size >= 1000 else f'{size} bytes'}]"
+
+    @property
+    def encoded(self) -> str:
+        return base64.b64encode(self.data).decode()
+
+    def piece(self) -> Piece:
+        source = f"data:{self.mime_type};base64,{self.encoded}"
+        if self.mime_type.startswith("audio/"):
+            return Piece(str(self), f'<audio controls src="{source}"></audio>')
+        return Piece(str(self), f'<img alt="{self}" src="{source}" style="max-width:100%;display:block;margin:.3em 0">')
+
+    def image_bundle(self) -> Bundle:
+        return (
+            {"text/plain": str(self), self.mime_type: self.encoded}
+            if self.mime_type in _RASTER
+            else bundle(self.piece())
+        )
+
+
+def media_in(content: dict[str, Any]) -> Media | None:
+    """The image or sound in a content block, if it holds a well-formed one."""
+    resource = content.get("resource")
+    holder = resource if isinstance(resource, dict) else content
+    mime_type = str(holder.get("mimeType")).partition(";")[0].strip().lower()
+    encoded = holder.get("data") or holder.get("blob")
+    if not (_MEDIA_TYPE.fullmatch(mime_type) and isinstance(encoded, str)):
+        return None
+    try:
+        return Media(mime_type, base64.b64decode("".join(encoded.split()), validate=True))
+    except ValueError:
+        return None
+
+
+def _indented(text: str) -> str:
+    """JSON that came on one long line is easier to read on several."""
+    if text[:1] in ("{", "[") and 100 < len(text) < MIB and "\n" not in text:
+        try:
+            return msgspec.json.format(text, indent=2)
+        except (ValueError, RecursionError):
+            pass
+    return text
+
+
+def _parts(result: McpToolResult) -> Iterator[str | Media | Piece]:
+    for content in result.content:
+        resource = content.get("resource")
+        if media := media_in(content):
+            yield media
+        elif content.get("type") == "text":
+            yield str(content.get("text", ""))
+        elif content.get("type") == "resource_link":
+            yield link(str(content.get("uri")), str(content.get("title") or content.get("name") or ""))
+        elif isinstance(resource, dict):
+            yield link(str(resource.get("uri")))
+            yield str(resource.get("text", "[binary data: see .content]"))
+        else:
+            yield line(f"[{one_line(str(content.get('type')), 40)} content: see .content]", MUTED)
+    if result.structured_content is not None and not result.text:
+        yield msgspec.json.encode(result.data).decode()
+
+
+def whole_text(result: McpToolResult) -> str:
+    return "\n".join(part.plain if isinstance(part, Piece) else inert(str(part)) for part in _parts(result))
+
+
+def result_bundle(result: McpToolResult) -> Bundle:
+    pieces: list[Piece] = []
+    images: Bundle = {}
+    chars, media_bytes, shortened = _MAX_CHARS, _MAX_MEDIA_BYTES, False
+    for part in _parts(result):
+        if len(pieces) >= _MAX_BLOCKS or chars <= 0:
+            shortened = True
+            break
+        if isinstance(part, str):
+            text = _indented(part)
+            pieces.append(block(text[:chars]))
+            chars -= len(text)
+        elif isinstance(part, Piece):
+            pieces.append(part)
+        elif len(part.data) > media_bytes:
+            pieces.append(line(f"{part} is too large to show: see .content", MUTED))
+        else:
+            media_bytes -= len(part.data)
+            pieces.append(part.piece())
+            # For frontends that show no HTML.
+            if part.mime_type in _RASTER and not images:
+                images[part.mime_type] = part.encoded
+    if shortened or chars < 0:
+        size = f"{len(result.text):,} characters of text" + (
+            f" in {n:,} blocks" if (n := len(result.content)) > 1 else ""
+        )
+        pieces.append(line(f"… shortened. The result has {size}, whole in .text, .data and .content", MUTED))
+    return bundle(*pieces or [line("(an empty result)", MUTED)]) | images

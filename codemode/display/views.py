@@ -1,0 +1,95 @@
+"""Servers, tools and changes as tables."""
+
+from collections.abc import Sequence
+
+from codemode.display.markup import BAD, BUSY, GOOD, MONO, MUTED, Bundle, Cell, Piece, bundle, line, link, table
+from codemode.schema.names import RESERVED_ON_SERVER
+from codemode.schema.parameters import read_parameters
+from codemode.schema.signature import accessors, hints
+from codemode.text import one_line
+from codemode.values import McpServersResult, McpServerStatus, McpTool, McpToolChange, McpToolsResult
+
+_STATUS_COLOURS = {"connected": GOOD, "connecting": BUSY, "error": BAD}
+_SIGN_IN = {"notRequired": "", "signedOut": "signed out", "signingIn": "signing in", "signedIn": "signed in"}
+_CHANGE_COLOURS = {"added": GOOD, "changed": BUSY, "removed": BAD}
+
+
+def view(value: object) -> Bundle | None:
+    """None for a value that is best shown by its repr."""
+    if isinstance(value, McpServersResult):
+        return servers(value)
+    if isinstance(value, McpToolsResult):
+        return tools(value.server.name, value.tools, value.changes)
+    if isinstance(value, McpToolChange):
+        return bundle(_changes([value]))
+    return None
+
+
+def message(text: str, url: str | None = None) -> Bundle:
+    return bundle(line(text), *([link(url)] if url else []))
+
+
+def sign_in(server: str, url: str | None) -> Bundle:
+    if url is None:
+        return message(f"Signed in to {server}.")
+    after = (
+        "Then `await` this flow's .wait(); or, if the browser ends on a page that does not load, .finish(its_address)."
+    )
+    return bundle(line(f"Sign in to {server}:"), link(url), line(after, MUTED))
+
+
+def servers(result: McpServersResult) -> Bundle:
+    pieces = [line(result.config_error, f"color:{BAD}")] if result.config_error else []
+    if not result.servers:
+        hint = f"No servers in {result.config_path}. Add one: %codemode servers add NAME -- COMMAND"
+        return bundle(*pieces, line(hint))
+    rows = [_server_row(server) for server in result.servers]
+    pieces.append(table(("Server", "Status", "Transport", "Tools", "Sign-in", "Problem"), rows))
+    return bundle(*pieces, line(result.config_path, f"{MUTED};font-size:.85em"))
+
+
+def _server_row(server: McpServerStatus) -> list[Cell]:
+    colour = _STATUS_COLOURS.get(server.status)
+    return [
+        Cell(server.name, MONO),
+        Cell("disabled" if server.disabled else server.status, f"color:{colour}" if colour else MUTED),
+        Cell(server.transport),
+        Cell("" if server.tool_count is None else str(server.tool_count)),
+        Cell(_SIGN_IN[server.auth]),
+        Cell(server.error or ""),
+    ]
+
+
+def tools(server: str, listed: Sequence[McpTool], changes: Sequence[McpToolChange] = ()) -> Bundle:
+    pieces = [line(f"{server}: {len(listed):,} tool{'' if len(listed) == 1 else 's'}", "font-weight:600")]
+    if listed:
+        spelt = accessors([tool.name for tool in listed], RESERVED_ON_SERVER)
+        pieces.append(table(("Tool", "Hints", "Description"), [_tool_row(tool, spelt[tool.name]) for tool in listed]))
+    if changes:
+        pieces += [line("Changed since the last listing", "font-weight:600"), _changes(changes)]
+    return bundle(*pieces)
+
+
+def _tool_row(tool: McpTool, accessor: str) -> list[Cell]:
+    names = [(p.identifier or p.name) + ("" if p.required else "=…") for p in read_parameters(tool).listed]
+    shown = ", ".join(names if len(names) <= 5 else [*names[:4], "…"])
+    summary = (tool.description or tool.title or "").strip().split("\n\n")[0]
+    said = hints(tool)
+    return [
+        Cell(f"{accessor.removeprefix('.')}({shown})", MONO),
+        Cell(", ".join(said), f"white-space:nowrap;{f'color:{BAD}' if 'destructive' in said else MUTED}"),
+        Cell(one_line(summary, 160)),
+    ]
+
+
+def _changes(changes: Sequence[McpToolChange]) -> Piece:
+    rows = [
+        [
+            Cell(change.name, MONO),
+            Cell(change.change, f"color:{_CHANGE_COLOURS[change.change]}"),
+            Cell("; ".join(change.details)),
+            Cell("breaking" if change.breaking else "", f"color:{BAD}"),
+        ]
+        for change in changes
+    ]
+    return table(("Tool", "Change", "Details", "Effect"), rows)

@@ -1,0 +1,45 @@
+"""Runs a call that is a cell's last expression, though its `await` was forgotten."""
+
+import ast
+from types import CoroutineType
+from typing import Any
+
+from codemode.client.pending import PendingCall
+from codemode.client.questions import set_blocking
+from codemode.client.sync import run_blocking
+from codemode.errors import McpInputRequiredError
+
+
+class AwaitLastCall(ast.NodeTransformer):
+    def visit_Module(self, cell: ast.Module) -> ast.Module:
+        last = cell.body[-1] if cell.body else None
+        # Only a call: looking at a variable must never run anything.
+        if isinstance(last, ast.Expr) and isinstance(last.value, ast.Call):
+            # Not a name in the namespace, which a cell could delete.
+            function = ast.parse(f"__import__({__name__!r}).awaiting.settle", mode="eval").body
+            wrapped = ast.Call(function, [last.value], [])
+            for node in (wrapped, *ast.walk(function)):
+                ast.copy_location(node, last.value)
+            last.value = wrapped
+        return cell
+
+
+def _is_ours(value: object) -> bool:
+    if type(value) is CoroutineType:
+        frame = value.cr_frame
+        return frame is not None and frame.f_globals.get("__name__", "").startswith("codemode.client.")
+    return type(value) is PendingCall and not value._started
+
+
+def settle(value: Any) -> Any:
+    """It blocks rather than awaits, so that it works in a cell that is not a coroutine, and under %time."""
+    if not _is_ours(value):
+        return value
+    try:
+        result = run_blocking(value)
+    except McpInputRequiredError as error:
+        set_blocking(error, False)
+        raise
+    for outcome in result if type(result) is list else ():
+        set_blocking(outcome, False)
+    return result

@@ -1,0 +1,104 @@
+"""Puts notices, progress and questions into the cell that they belong to."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sys
+from collections import Counter
+from typing import Any
+
+from codemode import paths
+from codemode.client.agent import agent
+from codemode.client.browse import within
+from codemode.client.observer import Observer, not_run
+from codemode.client.pending import PendingCall
+from codemode_kernel.progress import Boards
+
+_NOTICE_WAIT_S = 0.25
+
+
+class CellObserver(Observer):
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._kernel = getattr(shell, "kernel", None)
+        self._boards = Boards(shell) if self._kernel else None
+        self._running = 0
+        self._held: list[str] = []
+        self._dropped: Counter[str] = Counter()
+        self._mentioned: set[int] = set()
+        # What a `map` that stopped in this cell had finished.
+        self.partial_results: list[Any] | None = None
+
+    def begin(self, info: object) -> None:
+        self._running += 1
+        self.partial_results = None
+        while self._held:
+            super().notice(self._held.pop(0))
+        session = agent._session
+        # Only a daemon that is up is asked: a cell that calls nothing must not start one.
+        if session.connected and os.path.exists(session.door or paths.daemon_socket(session.config.path)):
+            within(_NOTICE_WAIT_S, self._fetch_notices)
+
+    def _fetch_notices(self) -> None:
+        # They ride on the reply, and so arrive in `notice`.
+        agent._session.request_blocking("notices", timeout_s=5)
+
+    def end(self, result: object) -> None:
+        if self._boards:
+            self._boards.flush()
+        dropped, self._dropped = self._dropped, Counter()
+        for label, count in dropped.items():
+            super().notice(not_run(label, count))
+        self._mention_unawaited_variables()
+        self._running = max(self._running - 1, 0)
+
+    def _mention_unawaited_variables(self) -> None:
+        waiting = {
+            name: value
+            for name, value in list(self._shell.user_ns.items())
+            if type(value) is PendingCall and not value._started and not name.startswith("_")
+        }
+        scheduled = [task.get_coro() for task in asyncio.all_tasks()] if waiting and self._kernel else []
+        for name, call in waiting.items():
+            if id(call) not in self._mentioned and call not in scheduled:
+                super().notice(f"`{name}` holds a call of {call._label} that has not run. Use `await {name}`.")
+        self._mentioned = {id(call) for call in waiting.values()}
+
+    def notice(self, text: str) -> None:
+        # One that comes with a completion would be shown nowhere.
+        if self._running:
+            super().notice(text)
+        else:
+            self._held.append(text)
+
+    def dropped(self, label: str) -> None:
+        self._dropped[label] += 1
+
+    def stopped(self, results: list[Any]) -> None:
+        self.partial_results = results
+
+    def progress(self, call: object, label: str, progress: float, total: float | None, message: str | None) -> None:
+        if self._boards:
+            self._boards.report(call, label, progress, total, message)
+
+    def finished(self, call: object, ok: bool) -> None:
+        if self._boards:
+            self._boards.finish(call, ok)
+
+    def can_ask(self) -> bool:
+        if self._kernel is None:
+            return super().can_ask()
+        return bool(self._running and self._kernel.get_parent("shell").get("content", {}).get("allow_stdin"))
+
+    def tell(self, text: str, link: str | None = None) -> None:
+        if self._kernel is None:
+            super().tell(text, link)
+            return
+        from codemode.display.views import message
+
+        sys.stdout.flush()
+        self._shell.display_pub.publish(message(text, link))
+
+    def ask(self, prompt: str) -> str:
+        return input(prompt)

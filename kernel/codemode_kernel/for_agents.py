@@ -1,0 +1,129 @@
+"""The extension that a Repl adds: nobody is at the keyboard, and every character shown costs a model's context."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+import traceback
+import warnings
+from types import TracebackType
+from typing import Any
+
+from codemode.limits import MAX_KEPT_OUTPUT_CHARS, MAX_OUTPUT_CHARS
+
+# Far more than a reply shows of either end, so the seam in the middle of a shortened message is never seen.
+_MAX_MESSAGE_CHARS = 4 * MAX_OUTPUT_CHARS
+_MAX_FRAMES = 8
+
+
+def load_ipython_extension(shell: Any) -> None:
+    printed = _Printed(shell)
+    shell.events.register("post_run_cell", printed.end_cell)
+    shell.InteractiveTB.structured_traceback = lambda _kind, error, trace, *_, **__: _traceback(shell, error, trace)
+    # IPython would keep a copy of everything printed, without limit.
+    shell._tee = lambda channel: contextlib.nullcontext()
+    # `exit()` ends the cell, not the kernel with all its variables.
+    shell.ask_exit = sys.exit
+    warnings.filterwarnings("ignore", "To exit: use")
+
+    def system(command: str) -> None:
+        """IPython gives `!cat` a terminal, on which it would wait for ever."""
+        expanded = shell.var_expand(command, depth=1)
+        sys.stdout.flush()
+        shell.user_ns["_exit_code"] = subprocess.run(expanded, shell=True, stdin=subprocess.DEVNULL).returncode
+
+    shell.system = system
+
+
+class _Descriptor:
+    """Output written to descriptor 1 or 2 passes through a pipe and a thread, and would miss the end of its cell."""
+
+    def __init__(self, stream: Any, number: int) -> None:
+        self._stream, self._number, self._write = stream, number, stream.write
+        self._passed = threading.Event()
+        stream.write = self._write_unmarked
+
+    def _write_unmarked(self, text: str) -> Any:
+        if threading.current_thread() is not self._stream.watch_fd_thread or "\0" not in text:
+            return self._write(text)
+        written = self._write(text.replace("\0", ""))
+        self._passed.set()
+        return written
+
+    def drain(self) -> None:
+        self._passed.clear()
+        with contextlib.suppress(OSError):
+            os.write(self._number, b"\0")
+            self._passed.wait(0.5)
+        self._stream.flush()
+
+
+class _Printed:
+    """Shortens huge messages before they leave the kernel, and keeps their text for the next cell as `_output`."""
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._pieces: list[str] = []
+        self._length = 0
+        streams = {1: sys.stdout, 2: sys.stderr}
+        self._descriptors = [_Descriptor(it, fd) for fd, it in streams.items() if hasattr(it, "watch_fd_thread")]
+        self._serialize = shell.kernel.session.serialize
+        shell.kernel.session.serialize = self._shortened
+
+    def _shortened(self, message: dict[str, Any], ident: Any = None) -> Any:
+        kind, content = message["header"]["msg_type"], message.get("content")
+        if not isinstance(content, dict):
+            return self._serialize(message, ident)
+        if kind == "stream":
+            content["text"] = self._keep(content["text"], message)
+        elif kind in ("execute_result", "display_data") and isinstance(content["data"].get("text/plain"), str):
+            data = {key: item for key, item in content["data"].items() if key.startswith("image/") or _small(item)}
+            content["data"] = data | {"text/plain": self._keep(content["data"]["text/plain"], message)}
+        elif "evalue" in content:
+            content["evalue"] = _ends(content["evalue"])
+            content["traceback"] = [_ends(line) for line in content.get("traceback", ())]
+        return self._serialize(message, ident)
+
+    def _keep(self, text: str, message: dict[str, Any]) -> str:
+        if self._length < MAX_KEPT_OUTPUT_CHARS:
+            self._pieces.append(text[: MAX_KEPT_OUTPUT_CHARS - self._length])
+            self._length += len(text)
+        if len(text) > _MAX_MESSAGE_CHARS:
+            message["metadata"] = {**message["metadata"], "omitted": len(text) - _MAX_MESSAGE_CHARS}
+        return _ends(text)
+
+    def end_cell(self, result: Any) -> None:
+        for descriptor in self._descriptors:
+            descriptor.drain()
+        pieces, length, self._pieces, self._length = self._pieces, self._length, [], 0
+        # A cell that reads too large a slice of `_output` must not replace it.
+        reads_it = result is not None and "_output[" in result.info.raw_cell
+        if length > MAX_OUTPUT_CHARS // 2 and not reads_it:
+            self._shell.user_ns["_output"] = "".join(pieces)
+
+
+def _small(item: object) -> bool:
+    return not isinstance(item, str) or len(item) <= _MAX_MESSAGE_CHARS
+
+
+def _ends(text: str) -> str:
+    half = _MAX_MESSAGE_CHARS // 2
+    return text if len(text) <= _MAX_MESSAGE_CHARS else text[:half] + text[-half:]
+
+
+def _traceback(shell: Any, error: BaseException, trace: TracebackType | None) -> list[str]:
+    """The lines of the agent's own cells and files. As in IPython's form, the first two entries are the heading."""
+    frames = []
+    for frame in traceback.extract_tb(trace):
+        if cell := shell.compile.format_code_name(frame.filename):
+            frames.append(f"  {' '.join(cell)}, line {frame.lineno}: {frame.line}")
+        elif os.path.dirname(frame.filename) == os.getcwd():
+            frames.append(f"  {os.path.basename(frame.filename)}, line {frame.lineno}: {frame.line}")
+    if len(frames) > _MAX_FRAMES:
+        frames[2 : 2 - _MAX_FRAMES] = ["  ..."]
+    said = "".join(traceback.format_exception_only(error)).removeprefix("codemode.errors.").rstrip()
+    cause = [f"Caused by {type(error.__cause__).__name__}: {error.__cause__}"] if error.__cause__ else []
+    return ["", "Traceback (most recent call last):", *frames, said, *cause]

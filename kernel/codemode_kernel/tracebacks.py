@@ -1,0 +1,118 @@
+"""Shows an error as the user's lines and our message, without our frames or asyncio's."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from types import TracebackType
+from typing import Any
+
+from codemode.client.pending import NotAwaitedError
+from codemode.errors import McpError, McpInputRequiredError
+from codemode_kernel.cells import CellObserver
+from codemode_kernel.interrupts import Interrupts
+
+_PLUMBING = frozenset({"codemode", "codemode_kernel", "asyncio", "concurrent", "threading", "ipykernel"})
+_EXPECTED = (McpError, NotAwaitedError, BaseExceptionGroup, KeyboardInterrupt, asyncio.CancelledError)
+_MAX_SHOWN = 5
+
+
+def show(
+    shell: Any,
+    cells: CellObserver,
+    interrupts: Interrupts,
+    showtraceback: Callable[..., None],
+    exc_tuple: Any = None,
+    *args: Any,
+    **kwargs: Any,
+) -> None:
+    error = (exc_tuple or sys.exc_info())[1]
+    related = list(_related(error, set()))
+    if error is None or not any(isinstance(other, _EXPECTED) for other in related):
+        showtraceback(exc_tuple, *args, **kwargs)
+        return
+    for other in related:
+        _prune(other)
+    if isinstance(error, asyncio.CancelledError) and interrupts.requested:
+        cancelled, error = error, KeyboardInterrupt().with_traceback(error.__traceback__)
+        vars(error).update(vars(cancelled))
+    if isinstance(error, SyntaxError | SystemExit):
+        showtraceback((type(error), error, error.__traceback__), *args, **kwargs)
+        return
+    # This is what %debug and sys.last_value see.
+    shell._get_exc_info((type(error), error, error.__traceback__))
+    _keep_question(shell, error)
+    lines = shell.InteractiveTB.structured_traceback(type(error), error, error.__traceback__, kwargs.get("tb_offset"))
+    lines += _members(shell, error)
+    if cells.partial_results is not None:
+        shell.user_ns["_results"] = cells.partial_results
+        lines.append("They are kept as `_results`, with None for each unfinished row.")
+    shell._showtraceback(type(error), error, lines)
+    if shell.call_pdb:
+        shell.debugger(force=True)
+
+
+def _related(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
+    queue = [error]
+    for current in queue:
+        if current is not None and id(current) not in seen:
+            seen.add(id(current))
+            yield current
+            queue += [current.__cause__, current.__context__]
+            queue += current.exceptions if isinstance(current, BaseExceptionGroup) else ()
+
+
+def _users_frames(entry: TracebackType | None) -> TracebackType | None:
+    kept = []
+    while entry:
+        if str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0] not in _PLUMBING:
+            kept.append(entry)
+        entry = entry.tb_next
+    pruned = None
+    for frame in reversed(kept):
+        pruned = TracebackType(pruned, frame.tb_frame, frame.tb_lasti, frame.tb_lineno)
+    return pruned
+
+
+def _prune(error: BaseException) -> None:
+    error.__traceback__ = _users_frames(error.__traceback__)
+    # An earlier error that never passed through the user's code is our own business.
+    earlier = error.__cause__ or error.__context__
+    if earlier and not _users_frames(earlier.__traceback__):
+        error.__cause__ = None
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for member in error.exceptions for leaf in _leaves(member)]
+    return [error]
+
+
+def _members(shell: Any, group: BaseException) -> list[str]:
+    """What went wrong inside a group, each distinct error once. IPython leaves that out."""
+    if not isinstance(group, BaseExceptionGroup):
+        return []
+    alike: dict[tuple[type, str], list[BaseException]] = {}
+    for leaf in _leaves(group):
+        alike.setdefault((type(leaf), str(leaf)), []).append(leaf)
+    lines = []
+    for first, *others in list(alike.values())[:_MAX_SHOWN]:
+        lines.append(f"\nIn {len(others) + 1} of its tasks:" if others else "\nIn one of its tasks:")
+        if first.__traceback__:
+            lines += shell.InteractiveTB.structured_traceback(type(first), first, first.__traceback__, 0)[2:]
+        else:
+            lines.append("".join(traceback.format_exception_only(first)).removeprefix("codemode.errors.").rstrip())
+    if len(alike) > _MAX_SHOWN:
+        lines.append(f"\nAnd {len(alike) - _MAX_SHOWN} other errors, in sys.last_value.exceptions.")
+    return lines
+
+
+def _keep_question(shell: Any, error: BaseException) -> None:
+    """An uncaught question gets a name, so that the lines which answer it can be run as they are shown."""
+    question = next((leaf for leaf in _leaves(error) if isinstance(leaf, McpInputRequiredError)), None)
+    if question is None or "_resume" not in vars(question):
+        return
+    shell.user_ns["_question"] = question
+    question._resume.attach(question, "_question")

@@ -1,0 +1,65 @@
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+SITTER = "Sitter(name='Ada', age=36, pose='Standing', smile=True)"
+
+
+def test_the_line_that_is_shown_answers_the_question(nb):
+    cell = nb.run("await agent.mcp.shop.order(id=5)")
+    assert "How should we send The Time Machine?" in cell.traceback
+    assert "The Time Machine, by post" in nb.run(cell.traceback.splitlines()[-1].strip()).value
+
+
+@pytest.mark.parametrize(
+    ("call", "ask"),
+    [
+        ("await studio.portrait()", "await _question.ask()"),
+        ("studio.portrait()", "await _question.ask()"),
+        ("agent.sync.mcp.my_studio.portrait()", "_question.ask()"),
+    ],
+)
+def test_ask_walks_through_the_form(nb, call, ask):
+    assert nb.run(call, answers=[]).traceback.endswith(f"\n    {ask}")
+    cell = nb.run(ask, answers=["", "Ada", "old", "-1", "36", "lying", "standing", ""])
+    assert cell.value == SITTER
+    assert cell.prompts[-2:] == ["Pose (Seated / Standing): ", "Smile (y / n) [True]: "]
+    assert "whole number" in str(cell.of("display_data"))
+
+
+@pytest.mark.parametrize(("typed", "action"), [("", "accept"), ("/decline", "decline")])
+def test_ask_shows_a_link(nb, typed, action):
+    nb.run("await studio.pay()")
+    cell = nb.run("await _question.ask()", answers=[typed])
+    assert 'href="https://pay.example.com/1"' in cell.of("display_data")[0]["data"]["text/html"]
+    assert cell.value == action
+
+
+def test_with_nobody_there_ask_fails_and_the_call_waits_on(nb):
+    nb.run("await studio.portrait()")
+    assert "Nobody is here to answer" in nb.run("await _question.ask()").traceback
+    assert nb.run("await _question.ask()", answers=["Ada", "36", "Standing", "y"]).value == SITTER
+
+
+def on_a_terminal(project, *arguments, typed=b""):
+    """What the command printed as data, and what it showed on the terminal."""
+    ours, theirs = pty.openpty()
+    os.write(ours, typed)
+    command = [sys.executable, "-m", "codemode", *arguments]
+    env = project.env | {"TERM": "xterm"}
+    done = subprocess.run(command, env=env, stdin=theirs, stderr=theirs, stdout=subprocess.PIPE, text=True, timeout=60)
+    shown = os.read(ours, 65536).decode()
+    os.close(ours)
+    os.close(theirs)
+    assert done.returncode == 0, shown
+    return done.stdout, shown
+
+
+def test_the_command_line_asks_and_shows_progress_on_a_terminal(nb):
+    data, shown = on_a_terminal(nb.project, "call", "my-studio.portrait", typed=b"Ada\n36\nStanding\n\n")
+    assert (data.strip(), "Who is sitting?" in shown) == (SITTER, True)
+    data, shown = on_a_terminal(nb.project, "call", "my-studio.row", "n=1", "steps=2")
+    assert (data.strip(), "1/2" in shown) == ("1 none", True)
