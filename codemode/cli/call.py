@@ -6,6 +6,7 @@ import click
 
 from codemode.cli.arguments import input_option, read_inputs, read_object, read_pairs, split_tool
 from codemode.cli.output import json_option, note, open_agent, print_json, say
+from codemode.cli.progress import show_progress
 from codemode.cli.questions import answering
 from codemode.result import McpToolResult
 
@@ -29,6 +30,7 @@ def call(
     named = (read_object(arguments, "--args") if arguments is not None else {}) | read_pairs(pairs)
     options = {"timeout_ms": timeout_ms, "input_responses": read_inputs(inputs) or None}
     agent = open_agent()
+    show_progress()
     server, name = split_tool(agent, tool)
     result = answering(lambda: agent.sync.mcp[server].call(name, named, options), as_json)
     print_json(result) if as_json else _print_result(result)

@@ -17,14 +17,21 @@ COMMANDS = {
     "servers": "servers:servers",
     "tools": "tools:tools",
     "call": "call:call",
+    "run": "run:run",
     "resources": "features:resources",
     "prompts": "features:prompts",
+    "serve": "serve:serve",
+    "export": "export:export",
     "secrets": "secrets:secrets",
     "approvals": "oversight:approvals",
     "calls": "oversight:calls",
     "reload": "servers:reload",
     "trust": "trust:trust",
     "daemon": "daemon:daemon",
+    "init": "editing:init",
+    "doctor": "doctor:doctor",
+    "stubs": "stubs:stubs",
+    "kernel": "kernel:kernel",
 }
 
 _EXIT_CODES: dict[type[errors.McpError], int] = {

@@ -8,7 +8,13 @@ from codemode.cli.output import ask_daemon, json_option, note, open_agent, print
 from codemode.schema.names import snake_case
 from codemode.values import McpServersResult
 
-COMMANDS = {"login": "sign_in:login", "logout": "sign_in:logout"}
+COMMANDS = {
+    "add": "editing:add",
+    "remove": "editing:remove",
+    "import": "editing:import_servers",
+    "login": "sign_in:login",
+    "logout": "sign_in:logout",
+}
 
 
 @click.group(cls=LazyGroup, table=COMMANDS)

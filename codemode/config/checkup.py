@@ -75,9 +75,10 @@ def _check_server(
     except McpConfigError as error:
         yield "problem", str(error).removeprefix(f"Server `{name}`: ")
     else:
-        yield from (
-            _check_program(entry, launch, settings, path) if launch.command else [("ok", "Its address is complete.")]
-        )
+        if launch.command:
+            yield from _check_program(entry, launch, settings, path)
+        else:
+            yield "ok", "Its address is complete."
     if reading.translation.timeout_reading:
         yield "note", reading.translation.timeout_reading
     if lift_secrets(name, reading.translation.entry, ())[1]:

@@ -73,12 +73,12 @@ def read_source(source: Path, project: Path, target_folder: Path) -> list[Found]
             continue
         entry = reading.translation.entry
         if not is_users_own and project_folder(source).resolve() != target_folder.resolve():
-            entry = _anchored(entry, project_folder(source))
+            entry = anchored(entry, project_folder(source))
         found.append(Found(name, source, entry, notices=reading.translation.notices))
     return found
 
 
-def _anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
+def anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The same entry for a config in another folder, where its relative paths would lead elsewhere."""
 
     def fill(value: Any) -> Any:
@@ -91,14 +91,14 @@ def _anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
     def is_relative(text: str) -> bool:
         return bool(text) and not text.startswith(("/", "~", "$"))
 
-    anchored: dict[str, Any] = fill(entry)
-    words = [*anchored.get("command", "").split(), *anchored.get("args", []), *anchored.get("env", {}).values()]
+    moved: dict[str, Any] = fill(entry)
+    words = [*moved.get("command", "").split(), *moved.get("args", []), *moved.get("env", {}).values()]
     if any(is_relative(word) and (word.startswith(".") or os.path.exists(folder / word)) for word in map(str, words)):
-        anchored.setdefault("cwd", ".")
+        moved.setdefault("cwd", ".")
     for key in ("cwd", "envFile"):
-        if is_relative(anchored.get(key, "")):
-            anchored[key] = str(folder / anchored[key])
-    return anchored
+        if is_relative(moved.get(key, "")):
+            moved[key] = str(folder / moved[key])
+    return moved
 
 
 def lift_secrets(server: str, entry: dict[str, Any], taken: Collection[str]) -> tuple[dict[str, Any], dict[str, str]]:

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from codemode.config.models import Model, Profile, ServerEntry, Settings
 
 SCHEMA_FILE = Path(__file__).with_name("mcp.schema.json")
@@ -12,7 +14,7 @@ SCHEMA_FILE = Path(__file__).with_name("mcp.schema.json")
 class _File(Model):
     """The MCP servers of a project, for codemode."""
 
-    mcp_servers: dict[str, ServerEntry] = {}
+    mcp_servers: dict[str, ServerEntry] = Field({})
     """By name."""
     codemode: Settings = Settings()
 

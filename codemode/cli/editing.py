@@ -1,0 +1,161 @@
+"""The commands that write the config: `init`, and `servers add`, `remove` and `import`."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from codemode.cli.output import ask_daemon, found_config, named_config, note, on_terminal, open_agent, print_table
+from codemode.config import importing
+from codemode.config.document import Document, load_document
+from codemode.config.edit import Editor, editing
+from codemode.config.find import canonical, working_folder
+from codemode.config.json_schema import SCHEMA_FILE
+from codemode.config.launch import project_folder
+from codemode.config.read import read_entry
+from codemode.config.trust import trust
+from codemode.errors import McpConfigError
+
+_replace_option = click.option("--replace", is_flag=True, help="Overwrite a server of the same name.")
+
+
+@click.command()
+def init() -> None:
+    """Create an mcp.json in this folder."""
+    path = canonical(named_config() or "mcp.json")
+    # A new mcp.json would take over from .mcp.json, and so hide its servers.
+    for existing in (path, *([] if named_config() else [path.with_name(".mcp.json")])):
+        if existing.exists():
+            raise McpConfigError(
+                f"{existing} exists already, and was left alone. Add to it with `codemode servers add`."
+            )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x") as file:
+        file.write(json.dumps({"$schema": SCHEMA_FILE.as_uri(), "mcpServers": {}}, indent=2) + "\n")
+    trust(path)
+    note(f"Created {path}. Next: `codemode servers add NAME -- COMMAND`, or `codemode servers import`.")
+
+
+def _pairs(texts: tuple[str, ...], separator: str, option: str) -> dict[str, str]:
+    pairs = [text.partition(separator) for text in texts]
+    if not all(name.strip() and found for name, found, _ in pairs):
+        raise click.UsageError(f"{option} takes NAME{separator}VALUE.")
+    return {name.strip(): value.strip() if separator == ":" else value for name, _, value in pairs}
+
+
+@click.command()
+@click.argument("name")
+@click.argument("target", nargs=-1, required=True, metavar="(URL | -- COMMAND...)")
+@click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="A variable for the command.")
+@click.option("-H", "--header", multiple=True, metavar="NAME:VALUE", help="A header for the URL.")
+@_replace_option
+def add(name: str, target: tuple[str, ...], env: tuple[str, ...], header: tuple[str, ...], replace: bool) -> None:
+    """Add a server to the config. Placeholders such as '${secret:name}' are kept as they are."""
+    entry: dict[str, Any]
+    if target[0].lower().startswith(("http://", "https://")):
+        if env or target[1:]:
+            raise click.UsageError("A URL takes neither arguments nor --env. For a token, use --header.")
+        entry = {"url": target[0], "headers": _pairs(header, ":", "--header")}
+    elif header:
+        raise click.UsageError("--header is for a URL. For a command, use --env.")
+    else:
+        entry = {"command": target[0], "args": list(target[1:]), "env": _pairs(env, "=", "--env")}
+    entry = {key: value for key, value in entry.items() if value}
+    read_entry(name, entry)
+    path = found_config().path
+    if project_folder(path) != working_folder():
+        entry = importing.anchored(entry, working_folder())
+    with editing(path) as editor:
+        editor.add(name, entry, overwrite=replace)
+    note(f"Added `{name}` to {path}. Try it: codemode tools list {shlex.quote(name)}")
+    if importing.lift_secrets(name, entry, ())[1]:
+        note("It seems to hold a token in plain text. `codemode secrets set NAME` and ${secret:NAME} keep one out.")
+
+
+@click.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """Remove a server from the config. It stops once its running calls end."""
+    path = found_config().path
+    with editing(path) as editor:
+        editor.remove(name)
+    note(f"Removed `{name}` from {path}.")
+
+
+@click.command("import")
+@click.argument("source", required=False, metavar="[CLIENT|FILE]")
+@click.option("--dry-run", is_flag=True, help="Only show what would be added.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@_replace_option
+def import_servers(source: str | None, dry_run: bool, yes: bool, replace: bool) -> None:
+    """Copy servers from another MCP client's file, or from every one that is found. Tokens become secrets."""
+    path = found_config().path
+    present = Editor(load_document(path) or Document(path, "")).names()
+    found = _gather(source, path)
+    chosen: dict[str, dict[str, Any]] = {}
+    rows = []
+    for server in found:
+        if server.entry is None:
+            verdict = f"skip: {server.problem}"
+        elif server.name in chosen:
+            verdict = "skip: an earlier file has this name"
+        elif server.name in present and not replace:
+            verdict = "skip: you have this name already (--replace overwrites it)"
+        else:
+            chosen[server.name] = server.entry
+            verdict = f"{'replace' if server.name in present else 'add'}: {_summary(server.name, server.entry)}"
+        rows.append((server.name, server.source, verdict))
+    if rows:
+        print_table(("SERVER", "FROM", "PLAN"), rows)
+    for server in found:
+        for notice in server.notices if server.name in chosen else ():
+            note(f"{server.name}: {notice}")
+    if not chosen or dry_run:
+        note("Nothing was changed." if rows else "Found no servers to import. Name a file, or use `servers add`.")
+    elif yes or not on_terminal() or click.confirm("Go ahead?", default=True, err=True):
+        _import(path, chosen, replace)
+
+
+def _gather(source: str | None, target: Path) -> list[importing.Found]:
+    found = []
+    for file in importing.find_sources(source, working_folder()):
+        try:
+            if file.resolve() != target.resolve():
+                found += importing.read_source(file, working_folder(), project_folder(target))
+            elif source:
+                note(f"{file} is the config in use, so there is nothing to import from it.")
+        except McpConfigError as error:
+            if source:
+                raise
+            # An editor's settings with no servers in them are no fault.
+            if "lists no MCP servers" not in str(error):
+                note(f"Skipped {error}")
+    return found
+
+
+def _summary(name: str, entry: dict[str, Any]) -> str:
+    """What the entry runs or reaches, without its tokens."""
+    lifted, secrets = importing.lift_secrets(name, entry, ())
+    words = [lifted["url"]] if "url" in lifted else [lifted["command"], *map(str, lifted.get("args", []))]
+    return " ".join(words) + (f" (moves {len(secrets)} to secrets)" if secrets else "")
+
+
+def _import(path: Path, chosen: dict[str, dict[str, Any]], replace: bool) -> None:
+    agent = open_agent(starts_servers=False)
+    has_tokens = any(importing.lift_secrets(name, entry, ())[1] for name, entry in chosen.items())
+    # Secrets are shared by all of a user's projects, so none is ever overwritten.
+    taken = set(ask_daemon(agent, "secret_list") if has_tokens else ())
+    stored: dict[str, str] = {}
+    with editing(path) as editor:
+        for name, entry in chosen.items():
+            lifted, secrets = importing.lift_secrets(name, entry, taken | stored.keys())
+            editor.add(name, lifted, overwrite=replace)
+            stored |= secrets
+        # Before the file is saved, so that it never names a secret which is not there.
+        for name, value in stored.items():
+            ask_daemon(agent, "secret_set", name=name, value=value)
+    if stored:
+        note(f"Stored as secrets: {', '.join(stored)}. The other client's file still holds them.")
+    note(f"Added {len(chosen)} to {path}. Check them: codemode servers list --check")

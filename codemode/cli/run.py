@@ -1,0 +1,175 @@
+"""`codemode run`: a script, a notebook or one cell, on the real kernel."""
+
+import asyncio
+import getpass
+import os
+import re
+import signal
+import textwrap
+import threading
+import tokenize
+from pathlib import Path
+from typing import Any
+
+import click
+
+from codemode.cli import progress
+from codemode.cli.output import note, on_terminal, open_agent
+from codemode.hosting.kernel import Kernel, KernelDiedError, Message
+from codemode.text import inert, one_line
+
+_INTERRUPTED = 130
+# What the kernel takes for the end of input.
+_EOF = "\x04"
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("-c", "code", metavar="CODE", help="Run this, in place of a file.")
+@click.argument("arguments", nargs=-1, metavar="FILE.py|FILE.ipynb [ARGUMENT]...")
+def run(code: str | None, arguments: tuple[str, ...]) -> int:
+    """Run code with `agent` in scope and top-level await, and print its outputs. A notebook's file is not changed."""
+    if code is None and not arguments:
+        raise click.UsageError("Name a script or a notebook, or pass -c CODE.")
+    file = Path(arguments[0]) if code is None else None
+    cells = _read_cells(file) if file else [code or ""]
+    found = open_agent()._session.config
+    # A config that was merely found must stay so, or running would trust it.
+    env = os.environ | ({"CODEMODE_CONFIG": str(found.path)} if found.named and found.settled else {})
+    return asyncio.run(_Run(file, list(arguments) if file else ["-c", *arguments]).all(cells, env))
+
+
+def _read_cells(file: Path) -> list[str]:
+    try:
+        if file.suffix.lower() != ".ipynb":
+            with tokenize.open(file) as script:
+                return [script.read()]
+        import nbformat
+
+        notebook = nbformat.reads(file.read_text(encoding="utf-8-sig"), as_version=4)
+        code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+        return [cell.source for cell in code if "skip-execution" not in cell.metadata.get("tags", ())]
+    except OSError as error:
+        raise click.UsageError(f"Cannot read {file}: {error.strerror}.") from None
+    # nbformat raises whatever its first stumble gives.
+    except Exception as error:
+        raise click.UsageError(f"{file} is not a script or a notebook: {one_line(str(error), 200)}") from None
+
+
+class _Run:
+    def __init__(self, file: Path | None, argv: list[str]) -> None:
+        self._is_notebook = bool(file and file.suffix.lower() == ".ipynb")
+        self._script = None if self._is_notebook else file
+        self._argv = argv
+        self._progress = ""
+        self._interrupted = False
+        self._pipe_closed = False
+
+    async def all(self, cells: list[str], env: dict[str, str]) -> int:
+        self._kernel = kernel = Kernel(env=env)
+        loop = asyncio.get_running_loop()
+        try:
+            await kernel.start()
+            for number in (signal.SIGINT, signal.SIGTERM):
+                loop.add_signal_handler(number, self._interrupt)
+            await kernel.execute(self._preamble(), self._show)
+            for cell in filter(str.strip, cells):
+                if self._is_notebook:
+                    click.secho(textwrap.indent(f"\n{inert(cell)}", ">>> "), dim=True, err=True)
+                reply = await kernel.execute(cell, self._show, _read_answer if on_terminal() else None)
+                self._end_progress()
+                if self._interrupted:
+                    return 0 if self._pipe_closed else _INTERRUPTED
+                if reply["status"] != "ok":
+                    return _exit_code(reply)
+                if any(payload.get("source") == "ask_exit" for payload in reply["payload"]):
+                    break
+                for payload in reply["payload"]:
+                    self._print(payload.get("data", {}).get("text/plain", ""))
+        except KernelDiedError as error:
+            note(f"error: {error}")
+            return _INTERRUPTED if self._interrupted else 1
+        finally:
+            await kernel.stop()
+        return 0
+
+    def _preamble(self) -> str:
+        lines = [
+            f"__import__('sys').argv = {self._argv!r}",
+            "__import__('warnings').filterwarnings('ignore', 'To exit: use')",
+            # So that the first real cell is number 1.
+            "get_ipython().execution_count = 1",
+        ]
+        if self._script:
+            lines += [f"__file__ = {str(self._script.absolute())!r}"]
+            lines += [f"__import__('sys').path.insert(0, {str(self._script.absolute().parent)!r})"]
+        return "\n".join(lines)
+
+    def _interrupt(self) -> None:
+        if self._interrupted and self._kernel.alive:
+            os.kill(self._kernel.pid, signal.SIGKILL)
+        self._interrupted = True
+        self._kernel.interrupt()
+
+    def _show(self, message: Message) -> None:
+        kind, content = message["msg_type"], message["content"]
+        if content.get("metadata", {}).get("codemode", {}).get("progress"):
+            self._draw_progress(content["data"]["text/plain"])
+            return
+        self._end_progress()
+        if kind == "stream":
+            self._print(content["text"], err=content["name"] == "stderr", nl=False)
+        elif kind == "error" and content["ename"] != "SystemExit":
+            text = inert("\n".join(content["traceback"]))
+            self._print(
+                re.sub(r"Cell In\[1\]", lambda _: f"File {self._script}", text) if self._script else text, err=True
+            )
+        elif kind in ("execute_result", "display_data"):
+            self._print(content["data"].get("text/plain", f"[{', '.join(content['data'])}]"))
+
+    def _print(self, text: str, **how: Any) -> None:
+        try:
+            click.echo(text, **how)
+        except BrokenPipeError:
+            if not self._pipe_closed:
+                self._pipe_closed = True
+                self._interrupt()
+
+    def _draw_progress(self, text: str) -> None:
+        self._progress = text
+        if progress.is_redrawable():
+            progress.draw(text)
+
+    def _end_progress(self) -> None:
+        """A log gets only a bar's last state."""
+        if self._progress:
+            if progress.is_redrawable():
+                progress.erase()
+            self._print(self._progress, err=True)
+            self._progress = ""
+
+
+def _exit_code(reply: Message) -> int:
+    if reply["ename"] != "SystemExit":
+        return 1
+    value = reply["evalue"]
+    if value in ("", "None", "False") or re.fullmatch(r"-?\d+", value):
+        return int(value) if value[-1:].isdigit() else 0
+    note(value)
+    return 1
+
+
+async def _read_answer(prompt: str, is_password: bool) -> str:
+    loop = asyncio.get_running_loop()
+    typed = loop.create_future()
+
+    def read() -> None:
+        click.echo(prompt, err=True, nl=False)
+        try:
+            answer = getpass.getpass("") if is_password else os.read(0, 65_536).decode(errors="replace") or _EOF
+        except EOFError:
+            answer = _EOF
+        loop.call_soon_threadsafe(lambda: typed.done() or typed.set_result(answer.removesuffix("\n")))
+
+    # Not to_thread: Python waits for those threads at exit, and this one may wait for ever.
+    threading.Thread(target=read, daemon=True).start()
+    return str(await typed)

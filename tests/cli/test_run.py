@@ -1,0 +1,69 @@
+import re
+import signal
+import subprocess
+import sys
+
+import nbformat
+import pytest
+
+from support.notebook import DEADLINE_S, ROOT, SHOP
+
+
+@pytest.fixture(scope="module")
+def project(shared_project):
+    return shared_project.write({"shop": SHOP})
+
+
+def test_a_script_has_its_arguments_its_neighbours_and_its_exit_code(project):
+    folder = project.folder / "scripts"
+    folder.mkdir()
+    (folder / "neighbour.py").write_text("CODE = 7")
+    (folder / "main.py").write_text(
+        "import sys, neighbour\nawait agent.mcp.shop.count_stock(0)\n"
+        "print(sys.argv[1:], __name__)\nsys.exit(neighbour.CODE)"
+    )
+    done = project.cli("run", "scripts/main.py", "-c", "x", code=7)
+    assert (done.stdout, done.stderr) == (
+        "['-c', 'x'] __main__\n",
+        f"shop.count_stock {'█' * 20} 8/8 · The Call of the Wild · done\n",
+    )
+
+
+def test_a_notebook_stops_at_the_cell_that_fails(project):
+    sources = ["print('one')", "await agent.mcp.shop.get_book(99)", "print('three')"]
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources))), project.folder / "n.ipynb"
+    )
+    done = project.cli("run", "n.ipynb", code=1)
+    assert done.stdout == "one\n"
+    assert re.search(r"Cell In\[2\], line 1.*no book 99", done.stderr, re.DOTALL)
+    assert "\x1b" not in done.stderr
+
+
+def test_what_cannot_be_run_is_named(project):
+    (project.folder / "list.ipynb").write_text("[]")
+    assert "not a script or a notebook" in project.cli("run", "list.ipynb", code=2).stderr
+    assert "Cannot read none.py" in project.cli("run", "none.py", code=2).stderr
+    assert "exit code 9" in project.cli("run", "-c", "import os; os._exit(9)", code=1).stderr
+
+
+def test_running_does_not_trust_a_config_that_was_found(project):
+    done = project.cli("run", "-c", "await agent.mcp.shop.get_book(1)", code=1, env={"CODEMODE_CONFIG": None})
+    assert "McpPermissionError" in done.stderr
+
+
+def test_ctrl_c_interrupts_the_cell(project):
+    code = "import asyncio\ntry: print('waiting', flush=True); await asyncio.sleep(600)\nfinally: print('tidied')"
+    command = [sys.executable, "-m", "codemode", "run", "-c", code]
+    with subprocess.Popen(
+        command, env=project.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert process.stdout.readline() == "waiting\n"
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate(timeout=DEADLINE_S)[0], process.returncode) == ("tidied\n", 130)
+
+
+def test_the_notebook_pages_examples_run(project):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "notebooks.md").read_text(), re.DOTALL)
+    done = project.cli("run", "-c", "\n".join([*blocks, "print(wanted.title[1], receipt)"]))
+    assert "Dracula Order 1" in done.stdout
