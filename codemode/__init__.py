@@ -20,6 +20,9 @@ from codemode.version import __version__
 if TYPE_CHECKING:
     from codemode.client.agent import Agent, agent
     from codemode.client.proxies import Mcp, McpServer, McpToolFunction
+    from codemode.hosting.export import serve_tools
+    from codemode.hosting.repl import Repl
+    from codemode.hosting.run_agent import run_agent
     from codemode.result import McpToolResult
     from codemode.values import (
         McpCallOptions,
@@ -36,6 +39,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "codemode.client.agent": ("Agent", "agent"),
     "codemode.client.proxies": ("Mcp", "McpServer", "McpToolFunction"),
+    "codemode.hosting.export": ("serve_tools",),
+    "codemode.hosting.repl": ("Repl",),
+    "codemode.hosting.run_agent": ("run_agent",),
     "codemode.result": ("McpToolResult",),
     "codemode.values": (
         "McpCallOptions",
@@ -74,8 +80,11 @@ __all__ = [
     "McpToolFunction",
     "McpToolResult",
     "McpToolsResult",
+    "Repl",
     "__version__",
     "agent",
+    "run_agent",
+    "serve_tools",
 ]
 
 if not TYPE_CHECKING:

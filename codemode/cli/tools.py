@@ -8,7 +8,7 @@ from codemode.cli.groups import LazyGroup
 from codemode.cli.output import ask_daemon, json_option, note, open_agent, print_json, print_table, say
 from codemode.values import CatalogEntry, DatedChanges, McpTool, McpToolChange, McpToolsResult, ServerSummary
 
-COMMANDS: dict[str, str] = {}
+COMMANDS = {"search": "search:search"}
 
 
 @click.group(cls=LazyGroup, table=COMMANDS)

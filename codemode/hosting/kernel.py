@@ -124,12 +124,11 @@ class Kernel:
         self._readers = [asyncio.create_task(self._read(name)) for name in ("iopub", "shell", "control", "stdin")]
 
     async def _until_ready(self) -> None:
-        for name in ("shell", "control", "iopub"):
-            while name not in self._heard:
-                channel = self._client.control_channel if name == "control" else self._client.shell_channel
-                channel.send(self._client.session.msg("kernel_info_request"))
-                while not await self._wait_for_news(0.1) and name != "iopub":
-                    pass
+        self._client.kernel_info()
+        self._client.control_channel.send(self._client.session.msg("kernel_info_request"))
+        # The kernel welcomes each subscriber, so hearing from iopub means that no output will be missed.
+        while not self._heard >= {"shell", "control", "iopub"}:
+            await self._wait_for_news(0.1)
 
     async def _wait_for_news(self, seconds: float) -> bool:
         """Whether a message came in time. Raises if, instead, the process has ended."""

@@ -24,6 +24,8 @@ class Client:
         self.id = hello.client
         self.label = f"{hello.name[:40]}-{hello.client[:6]}"
         self.profile = hello.profile
+        # By server: the only tools that exist for this client, where its host has narrowed it.
+        self.only: dict[str, frozenset[str]] | None = None
         self.trusts_config = hello.named
         self.folder = hello.folder
         self.guard_state = guard_state

@@ -86,7 +86,7 @@ def test_help_shows_nested_fields_hints_and_the_result():
 
 
 def test_a_learnt_shape_stands_in_for_a_missing_output_schema():
-    assert "has been seen as {n?: float}" in describe_tool("s", tool({}), {"properties": {"n": NUMBER}})
+    assert "has been observed as {n?: float}" in describe_tool("s", tool({}), {"properties": {"n": NUMBER}})
 
 
 def test_references_that_multiply_stay_small():

@@ -46,7 +46,7 @@ class Catalog:
         self.snapshot = self._get("snapshot", Snapshot)
         self.shapes = ObservedShapes(name, store)
         # Policy's views of the snapshot, by profile.
-        self.views: dict[str | None, Any] = {}
+        self.views: dict[object, Any] = {}
         self._listed_on: Connection | None = None
         self._listed_at = 0.0
         self._stale_at = 0.0

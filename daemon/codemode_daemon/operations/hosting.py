@@ -14,8 +14,11 @@ _MAX_DOOR_LINKS = 256
 
 
 @operation(Rank.HOST)
-async def open_door(request: Request, folder: str, sandboxed: bool) -> None:
+async def open_door(
+    request: Request, folder: str, sandboxed: bool, only: dict[str, frozenset[str]] | None = None
+) -> None:
     host = request.link
+    host.client.only = only
     daemon, doors, door = host.daemon, host.client.doors, Door(host, sandboxed)
     # A wrong profile should stop a Repl at its start.
     daemon.access(host).servers()

@@ -24,7 +24,7 @@ _MAX_INDEXES = 4
 
 class _Built(NamedTuple):
     entries: list[CatalogEntry]
-    index: asyncio.Task[Index]
+    task: asyncio.Task[Index]
 
 
 _indexes: list[_Built] = []
@@ -52,7 +52,7 @@ async def _index(entries: list[CatalogEntry]) -> Index:
     if built is None:
         built = _Built(entries, asyncio.create_task(asyncio.to_thread(Index, entries)))
         _indexes[:] = [built, *_indexes[: _MAX_INDEXES - 1]]
-    return await asyncio.shield(built.index)
+    return await asyncio.shield(built.task)
 
 
 @operation(Rank.SANDBOX)

@@ -42,8 +42,9 @@ class Access:
         raise McpConfigError(registry.error or f"There is no profile `{name}` in {registry.path}.{hint}")
 
     def _all_servers(self) -> dict[str, Server]:
-        private = self._client.private_servers
-        return self._registry.servers | private if private else self._registry.servers
+        private, only = self._client.private_servers, self._client.only
+        servers = self._registry.servers | private if private else self._registry.servers
+        return servers if only is None else {name: server for name, server in servers.items() if name in only}
 
     def servers(self) -> dict[str, Server]:
         everything, profile = self._all_servers(), self.profile
@@ -107,16 +108,20 @@ class Access:
     def view(self, server: Server) -> View:
         """The latest snapshot as this client sees it. Views are rebuilt only when something they rest on is."""
         basis = (self._registry.config, server.entry, server.catalog.snapshot)
-        cached = server.catalog.views.get(self._client.profile)
+        key = self._client.profile, None if self._client.only is None else self._client.only.get(server.name, ())
+        cached = server.catalog.views.get(key)
         if not (cached and cached[0] is basis[0] and cached[1] is basis[1] and cached[2] is basis[2]):
-            cached = server.catalog.views[self._client.profile] = (*basis, self._view(server, server.catalog.tools))
+            cached = server.catalog.views[key] = (*basis, self._view(server, server.catalog.tools))
         view: View = cached[3]
         return view
 
     def _view(self, server: Server, tools: list[McpTool] | None) -> View:
         if not isinstance(server.entry, ServerEntry):
             raise McpConfigError(server.entry.message, server=server.name)
-        return View(server.name, server.entry, self.profile, {server.name, *self._registry.servers}, tools or [])
+        view = View(server.name, server.entry, self.profile, {server.name, *self._registry.servers}, tools or [])
+        if self._client.only is not None:
+            view.narrow(self._client.only.get(server.name, ()))
+        return view
 
     def changes(self, server: Server, before: list[McpTool], after: list[McpTool]) -> list[McpToolChange]:
         if before is after or not isinstance(server.entry, ServerEntry):

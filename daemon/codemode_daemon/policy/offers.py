@@ -143,6 +143,10 @@ class View:
                 self.offers[offer.shown.name] = offer
         self.tools = [offer.shown for offer in self.offers.values() if not offer.problem]
 
+    def narrow(self, kept: Collection[str]) -> None:
+        self.offers = {name: offer for name, offer in self.offers.items() if name in kept}
+        self.tools = [tool for tool in self.tools if tool.name in kept]
+
     def _passes_filter(self, name: str) -> bool:
         allow, deny = self._entry.tools.allow, self._entry.tools.deny
         allowed = allow is None or any(matches(name, pattern) for pattern in allow)

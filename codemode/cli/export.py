@@ -1,0 +1,18 @@
+"""`codemode export`."""
+
+import click
+
+
+@click.command()
+@click.argument("paths", metavar="[PATH]...", nargs=-1)
+@click.option("--tools", metavar="A,B", multiple=True, help="Only these functions.")
+@click.option("--env", metavar="K=V", multiple=True, help="Set a variable before the files are imported.")
+def export(paths: tuple[str, ...], tools: tuple[str, ...], env: tuple[str, ...]) -> None:
+    """Serve the Python functions in files, a folder or a glob (default: tools/) as MCP tools, on stdio."""
+    settings = [setting.partition("=") for setting in env]
+    if not all(name and equals for name, equals, _ in settings):
+        raise click.UsageError("Write each --env as NAME=value.")
+    from codemode.hosting import export
+
+    only = [name.strip() for listed in tools for name in listed.split(",") if name.strip()]
+    export.export(paths, only, {name: value for name, _, value in settings})

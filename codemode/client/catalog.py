@@ -1,0 +1,114 @@
+"""Finding tools: `agent.search` and `agent.describe`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from codemode.errors import McpArgumentError, McpConnectionError, McpNotFoundError
+from codemode.schema import names
+from codemode.text import inert, one_line
+from codemode.values import CatalogEntry, McpTool, Value
+
+if TYPE_CHECKING:
+    from codemode.client.session import Session
+
+_MAX_QUERIES = 50
+
+
+class SearchHit(Value):
+    server: str
+    name: str
+    # Such as `agent.mcp.files.read_text_file(path: str)`.
+    signature: str
+    summary: str
+
+    def __repr__(self) -> str:
+        return f"{self.signature}\n    {self.summary}" if self.summary else self.signature
+
+
+class SearchResult(Value):
+    hits: list[SearchHit]
+    # By server: why its tools could not be searched.
+    unavailable: dict[str, str]
+
+    def gaps(self) -> list[str]:
+        return [f"`{name}` was not searched: {one_line(why, 200)}" for name, why in self.unavailable.items()]
+
+
+def hit_for(entry: CatalogEntry, tool: McpTool) -> SearchHit:
+    from codemode.schema.signature import RESERVED_ON_MCP, accessor, one_line_signature
+
+    observed = None if tool.output_schema else entry.observed.get(tool.name)
+    call = one_line_signature(tool, observed, siblings=[other.name for other in entry.tools or ()])
+    path = f"agent.mcp{accessor(entry.name, RESERVED_ON_MCP)}{'' if call.startswith('[') else '.'}{call}"
+    marked = f"{path} (observed)" if observed and "observed" not in call.rpartition(" -> ")[2] else path
+    opening = (tool.description.strip() or tool.title or "").partition("\n\n")[0]
+    return SearchHit(entry.name, tool.name, inert(marked), one_line(opening, 160))
+
+
+async def read_catalog(
+    session: Session, server: str | None = None, *, discover: bool = False, fresh: bool = False
+) -> list[CatalogEntry]:
+    wanted = {"discover": discover, "fresh": fresh} | ({} if server is None else {"server": server})
+    return msgspec.convert((await session.request("catalog", wanted)).data, list[CatalogEntry])
+
+
+async def search(session: Session, queries: Sequence[str], limit: int) -> SearchResult:
+    if not 0 < len(queries) <= _MAX_QUERIES or not all(isinstance(query, str) for query in queries):
+        raise McpArgumentError(f'search takes 1 to {_MAX_QUERIES} strings, as in search("create an issue", limit=5).')
+    if type(limit) is not int or limit < 1:
+        raise McpArgumentError(f"`limit` is how many hits each query may give: a whole number from 1, not {limit!r}.")
+    texts = [query[:4000].encode(errors="replace").decode() for query in queries]
+    reply = await session.request("search", {"queries": texts, "limit": min(limit, 10_000)})
+    return msgspec.convert(reply.data, SearchResult)
+
+
+def resolve(spelling: str, known: Collection[str]) -> str | None:
+    try:
+        return names.resolve(spelling, known)
+    except names.AmbiguousNameError as error:
+        raise McpNotFoundError(f"{error}. Use the exact name.") from None
+
+
+def split_name(name: str, servers: Collection[str]) -> tuple[str, str]:
+    """The server in SERVER or SERVER.TOOL, and the rest. Both may hold dots, so the longest server's name wins."""
+    name = name.removeprefix("agent.mcp.")
+    ends = [len(name), *(at for at in reversed(range(len(name))) if name[at] == ".")]
+    for end in sorted(ends, key=lambda end: name[:end] not in servers):
+        if server := resolve(name[:end], servers):
+            return server, name[end + 1 :]
+    first = name.partition(".")[0]
+    advice = names.suggestion(first, servers) or f" The servers are: {one_line(', '.join(servers), 300) or 'none'}."
+    raise McpNotFoundError(f"There is no server `{first}`.{advice}", server=first)
+
+
+async def listed(session: Session, server: str, *, fresh: bool = False) -> CatalogEntry:
+    """A server with its tools, or the error that says why there are none."""
+    (entry,) = await read_catalog(session, server, discover=True, fresh=fresh)
+    if entry.tools is None:
+        await session.request("tools", {"server": server})
+        (entry,) = await read_catalog(session, server)
+    if entry.tools is None:
+        raise McpConnectionError(entry.error or f"`{server}` could not be listed. Try again.", server=server)
+    return entry
+
+
+async def describe(session: Session, name: str) -> str:
+    from codemode.schema.signature import describe_tool
+
+    if not isinstance(name, str):
+        raise McpArgumentError('describe takes a name, as in describe("server.tool") or describe("server").')
+    server, spelling = split_name(name, [entry.name for entry in await read_catalog(session)])
+    for fresh in (False, True):
+        entry = await listed(session, server, fresh=fresh)
+        tools = {tool.name: tool for tool in entry.tools or ()}
+        if not spelling:
+            heading = [f"{server}: {len(tools)} tools", inert(entry.instructions or "").strip()]
+            return "\n".join(filter(None, [*heading, *(repr(hit_for(entry, tool)) for tool in tools.values())]))
+        if found := resolve(spelling, tools):
+            return describe_tool(server, tools[found], entry.observed.get(found), siblings=tools)
+    advice = names.suggestion(spelling, tools) or f" Describe `{server}` to see its tools."
+    raise McpNotFoundError(f"`{server}` has no tool `{spelling}`.{advice}", server=server, tool=spelling)

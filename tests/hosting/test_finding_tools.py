@@ -1,0 +1,82 @@
+"""agent.search, agent.describe and agent.toolset."""
+
+import re
+
+import pytest
+
+from codemode import McpArgumentError, McpNotFoundError, McpToolError
+from support.office import office
+
+
+@pytest.fixture(scope="module")
+def project(shared_project):
+    servers = {
+        "my.office": office(shared_project.root, tools={"deny": ["dump"]}),
+        "broken": {"command": "no-such-program"},
+        "off": {"command": "no-such-program", "disabled": True},
+    }
+    return shared_project.write(servers)
+
+
+async def test_search_finds_callable_signatures_and_names_the_server_that_failed(project, capsys):
+    hits = await project.agent().search("count characters", "taking pictures", limit=1)
+    assert [(hit.server, hit.name) for hit in hits] == [("my.office", "measure"), ("my.office", "photo")]
+    assert hits[0].signature == "agent.mcp.my_office.measure(text: str) -> .data: int"
+    notices = capsys.readouterr().err
+    assert "`broken` was not searched" in notices and "`off`" not in notices
+
+
+def test_search_starts_no_server_that_it_has_seen_and_finds_no_filtered_tool(project):
+    project.agent().sync.search("anything")
+    project.stop_daemon()
+    names = [hit["name"] for hit in project.json("tools", "search", "text", "characters")]
+    assert "measure" in names and "dump" not in names
+    assert project.agent().sync.mcp.list().servers[0].status == "idle"
+
+
+async def test_a_result_shape_is_shown_as_observed_without_its_values(project):
+    agent = project.agent()
+    assert "observed" not in await agent.describe("my.office.listTickets")
+    await agent.mcp.my_office.list_tickets()
+    [hit] = await agent.search("list_tickets", limit=1)
+    for text in (hit.signature, await agent.describe("my.office.list_tickets"), await agent.describe("my.office")):
+        assert "observed" in text and "votes" in text
+        assert "Jammed" not in text and "example.com" not in text
+
+
+async def test_mistakes_are_named(project):
+    agent = project.agent()
+    with pytest.raises(McpNotFoundError, match="Did you mean `photo`"):
+        await agent.describe("my.office.phota")
+    with pytest.raises(McpArgumentError, match="limit"):
+        await agent.search("x", limit=0)
+    with pytest.raises(McpNotFoundError, match="matches no tool"):
+        await agent.toolset(["my.office.zebra_*"])
+
+
+def test_a_toolset_gives_both_forms_and_dispatches_only_its_own_tools(project):
+    tools = project.agent().sync.toolset(["my.office.mea*", "my_office.fail"])
+    first = tools.definitions("anthropic")[0]
+    assert (first["name"], first["input_schema"]["required"]) == ("mcp__my_office__measure", ["text"])
+    function = {"name": first["name"], "description": first["description"], "parameters": first["input_schema"]}
+    assert tools.definitions("openai")[0] == {"type": "function", "function": function}
+    assert tools.dispatch(first["name"], '{"text": "abc"}').data == 3
+    for name, arguments, error in [
+        ("mcp__my_office__fail", {}, McpToolError),
+        ("mcp__my_office__photo", {}, McpNotFoundError),
+        (first["name"], '{"text": ', McpArgumentError),
+    ]:
+        with pytest.raises(error):
+            tools.dispatch(name, arguments)
+
+
+async def test_long_and_colliding_names_stay_valid_and_distinct(project):
+    agent = project.agent()
+    for name in ("odd.name", "odd_name", "odd" + "x" * 70 + "1", "odd" + "x" * 70 + "2"):
+        await agent.mcp.my_office.unlock(name)
+    tools = await agent.toolset(["my.office.odd*"])
+    names = {definition["name"] for definition in tools.definitions("anthropic")}
+    assert len(names) == 4 and all(re.fullmatch(r"[\w-]{1,64}", name) for name in names)
+    for name in names:
+        await tools.dispatch(name)
+    assert len({call.tool for call in (await agent.calls())[-4:]}) == 4

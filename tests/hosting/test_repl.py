@@ -1,0 +1,198 @@
+import asyncio
+import re
+
+import nbclient
+import nbformat
+import pytest
+
+from codemode import McpArgumentError, McpConfigError, Repl
+from support.office import lines, office, shared_repl
+from support.project import alive, eventually
+
+
+@pytest.fixture(scope="module")
+def folder(shared_project):
+    return shared_project.write({"office": office(shared_project.root)}).root
+
+
+@pytest.fixture(scope="module")
+def cells(folder):
+    with shared_repl(sandbox="off") as cells:
+        yield cells
+
+
+def test_a_cell_gives_its_text_images_and_calls_and_keeps_its_variables(cells):
+    cell = cells.run("r = await agent.mcp.office.photo()\nprint('taken', end='')\nagent.view_image(r)")
+    assert cell.ok and cell.text.startswith("taken")
+    assert [(image.mime_type, image.data[1:4]) for image in cell.images] == [("image/png", b"PNG")]
+    assert [(call.server, call.tool, call.outcome) for call in cell.calls] == [("office", "photo", "ok")]
+    again = cells.run("len(r.content)")
+    assert (again.text, again.calls, again.images) == ("1", [], [])
+
+
+def test_a_large_value_passes_whole_between_tools(cells):
+    code = "big = await agent.mcp.office.dump(300_000)\n(await agent.mcp.office.measure(big.text)).data"
+    assert cells.text(code) == "300000"
+
+
+def test_long_output_keeps_its_ends_and_its_advice_shows_the_rest(cells):
+    text = cells.text("print(''.join(f'{n:09}\\n' for n in range(300_000)), end='')")
+    assert len(text) < 10_400 and text.startswith("000000000\n") and text.endswith("000299999")
+    assert "2,990,000 characters left out" in text
+    assert cells.text(re.search(r"print\(_output\[.*?\]\)", text)[0]).startswith("000000600\n")
+
+
+def test_a_huge_error_is_cut_too(cells):
+    error = cells.error("raise ValueError('x' * 3_000_000)")
+    assert len(error.message) < 6000 and len(error.traceback) < 6000
+
+
+def test_a_cell_that_prints_then_raises_gives_both_with_only_its_own_lines(cells):
+    cell = cells.run("print('before')\nawait agent.mcp.office.fail()")
+    assert (cell.text, cell.error.name) == ("before", "McpToolError")
+    assert "line 2: await agent.mcp.office.fail()" in cell.error.traceback and "out of toner" in cell.error.message
+    assert "\x1b" not in cell.error.traceback and ".py" not in cell.error.traceback
+
+
+def test_an_error_in_a_task_group_is_shown(cells):
+    error = cells.error(
+        "import asyncio\nasync with asyncio.TaskGroup() as g:\n  g.create_task(agent.mcp.office.fail())"
+    )
+    assert "out of toner" in error.traceback
+
+
+def test_nothing_waits_for_a_keyboard_or_misses_the_output(cells):
+    assert "Nobody can type" in cells.error("input()").message
+    assert cells.text("import os, subprocess\n!cat\nsubprocess.run(['cat'])\n_ = os.write(1, b'raw')") == "raw"
+    assert cells.error("kept = 1\nexit()").name == "SystemExit"
+    assert cells.text("kept") == "1"
+
+
+@pytest.mark.parametrize(
+    ("code", "fix"),
+    [
+        ("agent.mcp.office.list_tickets().data", "await"),
+        ("agent.search('x')[0]", "Add `await`"),
+        ("(await agent.mcp.office.list_tickets()).text['title']", "`.data`"),
+        ("(await agent.mcp.office.list_tickets())[0]", ".data"),
+        ("from mcp_tools import office", "import nothing"),
+        ("import office", "agent.mcp.office.<tool>"),
+        ("import asyncio; asyncio.run(asyncio.sleep(0))", "await main()"),
+        ("csv.reader", "import csv"),
+        ("print(1", "line 1"),
+    ],
+)
+def test_a_common_mistake_gets_its_fix(cells, code, fix):
+    error = cells.error(code)
+    assert fix in error.traceback and "\x1b" not in error.traceback
+
+
+@pytest.mark.parametrize(
+    ("call", "name", "said"),
+    [
+        ("agent.mcp.ofice.photo()", "McpNotFoundError", "Did you mean `office`"),
+        ("agent.mcp.office.list_tikets()", "McpNotFoundError", "Did you mean `list_tickets`"),
+        ("agent.mcp.office.dump(sise=1)", "McpArgumentError", "dump(size: int)"),
+    ],
+)
+def test_a_slip_blocks_the_cell_before_its_first_write(cells, folder, call, name, said):
+    cell = cells.run(f"await agent.mcp.office.record('x', book='blocked')\nawait {call}")
+    assert (cell.error.name, cell.calls, lines(folder / "blocked")) == (name, [], [])
+    assert said in cell.error.message and "line 2" in cell.error.traceback
+
+
+def test_an_unknown_tool_blocks_only_if_no_call_could_unlock_it(cells):
+    assert cells.run("print('ran')\nawait agent.mcp.office.vault()").text == ""
+    assert (
+        cells.text("await agent.mcp.office.unlock('vault')\nprint((await agent.mcp.office.vault()).text)") == "opened"
+    )
+    cells.text("await agent.mcp.office.unlock('cellar')")
+    assert cells.text("print((await agent.mcp.office.cellar()).text)") == "opened"
+
+
+@pytest.mark.parametrize("stuck", ["while True: print('x' * 5000)", "await agent.mcp.office.hold('never')"])
+def test_a_timeout_interrupts_and_keeps_the_variables(cells, stuck):
+    cells.text("marker = 7")
+    cell = cells.run(stuck, timeout_ms=400)
+    assert cell.error.name == "TimeoutError" and "variables are kept" in cell.error.message
+    assert len(cell.text) < 10_400
+    assert cells.text("marker") == "7"
+
+
+def test_concurrent_cells_queue_in_order(cells):
+    async def together():
+        first = "import asyncio\nawait asyncio.sleep(0.05)\norder = ['first']"
+        return await asyncio.gather(cells.repl.run(first), cells.repl.run("order + ['second']"))
+
+    assert [cell.text for cell in cells.wait(together())] == ["", "['first', 'second']"]
+
+
+def test_a_question_comes_with_the_line_that_answers_it(cells):
+    error = cells.error("await agent.mcp.office.order('tea')")
+    assert "Which size?" in error.message and "_question" in error.traceback
+    answer = "{_question.requests[0].id: {'action': 'accept', 'content': {'size': 'small'}}}"
+    assert cells.text(f"print((await _question.retry({answer})).text)") == "small tea"
+
+
+def test_a_cell_that_ignores_interrupts_costs_the_kernel(cells):
+    error = cells.error("import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\nwhile True: pass", timeout_ms=300)
+    assert "variables are gone" in error.message
+    assert cells.error("signal").name == "NameError"
+
+
+def test_a_dead_kernel_is_replaced_and_its_children_go_with_it(cells):
+    child = int(cells.text("import os, subprocess\nsubprocess.Popen(['sleep', '600']).pid"))
+    assert "variables are gone" in cells.error("os._exit(3)").message
+    eventually(lambda: not alive(child))
+    kernel = int(cells.text("import os, threading\nthreading.Timer(0.2, os._exit, [0]).start()\nos.getpid()"))
+    eventually(lambda: not alive(kernel))
+    assert cells.text("2 + 2").splitlines() == [
+        "[The kernel had died. The kernel was restarted, so all variables are gone.]",
+        "4",
+    ]
+
+
+def test_cells_carry_on_after_the_daemon_restarts(cells, shared_project):
+    cells.text("word = 'four'\nawait agent.mcp.office.measure(word)")
+    shared_project.stop_daemon()
+    assert cells.text("(await agent.mcp.office.measure(word)).data") == "4"
+
+
+def test_bad_arguments_are_refused(cells):
+    with pytest.raises(McpArgumentError, match="timeout_ms"):
+        cells.run("1", timeout_ms=-1)
+    with pytest.raises(McpConfigError, match="sandbox"):
+        Repl(sandbox=True)
+
+
+def test_the_transcript_is_valid_after_each_cell_and_runs_again(folder):
+    path = folder / "work" / "transcript.ipynb"
+    with shared_repl(sandbox="off", transcript=path) as cells:
+        for number, code in enumerate(
+            [
+                "n = (await agent.mcp.office.measure('abc')).data\nagent.view_image(await agent.mcp.office.photo())",
+                "await agent.mcp.office.record('x', book='replay')\nawait agent.mcp.office.phota()",
+                "1 / 0",
+                "print(n)",
+            ],
+            1,
+        ):
+            cells.run(code)
+            notebook = nbformat.read(path, as_version=4)
+            nbformat.validate(notebook)
+            assert len(notebook.cells) == number
+        workdir = cells.repl.workdir
+    assert not workdir.exists()
+    assert "image/png" in notebook.cells[0].outputs[-1].data
+    assert nbclient.execute(notebook).cells[-1].outputs[0].text == "3\n"
+    assert lines(folder / "replay") == []
+    with shared_repl(sandbox="off", transcript=path):
+        assert len(nbformat.read(path, as_version=4).cells) == 5
+
+
+async def test_a_file_that_is_no_notebook_is_not_overwritten(folder):
+    (folder / "notes.txt").write_text("mine")
+    with pytest.raises(McpConfigError, match="not a notebook"):
+        async with Repl(sandbox="off", transcript=folder / "notes.txt"):
+            pass
+    assert lines(folder / "notes.txt") == ["mine"]
