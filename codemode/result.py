@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 
 class McpToolResult(Value):
-    content: list[dict[str, Any]] = []
+    content: list[dict[str, Any]] = msgspec.field(default_factory=list)
     structured_content: Any = None
-    labels: list[str] = []
+    labels: list[str] = msgspec.field(default_factory=list)
 
     @property
     def text(self) -> str:

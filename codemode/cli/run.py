@@ -8,6 +8,7 @@ import signal
 import textwrap
 import threading
 import tokenize
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -159,8 +160,8 @@ def _exit_code(reply: Message) -> int:
 
 
 async def _read_answer(prompt: str, is_password: bool) -> str:
-    loop = asyncio.get_running_loop()
-    typed = loop.create_future()
+    typed: Future[str] = Future()
+    typed.set_running_or_notify_cancel()
 
     def read() -> None:
         click.echo(prompt, err=True, nl=False)
@@ -168,8 +169,8 @@ async def _read_answer(prompt: str, is_password: bool) -> str:
             answer = getpass.getpass("") if is_password else os.read(0, 65_536).decode(errors="replace") or _EOF
         except EOFError:
             answer = _EOF
-        loop.call_soon_threadsafe(lambda: typed.done() or typed.set_result(answer.removesuffix("\n")))
+        typed.set_result(answer.removesuffix("\n"))
 
     # Not to_thread: Python waits for those threads at exit, and this one may wait for ever.
     threading.Thread(target=read, daemon=True).start()
-    return str(await typed)
+    return await asyncio.wrap_future(typed)

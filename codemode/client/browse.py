@@ -30,7 +30,7 @@ def _start(work: Callable[[], None]) -> threading.Thread:
     return thread
 
 
-def within(wait_s: float, work: Callable[[], None]) -> None:
+def within(wait_s: float, work: Callable[[], object]) -> None:
     """Wait only so long for `work`, which goes on by itself, and whose failure does not matter."""
 
     def quietly() -> None:

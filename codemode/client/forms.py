@@ -7,7 +7,6 @@ from typing import Any
 
 from codemode.client import observer
 from codemode.schema.answers import choices_of, form_fields, required_fields
-from codemode.schema.notation import literal
 from codemode.text import inert, one_line
 from codemode.values import McpInputRequest, McpInputResponse
 
@@ -58,7 +57,8 @@ def _prompt(name: str, spec: Schema, required: bool) -> str:
     if not required and "default" not in spec:
         notes.append("optional")
     label = one_line(str(spec.get("title") or name), 80)
-    default = f" [{one_line(literal(spec['default']), 60)}]" if "default" in spec else ""
+    preset = spec.get("default")
+    default = "" if preset is None else f" [{'ny'[preset] if isinstance(preset, bool) else one_line(str(preset), 60)}]"
     return f"{label}{f' ({words})' if (words := '; '.join(notes)) else ''}{default}: "
 
 

@@ -11,7 +11,7 @@ from codemode.client.sync import run_blocking
 from codemode.errors import McpArgumentError, McpInputRequiredError
 from codemode.values import McpInputResponse
 
-_HOW = "\nTo answer, put your own values in:"
+_HOW = "\nTo answer, put your own values in"
 
 
 class Resume:
@@ -63,13 +63,16 @@ class Resume:
     def attach(self, error: McpInputRequiredError, name: str = "error") -> None:
         """Let `error` continue this call, and end its message with the line that does so."""
         from codemode.schema.answers import example_answer
-        from codemode.schema.notation import literal
+        from codemode.schema.notation import literal, outline
+        from codemode.schema.shape import read_shape
 
         error._resume = self
         start = name if self._blocking else f"await {name}"
         answers = literal({request.id: example_answer(request) for request in error.requests})
         ask = f"\nOr, to be asked step by step:\n    {start}.ask()" if observer.current.can_ask() else ""
-        error.args = (f"{self._question(error)}{_HOW}\n    {start}.retry({answers}){ask}",)
+        forms = [outline(shape) for request in error.requests if (shape := read_shape(request.requested_schema)).fields]
+        content = f", as {' and '.join(forms)}" if forms else ""
+        error.args = (f"{self._question(error)}{_HOW}{content}:\n    {start}.retry({answers}){ask}",)
 
     @staticmethod
     def _question(error: McpInputRequiredError) -> str:

@@ -54,11 +54,11 @@ class OAuth(Model):
 
     client_id: Text | None = None
     """The id of a client that you registered with the server."""
-    client_secret: str | None = Field(None, repr=False)
+    client_secret: str | None = Field(default=None, repr=False)
     """That client's secret. Write it as ${secret:name}."""
     scopes: list[str] | None = None
     """The scopes to ask for, in place of those that the server suggests."""
-    callback_port: int = Field(0, ge=0, le=65535)
+    callback_port: int = Field(default=0, ge=0, le=65535)
     """The loopback port that the browser returns to. 0 picks a free one."""
     issuer: str | None = None
     """The authorization server that the client is registered with."""
@@ -94,19 +94,19 @@ class ServerEntry(Model):
 
     command: str | None = None
     """The program to start."""
-    args: list[Text] = Field([], repr=False)
+    args: list[Text] = Field(default=[], repr=False)
     """Its arguments."""
     cwd: str | None = None
     """Its working folder. Default: the project folder."""
-    env: dict[str, Text | None] = Field({}, repr=False)
+    env: dict[str, Text | None] = Field(default={}, repr=False)
     """Its variables. null unsets one."""
     env_file: str | None = None
     """A .env file with more variables."""
     inherit_env: Names = []
     """More of the client's variables to pass on."""
-    url: str | None = Field(None, repr=False)
+    url: str | None = Field(default=None, repr=False)
     """The address of a remote server."""
-    headers: dict[str, Text] = Field({}, repr=False)
+    headers: dict[str, Text] = Field(default={}, repr=False)
     """Sent with each HTTP request."""
     type: Literal["stdio", "http", "sse"] | None = None
     """Absent, a URL tries Streamable HTTP and then SSE."""
@@ -165,7 +165,7 @@ class ServerEntry(Model):
 class ToolRule(Model):
     """How a profile offers the tools that match a pattern."""
 
-    as_: str | None = Field(None, alias="as")
+    as_: str | None = Field(default=None, alias="as")
     """Another name for the tool."""
     description: str | None = None
     """Another description."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from codemode.display.markup import MUTED, Bundle, Piece, block, bundle, line, link
+from codemode.display.markup import MUTED, Bundle, Cell, Piece, block, bundle, line, link, table
 from codemode.limits import MIB
 from codemode.text import inert, one_line
 
@@ -123,4 +123,24 @@ def result_bundle(result: McpToolResult) -> Bundle:
             f" in {n:,} blocks" if (n := len(result.content)) > 1 else ""
         )
         pieces.append(line(f"… shortened. The result has {size}, whole in .text, .data and .content", MUTED))
-    return bundle(*pieces or [line("(an empty result)", MUTED)]) | images
+    shown = bundle(*pieces or [line("(an empty result)", MUTED)]) | images
+    if records := _as_table(result):
+        shown["text/html"] = bundle(records)["text/html"]
+    return shown
+
+
+def _as_table(result: McpToolResult) -> Piece | None:
+    """For a result that is nothing but a list of small, flat records with the same keys."""
+    text = result.text
+    if any(content.get("type") != "text" for content in result.content) or text.lstrip()[:1] not in ("", "[", "{"):
+        return None
+    rows = result.data if len(text) < MIB else None
+    if not (isinstance(rows, list) and len(rows) > 1 and isinstance(rows[0], dict) and 0 < len(rows[0]) <= 12):
+        return None
+    if not all(isinstance(row, dict) and row.keys() == rows[0].keys() for row in rows):
+        return None
+    if any(isinstance(value, dict | list) or len(str(value)) > 120 for row in rows for value in row.values()):
+        return None
+    return table(
+        [one_line(key, 60) for key in rows[0]], [[Cell(f"{row[key]}" or " ") for key in rows[0]] for row in rows]
+    )

@@ -7,7 +7,9 @@ import keyword
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from codemode.schema.names import RESERVED_ON_MCP, RESERVED_ON_SERVER, identifiers
+from codemode.schema.names import RESERVED_ON_MCP as RESERVED_ON_MCP
+from codemode.schema.names import RESERVED_ON_SERVER as RESERVED_ON_SERVER
+from codemode.schema.names import identifiers
 from codemode.schema.notation import Notation, literal, outline
 from codemode.schema.parameters import Parameter, Parameters, read_parameters
 from codemode.schema.shape import NO_DEFAULT, Shape, read_shape

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import sys
 from collections import Counter
@@ -13,9 +14,24 @@ from codemode.client.agent import agent
 from codemode.client.browse import within
 from codemode.client.observer import Observer, not_run
 from codemode.client.pending import PendingCall
+from codemode.errors import McpError
 from codemode_kernel.progress import Boards
 
 _NOTICE_WAIT_S = 0.25
+
+
+def _fetch_notices() -> None:
+    """They ride on the reply, and so arrive in `notice`."""
+    session = agent._session
+    # Only a daemon that is up is asked: a cell that calls nothing must not start one, nor wait long for one.
+    if not (session.connected and os.path.exists(session.door or paths.daemon_socket(session.config.path))):
+        return
+    if session._idle:
+        with contextlib.suppress(McpError):
+            session.request_blocking("notices", timeout_s=_NOTICE_WAIT_S)
+    else:
+        # No timeout covers the opening of a link.
+        within(_NOTICE_WAIT_S, lambda: session.request_blocking("notices", timeout_s=5))
 
 
 class CellObserver(Observer):
@@ -35,14 +51,7 @@ class CellObserver(Observer):
         self.partial_results = None
         while self._held:
             super().notice(self._held.pop(0))
-        session = agent._session
-        # Only a daemon that is up is asked: a cell that calls nothing must not start one.
-        if session.connected and os.path.exists(session.door or paths.daemon_socket(session.config.path)):
-            within(_NOTICE_WAIT_S, self._fetch_notices)
-
-    def _fetch_notices(self) -> None:
-        # They ride on the reply, and so arrive in `notice`.
-        agent._session.request_blocking("notices", timeout_s=5)
+        _fetch_notices()
 
     def end(self, result: object) -> None:
         if self._boards:

@@ -15,7 +15,7 @@ from codemode_kernel.cursor import Bracket, Cursor
 
 class Match(NamedTuple):
     text: str
-    # One of Jedi's types, which frontends have icons for.
+    # Frontends show this beside it.
     type: str
 
 
@@ -87,7 +87,7 @@ def _values(values: list[Any], typed: str) -> list[Match]:
     from codemode.schema.notation import literal
 
     written = [repr(value) if typed.startswith("'") else literal(value) for value in values]
-    return [Match(text, "keyword") for text in dict.fromkeys(written) if text.lower().startswith(typed.lower())]
+    return [Match(text, "value") for text in dict.fromkeys(written) if text.lower().startswith(typed.lower())]
 
 
 def _arguments(

@@ -19,6 +19,14 @@ class CodemodeKernel(IPythonKernel):
         assert self.shell
         self.shell.extension_manager.load_extension("codemode_kernel")
 
+    def do_history(self, *args: Any, **kwargs: Any) -> Any:
+        # In a range IPython calls the current session 0, and elsewhere by its number, which the protocol expects.
+        reply = super().do_history(*args, **kwargs)  # type: ignore[no-untyped-call]
+        assert self.shell
+        current = self.shell.history_manager.session_number
+        reply["history"] = [(session or current, *rest) for session, *rest in reply["history"]]
+        return reply
+
 
 class KernelApp(IPKernelApp):
     kernel_class = Type(CodemodeKernel, klass=IPythonKernel).tag(config=True)

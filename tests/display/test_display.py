@@ -38,6 +38,7 @@ def test_what_a_server_wrote_stays_text():
     tool = McpTool(NASTY, description=NASTY, input_schema={"properties": {NASTY: {}}})
     values = [
         McpToolResult(blocks),
+        text_result(structured=[{NASTY: NASTY}] * 2),
         McpToolsResult(ServerSummary(NASTY), [tool], [McpToolChange(NASTY, "added", [NASTY], True)]),
         McpServersResult(NASTY, NASTY, [McpServerStatus(NASTY, "stdio", "error", "signedOut", NASTY, 1, False)]),
     ]

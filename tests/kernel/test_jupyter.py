@@ -38,8 +38,7 @@ class TestProtocol(jupyter_kernel_test.KernelTests):
     code_inspect_sample = "zip"
     code_clear_output = "from IPython.display import clear_output; clear_output()"
     code_history_pattern = "1?2*"
-    # The suite's "range" test fails on stock ipykernel too, which numbers the current session 0.
-    supported_history_operations = ("tail", "search")
+    supported_history_operations = ("tail", "range", "search")
     completion_samples: ClassVar = [{"text": "agent.mc", "matches": {"mcp"}}, {"text": "zi", "matches": {"zip"}}]
     complete_code_samples: ClassVar = ["1", "await agent.mcp.list()"]
     incomplete_code_samples: ClassVar = ["def f(x):\n  x * 2"]

@@ -26,7 +26,7 @@ def test_ask_walks_through_the_form(nb, call, ask):
     assert nb.run(call, answers=[]).traceback.endswith(f"\n    {ask}")
     cell = nb.run(ask, answers=["", "Ada", "old", "-1", "36", "lying", "standing", ""])
     assert cell.value == SITTER
-    assert cell.prompts[-2:] == ["Pose (Seated / Standing): ", "Smile (y / n) [True]: "]
+    assert cell.prompts[-2:] == ["Pose (Seated / Standing): ", "Smile (y / n) [y]: "]
     assert "whole number" in str(cell.of("display_data"))
 
 
