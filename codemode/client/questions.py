@@ -76,7 +76,7 @@ class Resume:
 
     @staticmethod
     def _question(error: McpInputRequiredError) -> str:
-        return str(error.args[0]).rsplit(_HOW, 1)[0].split("\nAnswer with `await")[0]
+        return str(error.args[0]).rsplit(_HOW, 1)[0]
 
     def _run(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         return run_blocking(coroutine) if self._blocking else coroutine

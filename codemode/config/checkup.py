@@ -7,20 +7,24 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from codemode.config.commands import check_command
 from codemode.config.document import load_document
 from codemode.config.importing import lift_secrets
 from codemode.config.launch import Launch, project_folder, resolve_launch
 from codemode.config.models import Broken, ServerEntry, Settings
 from codemode.config.read import Reading, read_document, read_servers
-from codemode.errors import McpConfigError
+from codemode.errors import McpConfigError, McpPermissionError
 
 _INSTALL = {"npx": "Node.js", "node": "Node.js", "uvx": "uv", "uv": "uv", "docker": "Docker", "bunx": "Bun"}
 # These say where a launcher finds the server's code, not what the server may touch.
 _LAUNCHER_OPTIONS = ("--directory", "--project", "--from", "--prefix", "--with-editable")
 
+Level = Literal["ok", "note", "warning", "problem"]
+_Verdicts = Iterator[tuple[Level, str]]
+
 
 class Finding(NamedTuple):
-    level: Literal["ok", "note", "warning", "problem"]
+    level: Level
     subject: str
     text: str
 
@@ -44,9 +48,6 @@ def check_config(path: Path, environ: Mapping[str, str], secret_names: Collectio
     for name, reading in read_servers(path, document.parse(), []).items():
         for level, text in _check_server(name, reading, config.settings, path, environ, secret_names):
             yield Finding(level, f"server {name}", text)
-
-
-_Verdicts = Iterator[tuple[Literal["ok", "note", "warning", "problem"], str]]
 
 
 def _check_server(
@@ -76,7 +77,7 @@ def _check_server(
         yield "problem", str(error).removeprefix(f"Server `{name}`: ")
     else:
         if launch.command:
-            yield from _check_program(entry, launch, settings, path)
+            yield from _check_program(name, entry, launch, settings, path)
         else:
             yield "ok", "Its address is complete."
     if reading.translation.timeout_reading:
@@ -86,7 +87,7 @@ def _check_server(
         yield "warning", f"Its entry seems to hold a token in plain text. {fix}"
 
 
-def _check_program(entry: ServerEntry, launch: Launch, settings: Settings, config: Path) -> _Verdicts:
+def _check_program(name: str, entry: ServerEntry, launch: Launch, settings: Settings, config: Path) -> _Verdicts:
     command, search_path = launch.command or "", launch.env.get("PATH", os.defpath)
     program = shutil.which(command, path=search_path)
     if not os.path.isdir(launch.cwd):
@@ -96,10 +97,12 @@ def _check_program(entry: ServerEntry, launch: Launch, settings: Settings, confi
     elif program is None:
         fix = f"Install {_INSTALL.get(command, 'it')}, or give its full path."
         yield "problem", f"`{command}` is not on the PATH ({search_path}). {fix}"
-    elif settings.allow_commands is not None and not {command, program} & set(settings.allow_commands):
-        yield "problem", f"`{command}` is not in `allowCommands`. Add it there, or remove the server."
     else:
-        yield "ok", f"Runs {program}"
+        try:
+            check_command(name, launch, settings.allow_commands)
+            yield "ok", f"Runs {program}"
+        except McpPermissionError as error:
+            yield "problem", str(error)
     if entry.effect != "read_only" and (folder := _folder_holding(config, launch)):
         fix = "Give it a folder below that, or keep the config elsewhere."
         yield (

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import secrets
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from codemode.errors import McpArgumentError, McpInputRequiredError, McpProtocolError, McpTimeoutError
 from codemode.limits import MAX_DEPTH, too_deep
-from codemode.schema.answers import example_answer, form_fields
+from codemode.schema.answers import form_fields
 from codemode.values import McpInputRequest
 from codemode_daemon.calls.validation import Validator
 from codemode_daemon.channels.channel import Params
@@ -167,8 +166,8 @@ class Interview:
     def _error(self) -> McpInputRequiredError:
         call, requests = self._call, list(self._open.values())
         asks = "\n".join(request.message + (f"\n  {request.url}" if request.url else "") for request in requests)
-        answers = json.dumps({request.id: example_answer(request) for request in requests}, ensure_ascii=False)
-        message = f"{call.name} asks: {asks}\nAnswer with `await error.retry({answers})`, or `await error.ask()`."
+        # The client adds the line that answers it, which depends on how the call was written.
+        message = f"{call.name} asks: {asks}"
         return McpInputRequiredError(message, server=call.server.name, tool=call.offer.shown.name, requests=requests)
 
 

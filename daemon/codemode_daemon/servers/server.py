@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from codemode.config.commands import check_command
 from codemode.config.launch import Launch, resolve_launch
 from codemode.config.models import Broken, ServerEntry
 from codemode.errors import (
@@ -26,7 +27,6 @@ from codemode_daemon.background import spawn
 from codemode_daemon.catalog.snapshot import Catalog
 from codemode_daemon.channels.channel import UndeliveredError
 from codemode_daemon.masking import hide
-from codemode_daemon.policy.commands import check_command
 from codemode_daemon.servers.backoff import Backoff
 from codemode_daemon.servers.connection import Connection
 from codemode_daemon.servers.dial import Dialler
