@@ -5,6 +5,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from support.ledger import Ledger
 from support.project import Project
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
@@ -48,3 +49,14 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"Under CI, a skip is a failure: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return Ledger(tmp_path / "ledger")
+
+
+@pytest.fixture
+def configure(shared_project):
+    """Give the module's daemon a new config, and return a new client of it."""
+    return lambda servers, **settings: shared_project.write(servers, **settings).agent()

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import resource
 import signal
+import sys
 import time
 from collections.abc import Collection
 
@@ -11,6 +13,21 @@ import psutil
 _POLL_S = 0.01
 _TERM_GRACE_S = 1.0
 _KILL_WAIT_S = 3.0
+
+# A process that starts its own session and outlives its parent, as browsers do, has no tie to its server left.
+# So on Linux each server is stamped, in a resource limit that the kernel ignores and every descendant inherits.
+_RLIMIT_LOCKS = 10
+_STAMP_BASE = 1 << 40
+
+
+def stamp(leader: int) -> None:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError, ValueError):
+            resource.prlimit(leader, _RLIMIT_LOCKS, (_STAMP_BASE + leader, resource.RLIM_INFINITY))
+
+
+def _stamped_by(pid: int) -> int | None:
+    return resource.prlimit(pid, _RLIMIT_LOCKS)[0] - _STAMP_BASE if sys.platform == "linux" else None
 
 
 class ProcessTree:
@@ -25,7 +42,7 @@ class ProcessTree:
     def _gather(self) -> None:
         for pid in psutil.pids():
             with contextlib.suppress(OSError, psutil.Error):
-                if os.getsid(pid) in self._leaders:
+                if os.getsid(pid) in self._leaders or _stamped_by(pid) in self._leaders:
                     self._members.add(psutil.Process(pid))
         for member in self._living():
             with contextlib.suppress(psutil.Error):

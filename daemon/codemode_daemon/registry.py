@@ -80,12 +80,12 @@ class Registry:
 
     def _apply(self, environ: Mapping[str, str] | None) -> None:
         self._launch_stamps = {path: _stamp(path) for path in self._launch_stamps}
+        self._services.allowed_commands = self.config.settings.allow_commands
         previous, self.servers = self._parted | self.servers, {}
         for name, entry in self.config.servers.items():
             server = previous.pop(name, None) or Server(name, entry, project_folder(self.path), self._services)
             server.reconfigure(entry, environ)
             self.servers[name] = server
-        self._services.allowed_commands = self.config.settings.allow_commands
         self._parted = previous
         if self._config_stamp is None:
             asyncio.get_running_loop().call_later(_MISSING_GRACE_S, self._remove_parted)

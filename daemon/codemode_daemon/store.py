@@ -177,8 +177,8 @@ class Store:
 
     async def journal_rows(self, client: str | None, after: int, limit: int) -> list[JournalRow]:
         await self.flush()
-        query = "SELECT * FROM journal WHERE number > :after AND coalesce(client = :client, 1) ORDER BY number DESC LIMIT :limit"
-        values = {"after": after, "client": client, "limit": limit}
+        query = "SELECT * FROM journal WHERE number > ? AND coalesce(client = ?, 1) ORDER BY number DESC LIMIT ?"
+        values = after, client, limit
         stored = await self._in_thread(lambda: self._db.execute(query, values).fetchall())
         unwritten = [row for row in self._unwritten_rows if row[0] > after and client in (None, row[1])]
         return sorted({row[0]: row for row in (*stored, *unwritten)}.values())[-limit:]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from support.project import eventually
@@ -71,3 +72,27 @@ def modern_over_http(port=None):
     port = port or free_port()
     with serving([sys.executable, HERE / "modern_server.py", "http"], port):
         yield f"http://127.0.0.1:{port}/mcp"
+
+
+class Guarded:
+    def __init__(self, port):
+        self.base = f"http://127.0.0.1:{port}"
+        self.url = f"{self.base}/mcp"
+
+    def control(self, **changes):
+        return httpx2.post(f"{self.base}/control", json=changes, trust_env=False).json()
+
+    def count(self, what):
+        return self.control()["counts"].get(what, 0)
+
+
+@contextlib.contextmanager
+def guarded():
+    """A server that needs a sign-in, with its authorization server."""
+    port = free_port()
+    with serving([sys.executable, HERE / "guarded_server.py"], port):
+        yield Guarded(port)
+
+
+def browse(url, follow=True):
+    return httpx2.get(url, follow_redirects=follow, trust_env=False, timeout=30)

@@ -144,7 +144,7 @@ class Account:
             return started.url
 
     def _redirect_uri(self, port: int) -> str:
-        # A registered client has a fixed address, and one issuer. Others get a path for each issuer, against mix-ups.
+        # A known client has a fixed address. Others get a path for each issuer, against mix-ups.
         if self._config.client_id or self._config.client_metadata_url:
             return f"http://{'localhost' if self._config.callback_port else '127.0.0.1'}:{port}/callback"
         return f"http://127.0.0.1:{port}/{{issuer_hash}}/callback"
@@ -198,8 +198,9 @@ class Account:
         """Return whether there were tokens that the authorization server did not revoke."""
         self.abandon()
         with self._translated():
-            if had_tokens := await self.has_tokens():
+            if self.needs_no_person or await self.has_tokens():
                 await self._find_issuer()
+            had_tokens = await self.has_tokens()
             return not await self._auth.delete_tokens() and had_tokens
 
     def _sign_in_needed(self, what: str) -> McpAuthRequiredError:

@@ -60,8 +60,8 @@ def _era_hint(text: str) -> str:
     """The Python SDK's two ways of asking a question each work in one era only."""
     if "no back-channel" in text:
         return '\nThis tool asks its questions the older way. Set "protocol": "legacy" on the server.'
-    if "InputRequiredResult" in text or "input_required" in text:
-        return '\nThis tool asks its questions the newer way. Set "protocol": "modern" on the server.'
+    if "Handler returned an invalid result" in text:
+        return '\nIf this tool asks questions the newer way, set "protocol": "modern" on the server.'
     return ""
 
 

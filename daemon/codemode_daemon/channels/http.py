@@ -32,6 +32,7 @@ class WebChannel(Channel):
         self._web = web
         self._tasks: set[asyncio.Task[None]] = set()
         self._posts: dict[int, asyncio.Task[None]] = {}
+        self._closing: asyncio.Task[None] | None = None
 
     async def _post(self, data: bytes, exchange: Exchange | None, headers: Headers) -> None:
         raise NotImplementedError
@@ -80,6 +81,10 @@ class WebChannel(Channel):
         """Tell the server that we are leaving, if the transport has a way."""
 
     async def close(self) -> None:
+        self._closing = self._closing or spawn(self._close())
+        await asyncio.shield(self._closing)
+
+    async def _close(self) -> None:
         healthy = not self.failure
         self._lose_all(McpConnectionError(f"`{self.server}` was disconnected.", server=self.server))
         for task in self._tasks:

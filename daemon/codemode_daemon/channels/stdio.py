@@ -19,7 +19,7 @@ from codemode.outbox import Outbox
 from codemode_daemon.background import spawn
 from codemode_daemon.channels.channel import TOO_LARGE, Channel, Exchange, Headers
 from codemode_daemon.channels.lines import LineSplitter
-from codemode_daemon.processes import ProcessTree
+from codemode_daemon.processes import ProcessTree, stamp
 from codemode_daemon.servers.log import ServerLog
 from codemode_daemon.warden import Warden
 
@@ -54,6 +54,7 @@ class StdioChannel(Channel):
             )
         except (OSError, ValueError) as error:
             raise self._cannot_start(f"{getattr(error, 'strerror', error)}. Check `command` and `args`") from error
+        stamp(process.pid)
         self._warden.watch(process.pid)
         self.log.start(f"started, pid {process.pid}")
         assert process.stdin and process.stdout and process.stderr

@@ -16,7 +16,7 @@ async def _sign_in_of(request: Request, name: str) -> tuple[Server, SignIn]:
         await server.prepare(request.link.environ)
     if server.sign_in is None:
         raise McpConfigError(
-            f"`{server.name}` has no sign-in: that needs a `url`, with no `Authorization` header and `oauth` not false.",
+            f"`{server.name}` has no sign-in: that needs a `url`, no `Authorization` header, and `oauth` not false.",
             server=server.name,
         )
     return server, server.sign_in

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from codemode.config.commands import check_command
 from codemode.config.models import Broken, Profile, ServerEntry
 from codemode.config.trust import is_trusted
 from codemode.errors import McpConfigError, McpError, McpNotFoundError, McpPermissionError
@@ -82,6 +83,9 @@ class Access:
         server = self.find(spelling)
         if problem := self.why_not(server):
             raise problem
+        if server.private and server.connection:
+            # A reload, which would have stopped it, looks at configured servers only.
+            check_command(server.name, server.connection.launch, self._registry.config.settings.allow_commands)
         if server.connection and server.connection.launch.variables:
             for variable in server.differing_variables(environ):
                 self._client.notice(

@@ -75,4 +75,5 @@ def explain(guard: Guard) -> str:
     )
     after = f" after anything labelled `{guard.after}` was received" if guard.after else ""
     beyond = f" beyond the first {guard.max_calls}" if guard.max_calls is not None else ""
-    return f"Calls{f' that {subject}' if subject else ''} {'are denied' if guard.action == 'deny' else 'need approval'}{beyond}{after}"
+    verdict = "are denied" if guard.action == "deny" else "need approval"
+    return f"Calls{f' that {subject}' if subject else ''} {verdict}{beyond}{after}."

@@ -175,7 +175,7 @@ class View:
             return self.offers[name]
         if not self._profile and names.resolve(spelling, self.filtered) is not None:
             raise McpPermissionError(
-                f"{self._server}.{spelling} is refused by the server's `tools` filter. Edit `allow` or `deny` to use it."
+                f"{self._server}.{spelling} is refused by its `tools` filter. Edit `allow` or `deny` to use it."
             )
         return None
 

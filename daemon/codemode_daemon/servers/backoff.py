@@ -34,7 +34,7 @@ class Backoff:
         if self._error and left_s > _WORTH_WAITING_S:
             error = copy.copy(self._error)
             error.args = (
-                f"{error.args[0]}\nIt has failed {self._failures} times, so it is left alone for {math.ceil(left_s)} s. "
+                f"{error.args[0]}\nAfter {self._failures} failures it is left alone for {math.ceil(left_s)} s. "
                 f"`codemode servers restart {server}` tries now.",
             )
             raise error

@@ -111,7 +111,8 @@ class Connection:
             for item in self._items(page, key, identity):
                 items.setdefault(item[identity], item)
             total_bytes += size
-            if (len(items) > MAX_TOOLS and key == "tools") or total_bytes > MAX_MESSAGE_BYTES or len(cursors) > MAX_TOOLS:
+            too_many = len(cursors) > MAX_TOOLS or (key == "tools" and len(items) > MAX_TOOLS)
+            if too_many or total_bytes > MAX_MESSAGE_BYTES:
                 limit = f"{MAX_TOOLS:,} tools, as many pages, and {MAX_MESSAGE_BYTES // MIB} MiB"
                 raise McpProtocolError(f"`{self.channel.server}` lists too many {key}: the limit is {limit}.")
             cursor = page.get("nextCursor")

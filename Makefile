@@ -1,0 +1,75 @@
+# Every target installs what it needs, into .venv and beside the tests. Nothing is installed system-wide.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PIP := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
+export PATH := $(BIN):$(PATH)
+
+.PHONY: install demo test test-browser lint conformance bench soak node-packages
+
+install: $(VENV)/.base
+
+demo: $(VENV)/.base
+	@export CODEMODE_HOME="$$(mktemp -d)" CODEMODE_CONFIG=examples/mcp.json; \
+	trap '"$(BIN)/codemode" daemon stop 2>/dev/null; rm -rf "$$CODEMODE_HOME"' EXIT; trap 'exit 130' INT TERM; \
+	"$(BIN)/codemode" run examples/tour.ipynb
+
+test: $(VENV)/.test node-packages $(VENV)/.pypi-servers
+	"$(BIN)/pytest" -n 3 --dist loadfile $(ARGS)
+
+test-browser: $(VENV)/.browser
+	"$(BIN)/pytest" -m browser tests/browser $(ARGS)
+
+lint: $(VENV)/.lint
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+conformance: $(VENV)/.base tests/conformance/node_modules/.package-lock.json
+	"$(BIN)/python" tests/conformance/run.py
+
+bench: $(VENV)/.base node-packages $(VENV)/.fastmcp
+	"$(BIN)/python" -m benchmarks --fastmcp "$(VENV)/fastmcp/bin/python" $(ARGS)
+
+soak: $(VENV)/.test
+	cd tests && "$(BIN)/python" -m soak $(ARGS)
+
+$(VENV)/.base: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "codemode needs Python 3.11 or later: set PYTHON=")'
+	test -x "$(BIN)/pip" || $(PYTHON) -m venv "$(VENV)"
+	$(PIP) "pip>=25.1"
+	$(PIP) --editable .
+	@touch $@
+
+$(VENV)/.test: $(VENV)/.base
+	$(PIP) --editable ".[pandas,agent]" --group test
+	@touch $@
+
+$(VENV)/.browser: $(VENV)/.test
+	$(PIP) --editable ".[lab]" --group browser
+	@touch $@
+
+$(VENV)/.lint: $(VENV)/.test
+	$(PIP) --group lint
+	@touch $@
+
+# These pin versions of the MCP SDK of their own, so each gets an environment.
+$(VENV)/.pypi-servers: | $(VENV)/.base
+	for server in mcp-server-git==2026.10.19 mcp-server-time==2026.10.19; do \
+	  home="$(VENV)/$${server%==*}"; $(PYTHON) -m venv --without-pip "$$home" && \
+	  "$(BIN)/python" -m pip --python "$$home/bin/python" install --quiet "$$server" || exit; \
+	done
+	@touch $@
+
+$(VENV)/.fastmcp: | $(VENV)/.base
+	$(PYTHON) -m venv --without-pip "$(VENV)/fastmcp"
+	"$(BIN)/python" -m pip --python "$(VENV)/fastmcp/bin/python" install --quiet fastmcp
+	@touch $@
+
+node-packages:
+	@if command -v npm >/dev/null; then $(MAKE) --no-print-directory --silent tests/node/node_modules/.package-lock.json; \
+	else echo "No npm here: the tests that run npm servers will be skipped."; fi
+
+%/node_modules/.package-lock.json: %/package-lock.json
+	cd $* && npm ci --silent

@@ -1,0 +1,85 @@
+import json
+import shlex
+
+import pexpect
+import pytest
+
+from support.project import BIN
+from support.servers import unruly
+
+
+@pytest.fixture
+def cli(shared_project):
+    return shared_project.write({"s": unruly(), "s.dotted": unruly(), "dead": unruly("--die", "no key")}).cli
+
+
+def test_servers_list_is_a_table_or_the_python_value(cli, shared_project):
+    checked = cli("servers", "list", "--check", code=3).stdout
+    assert checked.split("\n")[0].split() == ["SERVER", "TRANSPORT", "STATUS", "SIGN-IN", "TOOLS"]
+    assert checked.split("\n")[1].split()[:3] == ["s", "stdio", "connected"] and "no key" in checked
+    assert shared_project.json("servers", "list") == shared_project.agent().sync.mcp.list().to_dict()
+    assert shared_project.json("reload")["configError"] is None
+    cli("servers", "restart", "s")
+    assert cli("servers", "logs", "s").stdout.count("started, pid") == 2
+
+
+def test_call_keeps_text_as_text_and_converts_the_rest(cli, shared_project):
+    for text in ("007", "1234567890.123450", "a=b", "true", "$(id)"):
+        assert cli("call", "s.echo", f"text={text}").stdout == f"{text}\n"
+    assert cli("call", "s.dotted.big", "size=3").stdout == "xxx\n"
+    assert shared_project.json("call", "s.big", "letter=y", "--args", "-", stdin='{"size": 2}')["text"] == "yy"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        ("call s.fail", 1, "it broke"),
+        ("call s.echo", 2, "echo(text: str)"),
+        ("call s.ecko", 2, "Did you mean `echo`"),
+        ("call echo", 2, "SERVER.TOOL"),
+        ("call s.echo hi", 2, "key=value"),
+        ("call s.echo --args [1", 2, "not valid JSON"),
+        ("sevrers", 2, "Did you mean `servers`"),
+        ("call dead.pid", 3, "no key"),
+        ("call s.rpc_error", 3, "-32005"),
+        ("call s.work seconds=60 --timeout-ms 100", 3, "--timeout-ms"),
+    ],
+)
+def test_a_failure_has_its_exit_code_and_no_traceback(cli, arguments, code, words):
+    done = cli(*arguments.split(), code=code)
+    assert done.stdout == "" and words in done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_printed_flag_answers_a_question(cli):
+    flags = shlex.split(cli("call", "s.order", "item=tea", code=4).stderr.splitlines()[-1].replace("...", "large"))
+    assert json.loads(cli("call", "s.order", "item=tea", *flags).stdout)["answers"][0]["content"]["size"] == "large"
+
+
+def test_tools_are_listed_and_shown(cli, shared_project):
+    everything = cli("tools", "list")
+    assert "s.dotted.echo" in everything.stdout and "Say it back" in everything.stdout and "no key" in everything.stderr
+    assert shared_project.json("tools", "list", "s")["server"]["implementation"] == {"name": "unruly", "version": "1.0"}
+    assert "text: str" in cli("tools", "show", "s.echo").stdout
+    assert shared_project.json("tools", "show", "s.rpcError")["name"] == "rpc_error"
+
+
+def test_daemon_commands(project):
+    assert project.json("daemon", "status")["running"] is False
+    project.cli("daemon", "start")
+    assert project.json("daemon", "status")["pid"] == project.daemon_pid is not None
+    assert "Running" in project.cli("daemon", "status").stdout
+    assert "Stopped" in project.cli("daemon", "stop").stderr and "Not running" in project.cli("daemon", "stop").stderr
+
+
+def test_a_terminal_is_asked_for_trust_and_gets_no_escapes(project):
+    variables = project.write({"s": unruly()}).env
+    del variables["CODEMODE_CONFIG"]
+    arguments = ["call", "s.echo", "text=\x1b]0;title\x07\x1b[31mred\x9b"]
+    with pexpect.spawn(
+        str(BIN / "codemode"), arguments, env=variables, cwd=project.folder, encoding="utf-8"
+    ) as terminal:
+        terminal.expect("Trust it")
+        terminal.sendline("y")
+        shown = terminal.read()
+    assert "red\\x9b" in shown and "\x1b" not in shown
+    project.cli("call", "s.pid", env={"CODEMODE_CONFIG": None})

@@ -1,0 +1,202 @@
+import asyncio
+import re
+import subprocess
+
+import pytest
+
+from codemode import McpAuthRequiredError, McpConfigError, McpConnectionError, McpError
+from codemode.client.control import stop_daemon
+from support.project import BIN, eventually
+from support.servers import browse, free_port, guarded
+
+
+@pytest.fixture(scope="module")
+def running():
+    with guarded() as server:
+        yield server
+
+
+@pytest.fixture
+def issuer(running):
+    running.control(reset=True)
+    return running
+
+
+@pytest.fixture
+def connect(configure, issuer):
+    """A signed-out client of the guarded server."""
+
+    def make(**entry):
+        agent = configure({"s": {"url": issuer.url, **entry}}).sync
+        agent.servers["s"].sign_out()
+        issuer.control(reset=True)
+        return agent
+
+    return make
+
+
+def sign_in(agent):
+    flow = agent.servers["s"].sign_in(open_browser=False)
+    assert "signed in" in browse(flow.url).text
+    flow.wait()
+
+
+def auth_of(agent):
+    return agent.mcp.list().servers[0].auth
+
+
+@pytest.mark.parametrize("protocol", ["auto", "legacy"])
+def test_from_signed_out_to_signed_in_and_back(connect, issuer, shared_project, protocol):
+    agent = connect(protocol=protocol)
+    with pytest.raises(McpAuthRequiredError, match="codemode servers login s"):
+        agent.mcp.s.write("a")
+    assert auth_of(agent) == "signedOut"
+    shared_project.cli("call", "s.write", "row=a", code=4)
+    flow = agent.servers["s"].sign_in(open_browser=False)
+    assert auth_of(agent) == "signingIn"
+    browse(flow.url)
+    flow.wait()
+    assert (auth_of(agent), agent.mcp.list().servers[0].error) == ("signedIn", None)
+    assert agent.mcp.s.write("a").text == "a"
+    stored = b"".join(file.read_bytes() for file in shared_project.home.rglob("*") if file.is_file())
+    assert not any(token.encode() in stored for token in issuer.control()["issued"])
+    shared_project.cli("servers", "logout", "s")
+    assert issuer.count("revoked") and auth_of(agent) == "signedOut"
+    with pytest.raises(McpAuthRequiredError):
+        agent.mcp.s.write("b")
+
+
+def test_only_signing_in_opens_a_browser_and_all_share_one_flow(connect, shared_project, monkeypatch, tmp_path):
+    agent, opened, browser = connect(), tmp_path / "opened", tmp_path / "browser"
+    browser.write_text(f'#!/bin/sh\necho "$1" >> {opened}\n')
+    browser.chmod(0o755)
+
+    async def ten(action):
+        return await asyncio.gather(*(action(shared_project.agent()) for _ in range(10)), return_exceptions=True)
+
+    assert {type(error) for error in asyncio.run(ten(lambda it: it.mcp.s.write("a")))} == {McpAuthRequiredError}
+    shared_project.cli("call", "s.write", "row=a", code=4, env={"BROWSER": str(browser)})
+    assert not opened.exists()
+    [url] = {flow.url for flow in asyncio.run(ten(lambda it: it.servers["s"].sign_in(open_browser=False)))}
+    monkeypatch.setenv("BROWSER", str(browser))
+    with subprocess.Popen([BIN / "codemode", "servers", "login", "s"], stdin=subprocess.DEVNULL) as login:
+        assert eventually(lambda: opened.exists() and opened.read_text().strip()) == url
+        browse(url)
+    assert login.returncode == 0 and auth_of(agent) == "signedIn"
+
+
+def test_a_pasted_address_finishes_a_login_on_a_remote_machine(connect):
+    agent = connect()
+    command = [BIN / "codemode", "servers", "login", "s", "--no-browser"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as login:
+        login.communicate(browse(login.stdout.readline().strip(), follow=False).headers["location"] + "\n")
+    assert login.returncode == 0 and agent.mcp.s.write("a").text == "a"
+
+
+def test_a_callback_with_the_wrong_state_is_refused_and_the_flow_goes_on(connect):
+    agent = connect()
+    flow = agent.servers["s"].sign_in(open_browser=False)
+    real = browse(flow.url, follow=False).headers["location"]
+    forged = re.sub("state=[^&]+", "state=forged", real)
+    assert browse(forged).status_code == 400
+    with pytest.raises(McpError, match="not the answer"):
+        flow.finish(forged)
+    assert auth_of(agent) == "signingIn"
+    flow.finish(real)
+    assert auth_of(agent) == "signedIn"
+
+
+def test_a_refusal_in_the_browser_ends_the_flow(connect):
+    agent = connect()
+    flow = agent.servers["s"].sign_in(open_browser=False)
+    browse(re.sub("code=[^&]+", "error=access_denied", browse(flow.url, follow=False).headers["location"]))
+    with pytest.raises(McpAuthRequiredError, match="access_denied"):
+        flow.wait()
+    assert auth_of(agent) == "signedOut"
+
+
+def test_fifty_calls_through_two_daemons_refresh_once(connect, issuer, shared_project):
+    sign_in(connect())
+    other = shared_project.folder / "other.json"
+    other.write_text(shared_project.config.read_text())
+    agents = [shared_project.agent(config=config) for config in (shared_project.config, other) * 2]
+
+    async def write(count):
+        return await asyncio.gather(*(agents[row % 4].mcp.s.write(f"many {count} {row}") for row in range(count)))
+
+    asyncio.run(write(4))
+    issuer.control(expire=True)
+    asyncio.run(write(50))
+    assert issuer.count("refreshed") == 1
+    assert sum(row.startswith("many 50") for row in issuer.control()["rows"]) == 50
+    stop_daemon(other)
+
+
+def test_a_restart_refreshes_silently_and_an_outage_costs_no_tokens(connect, issuer, shared_project):
+    agent = connect()
+    issuer.control(lifetime=1)
+    sign_in(agent)
+    shared_project.stop_daemon()
+    issuer.control(expire=True, outage=True, lifetime=3600)
+    with pytest.raises(McpConnectionError, match="tokens are kept"):
+        agent.mcp.s.write("a")
+    assert auth_of(agent) == "signedIn"
+    issuer.control(outage=False)
+    eventually(lambda: agent.servers["s"].ping(), 60)
+    assert (agent.mcp.s.write("a").text, issuer.count("refreshed")) == ("a", 1)
+
+
+def test_a_tool_that_needs_more_scopes_gets_them_by_signing_in_again(connect):
+    agent = connect()
+    sign_in(agent)
+    with pytest.raises(McpAuthRequiredError, match="more permissions"):
+        agent.mcp.s.administer()
+    assert agent.mcp.s.write("a").text == "a"
+    sign_in(agent)
+    assert agent.mcp.s.administer().text == "administered"
+
+
+@pytest.mark.parametrize("fixed_port", [False, True])
+def test_a_forgotten_registration_is_made_again(connect, issuer, fixed_port):
+    agent = connect(oauth={"callbackPort": free_port() if fixed_port else 0})
+    sign_in(agent)
+    issuer.control(forget=True)
+    with pytest.raises(McpAuthRequiredError):
+        agent.mcp.s.write("a")
+    assert auth_of(agent) == "signedOut"
+    sign_in(agent)
+    assert (agent.mcp.s.write("a").text, issuer.count("registered")) == ("a", 2)
+
+
+def test_without_registration_the_config_keys_are_named(connect, issuer):
+    agent = connect()
+    issuer.control(registration=False)
+    with pytest.raises(McpConfigError, match=r"oauth\.clientId"):
+        agent.servers["s"].sign_in(open_browser=False)
+
+
+@pytest.mark.parametrize(
+    "client",
+    [
+        {"clientId": "configured", "clientSecret": "configured-client-secret"},
+        {"clientMetadataUrl": "https://app.example/c.json"},
+    ],
+)
+def test_a_known_client_needs_no_registration(connect, issuer, shared_project, client):
+    port = free_port()
+    agent = connect(oauth={**client, "callbackPort": port})
+    issuer.control(callback=f"http://localhost:{port}/callback")
+    sign_in(agent)
+    issuer.control(expire=True)
+    assert (agent.mcp.s.write("a").text, issuer.count("registered"), issuer.count("refreshed")) == ("a", 0, 1)
+
+
+def test_client_credentials_need_no_person(connect, issuer):
+    client = {"grant": "client_credentials", "clientId": "configured"}
+    agent = connect(oauth={**client, "clientSecret": "configured-client-secret"})
+    assert agent.mcp.s.write("a").text == "a"
+    issuer.control(expire=True)
+    assert (agent.mcp.s.write("b").text, auth_of(agent)) == ("b", "signedIn")
+    assert agent.servers["s"].sign_in().url is None
+    with pytest.raises(McpAuthRequiredError, match="invalid_client"):
+        connect(oauth={**client, "clientSecret": "the-wrong-secret"}).mcp.s.write("c")

@@ -1,0 +1,107 @@
+import asyncio
+import os
+import signal
+
+import pytest
+
+from codemode import McpConnectionError, McpInputRequiredError, McpPermissionError, McpToolError
+from support.project import eventually
+from support.servers import unruly
+
+
+@pytest.fixture
+def guarded(shared_project, ledger):
+    def make(*guards):
+        servers = {"s": ledger.server(), "web": unruly(labels=["untrusted"])}
+        tools = {"s.*": {}, "web.*": {}, "s.write": {"as": "save", "labels": ["writes"]}}
+        return shared_project.write(servers, profiles={"p": {"tools": tools, "guards": guards}}).agent(profile="p")
+
+    return make
+
+
+def waiting_approval(project):
+    [approval] = eventually(lambda: project.json("approvals", "list"))
+    return approval
+
+
+@pytest.mark.parametrize("subject", [{"label": "destructive"}, {"tool": "s.write"}, {"tool": "*.wr*"}])
+def test_a_guard_denies_by_label_or_original_name(guarded, ledger, subject):
+    agent = guarded({**subject, "action": "ask"}, {**subject, "action": "deny", "message": "Not from here"}).sync
+    with pytest.raises(McpPermissionError, match="Not from here"):
+        agent.mcp.s.save("a")
+    assert agent.mcp.s.echo("hi").labels == ["src:mcp"] and ledger.lines("write") == []
+    assert [(it.tool, it.outcome, it.decision) for it in agent.calls()] == [
+        ("save", "refused", "denied"),
+        ("echo", "ok", "allowed"),
+    ]
+
+
+def test_after_applies_from_anything_received_and_outlives_the_daemon(guarded, shared_project):
+    mcp = guarded({"label": "writes", "after": "untrusted", "action": "deny"}).sync.mcp
+    mcp.s.save("before")
+    with pytest.raises(McpToolError):
+        mcp.web.fail("An error can carry instructions too")
+    with pytest.raises(McpPermissionError, match="untrusted"):
+        mcp.s.save("after")
+    shared_project.agent(profile="p").sync.mcp.s.save("another client")
+    os.kill(shared_project.daemon_pid, signal.SIGKILL)
+    mcp.list()
+    with pytest.raises(McpPermissionError):
+        mcp.s.save("after a crash")
+
+
+async def test_max_calls_is_exact_under_gather(guarded, ledger):
+    mcp = guarded(
+        {"tool": "s.*", "maxCalls": 25, "action": "deny"}, {"tool": "s.*", "maxCalls": 50, "action": "ask"}
+    ).mcp
+    results = await asyncio.gather(*(mcp.s.save(str(row)) for row in range(100)), return_exceptions=True)
+    assert sum(isinstance(it, McpPermissionError) for it in results) == 75 and len(ledger.lines("write")) == 25
+
+
+async def test_an_approval_is_asked_once_outside_the_client_with_the_clock_stopped(guarded, shared_project, capsys):
+    agent = guarded({"tool": "s.order", "action": "ask", "message": "Spends money"})
+    call = asyncio.ensure_future(agent.mcp.s.order.with_options(timeout_ms=400)("tea", "1"))
+    approval = await asyncio.to_thread(waiting_approval, shared_project)
+    assert (approval["tool"], approval["arguments"], approval["reason"]) == (
+        "order",
+        {"item": "tea", "rounds": 1},
+        "Spends money",
+    )
+    with pytest.raises(McpPermissionError):
+        await agent._session.request("approve", {"id": approval["id"], "allow": True})
+    assert approval["id"] in (await asyncio.to_thread(shared_project.cli, "approvals", "list")).stdout
+    await asyncio.to_thread(shared_project.cli, "approvals", "allow", approval["id"])
+    with pytest.raises(McpInputRequiredError) as asked:
+        await call
+    await asked.value.retry({asked.value.requests[0].id: {"action": "decline"}})
+    assert [(it.outcome, it.decision) for it in await agent.calls()] == [("ok", "approved")]
+    told = capsys.readouterr().err
+    assert "waits for approval" in told and approval["id"] not in told
+
+
+async def test_a_call_that_is_not_approved_does_not_run(guarded, shared_project, ledger):
+    mcp = guarded({"label": "writes", "action": "ask"}).mcp
+    call = asyncio.ensure_future(mcp.s.save("a"))
+    approval = await asyncio.to_thread(waiting_approval, shared_project)
+    await asyncio.to_thread(shared_project.cli, "approvals", "deny", approval["id"])
+    with pytest.raises(McpPermissionError, match="not approved"):
+        await call
+    call = asyncio.ensure_future(mcp.s.save("b"))
+    approval = await asyncio.to_thread(waiting_approval, shared_project)
+    call.cancel()
+    await asyncio.to_thread(eventually, lambda: not shared_project.json("approvals", "list"))
+    shared_project.cli("approvals", "allow", approval["id"], code=2)
+    assert ledger.lines("write") == []
+
+
+def test_the_journal_has_names_but_no_values_and_marks_the_unknown(configure, shared_project):
+    agent = configure({"s": unruly()}).sync
+    agent.mcp.s.echo("a private value")
+    with pytest.raises(McpConnectionError):
+        agent.mcp.s.write("a", then="die")
+    shared_project.stop_daemon()
+    echo, write = agent.calls()[-2:]
+    assert (echo.server, echo.tool, echo.argument_names, echo.outcome) == ("s", "echo", ["text"], "ok")
+    assert echo.duration_ms > 0 and echo.client == write.client and write.outcome == "unknown"
+    assert "UNKNOWN !" in shared_project.cli("calls").stdout
+    assert not any(b"a private value" in file.read_bytes() for file in shared_project.home.rglob("state.db*"))

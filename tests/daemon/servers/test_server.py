@@ -1,0 +1,173 @@
+import asyncio
+import os
+import signal
+import threading
+
+import pytest
+
+from codemode import McpConnectionError, McpNotFoundError, McpTimeoutError
+from support.project import alive, eventually
+from support.servers import unruly
+
+
+def status_of(agent, name="s"):
+    return next(server for server in agent.sync.mcp.list().servers if server.name == name)
+
+
+def test_listing_starts_nothing(configure, ledger):
+    agent = configure({"fresh": ledger.server()})
+    assert status_of(agent, "fresh").to_dict() == {
+        "name": "fresh",
+        "transport": "stdio",
+        "status": "idle",
+        "auth": "notRequired",
+        "error": None,
+        "toolCount": None,
+        "disabled": False,
+    }
+    assert ledger.lines() == []
+    count = len(agent.sync.mcp.fresh.tools().tools)
+    assert (status_of(agent, "fresh").status, status_of(agent, "fresh").toolCount) == ("connected", count)
+
+
+def test_a_server_that_exits_at_start_is_quoted_with_its_code(configure, ledger):
+    agent = configure({"s": ledger.server("--die", "missing API key", "--grandchild")})
+    with pytest.raises(McpConnectionError, match=r"(?s)code 3.*missing API key") as failed:
+        agent.sync.mcp.s.pid()
+    error = failed.value
+    assert (error.exit_code, error.stderr, error.outcome_unknown, error.server) == (3, "missing API key", False, "s")
+    assert status_of(agent).status == "error" and "missing API key" in status_of(agent).error
+    assert ledger.pids("child") and not any(map(alive, ledger.pids("child")))
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        ({"command": "no-such-program"}, "not on PATH .*/bin"),
+        ({"command": "./no-such-program"}, "does not exist"),
+        ({"command": "./mcp.json"}, "not executable"),
+        (unruly(cwd="nowhere"), "`cwd`, .*nowhere, is not a folder"),
+    ],
+)
+def test_what_is_missing_is_named(configure, entry, words):
+    with pytest.raises(McpConnectionError, match=words):
+        configure({"s": entry}).sync.mcp.s.pid()
+
+
+async def test_a_server_that_hangs_at_start_holds_up_nobody_else(configure, ledger):
+    agent = configure({"s": ledger.server("--mute", connectTimeoutMs=1000), "ok": unruly()})
+    hanging = asyncio.ensure_future(agent.mcp.s.pid())
+    assert (await agent.mcp.ok.echo("hi")).text == "hi"
+    with pytest.raises(McpTimeoutError, match="connectTimeoutMs") as late:
+        await hanging
+    assert not late.value.outcome_unknown
+    assert status_of(agent).status == "error" and not any(map(alive, ledger.pids()))
+
+
+def test_a_server_that_keeps_crashing_is_left_alone_until_restarted(configure, ledger):
+    agent = configure({"s": ledger.server("--die", "boom", protocol="legacy")}).sync
+    for _ in range(20):
+        with pytest.raises(McpConnectionError, match="boom") as failed:
+            agent.mcp.s.pid()
+    assert "left alone" in str(failed.value)
+    starts = len(ledger.pids())
+    assert starts <= 6
+    with pytest.raises(McpConnectionError):
+        agent.servers["s"].restart()
+    assert len(ledger.pids()) == starts + 1
+
+
+async def test_a_server_that_died_between_calls_is_started_once(configure, ledger):
+    mcp = configure({"s": ledger.server()}).mcp
+    os.kill(int((await mcp.s.pid()).text), signal.SIGKILL)
+    results = await asyncio.gather(*(mcp.s.write(str(row)) for row in range(30)), return_exceptions=True)
+    assert [result.text for result in results] == [str(row) for row in range(30)]
+    assert len(ledger.pids()) == 2 and len(ledger.lines("write")) == 30
+
+
+@pytest.mark.parametrize("probe", ["error", "silent", "exit"])
+def test_an_old_server_is_probed_only_once(configure, shared_project, ledger, probe):
+    mcp = configure({"s": ledger.server("--probe", probe)}).sync.mcp
+    assert mcp.s.echo("hi").text == "hi"
+    shared_project.stop_daemon()
+    assert mcp.s.echo("hi").text == "hi"
+    assert ledger.lines("probe") == ["probe"]
+
+
+def test_noise_goes_to_a_log_of_limited_size(configure, shared_project):
+    agent = configure({"noisy": unruly("--noisy")}).sync
+    assert agent.mcp.noisy.echo("hi").text == "hi"
+    assert "noise" in agent.servers["noisy"].logs()
+    assert 0 < sum(log.stat().st_size for log in shared_project.home.rglob("noisy.log*")) < 2.5 * 2**20
+
+
+def test_info_ping_restart_and_disconnect(configure):
+    agent = configure({"s": unruly(), "dead": unruly("--die", "no")}).sync
+    server = agent.servers["s"]
+    info = server.info()
+    assert (info.name, info.version, info.instructions, info.protocolVersion) == (
+        "unruly",
+        "1.0",
+        "Mind out.",
+        "2025-11-25",
+    )
+    assert server.ping() is True and agent.servers["dead"].ping() is False
+    first = agent.mcp.s.pid().text
+    server.restart()
+    second = agent.mcp.s.pid().text
+    server.disconnect()
+    server.disconnect()
+    assert first != second and not alive(int(first)) and not alive(int(second))
+    assert agent.mcp.s.echo("back").text == "back"
+    assert [resource.uri for resource in server.resources()] == ["note://0", "note://1", "note://2"]
+    assert server.prompts() == []
+
+
+async def test_an_idle_server_is_stopped_but_never_in_mid_call(configure):
+    agent = configure({"s": unruly(idleMs=200)})
+    assert (await agent.mcp.s.work(0.6)).text == "done"
+    pid = int((await agent.mcp.s.pid()).text)
+    eventually(lambda: not alive(pid))
+    assert status_of(agent).status == "idle"
+    assert (await agent.mcp.s.echo("back")).text == "back"
+
+
+async def test_calls_beyond_max_concurrent_queue_with_their_clocks_stopped(configure, ledger):
+    mcp = configure({"s": ledger.server(maxConcurrent=1)}).mcp
+    slow = asyncio.ensure_future(mcp.s.work(1.5))
+    await asyncio.to_thread(ledger.wait_for, "working")
+    await mcp.s.echo.with_options(timeout_ms=1000)("queued")
+    assert (await asyncio.wait_for(slow, 0.5)).text == "done"
+
+
+async def test_private_servers_are_one_clients_own_and_end_with_it(configure, shared_project):
+    other = configure({})
+    async with shared_project.agent(servers={"own": unruly()}) as mine:
+        connected = await mine.connect(unruly()["command"], *unruly()["args"])
+        by_line = await mine.connect(" ".join([unruly()["command"], *unruly()["args"]]))
+        pids = [int((await server.pid()).text) for server in (mine.mcp.own, connected, by_line)]
+        assert len(set(pids)) == 3 and (await other.mcp.list()).servers == []
+        await mine.servers[by_line.name].disconnect()
+        await mine.servers[by_line.name].disconnect()
+        assert not alive(pids[2])
+        with pytest.raises(McpNotFoundError):
+            await by_line.pid()
+    assert not any(map(alive, pids))
+
+
+def test_private_servers_outlive_loops_and_threads_but_not_the_process(configure, shared_project):
+    configure({})
+    mine, pids = shared_project.agent(servers={"own": unruly()}), []
+
+    async def ask():
+        pids.append((await mine.mcp.own.pid()).text)
+
+    asyncio.run(ask())
+    thread = threading.Thread(target=lambda: asyncio.run(ask()))
+    thread.start()
+    thread.join()
+    asyncio.run(ask())
+    assert pids == [mine.sync.mcp.own.pid().text] * 3
+    script = f"import codemode, os; a = codemode.Agent(servers={{'p': {unruly()}}}); print(a.sync.mcp.p.pid().text, flush=True); os._exit(0)"
+    orphan = int(shared_project.python(script).stdout)
+    eventually(lambda: not alive(orphan))

@@ -1,0 +1,127 @@
+import asyncio
+import os
+import signal
+import socket
+import stat
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from codemode import McpConnectionError, paths
+from codemode.wire.frames import Head, frame_start
+from support.project import Project, alive, eventually
+from support.servers import unruly
+
+CALL = "from codemode import agent; print(agent.sync.mcp.s.pid().text)"
+
+
+def test_twenty_cold_clients_share_one_daemon_and_one_server(project, ledger):
+    project.write({"s": ledger.server()})
+    clients = [subprocess.Popen([sys.executable, "-c", CALL], stdout=subprocess.PIPE, text=True) for _ in range(20)]
+    assert {int(client.communicate()[0]) for client in clients} == set(ledger.pids())
+    assert len(ledger.pids()) == 1
+    assert project.cli("daemon", "logs").stdout.count(" serves ") == 1
+
+
+async def test_a_killed_daemon_takes_its_servers_along_and_is_replaced(project, ledger):
+    agent = project.write({"s": ledger.server("--grandchild")}).agent()
+    holding = asyncio.ensure_future(agent.mcp.s.hold("x"))
+    await asyncio.to_thread(ledger.wait_for, "holding")
+    old = [*ledger.pids(), *ledger.pids("child")]
+    os.kill(project.daemon_pid, signal.SIGKILL)
+    with pytest.raises(McpConnectionError, match="may have run") as lost:
+        await holding
+    assert lost.value.outcome_unknown
+    assert (await agent.mcp.s.echo("again")).text == "again"
+    assert not any(map(alive, old))
+    assert ledger.lines("holding") == ["holding x"]
+
+
+def test_a_blocking_client_carries_on_after_the_daemon_stops(project):
+    agent = project.write({"s": unruly()}).agent().sync
+    first = agent.mcp.s.pid().text
+    project.cli("daemon", "stop")
+    assert not alive(int(first))
+    assert agent.mcp.s.pid().text != first
+
+
+def test_a_frozen_daemon_can_be_stopped(project, monkeypatch):
+    monkeypatch.setattr("codemode.client.control._ANSWER_S", 0.2)
+    server = int(project.write({"s": unruly()}).agent().sync.mcp.s.pid().text)
+    daemon = project.daemon_pid
+    os.kill(daemon, signal.SIGSTOP)
+    project.stop_daemon()
+    assert not alive(daemon) and not alive(server)
+
+
+def test_a_daemon_that_cannot_start_gives_the_reason_and_its_log(project):
+    project.write({})
+    paths.daemon_log(project.config).mkdir(parents=True)
+    error = project.cli("servers", "list", code=3).stderr
+    assert "Is a directory" in error and f"Its log is {paths.daemon_log(project.config)}" in error
+    paths.daemon_log(project.config).rmdir()
+
+
+def test_a_home_that_cannot_be_written_is_named(project):
+    (project.root / "file").touch()
+    error = project.cli("servers", "list", code=3, env={"CODEMODE_HOME": str(project.root / "file" / "home")}).stderr
+    assert "set CODEMODE_HOME" in error and "Traceback" not in error
+
+
+def test_the_daemon_leaves_when_its_socket_is_removed(project):
+    server = int(project.write({"s": unruly()}).agent().sync.mcp.s.pid().text)
+    daemon, address = project.daemon_pid, paths.daemon_socket(project.config)
+    assert stat.S_IMODE(address.parent.stat().st_mode) == 0o700
+    address.unlink()
+    eventually(lambda: not alive(daemon) and not alive(server))
+
+
+def test_a_very_long_state_path_and_a_stderr_without_descriptor_work(tmp_path):
+    deep = tmp_path / ("d" * 120) / ("e" * 120)
+    deep.mkdir(parents=True)
+    with Project(deep).active() as project:
+        project.write({"s": unruly()})
+        assert project.python(f"import io, sys; sys.stderr = io.StringIO(); {CALL}").stdout.strip().isdigit()
+
+
+def test_a_client_of_another_version_replaces_only_an_idle_daemon(project):
+    other_version = f"import codemode.version as v; v.__version__ = '99'; {CALL}"
+    agent = project.write({"s": unruly()}).agent()
+    agent.sync.mcp.list()
+    daemon = project.daemon_pid
+    assert "codemode daemon stop" in project.python(other_version, code=1).stderr
+    assert project.daemon_pid == daemon
+    agent.sync.close()
+    # Its replacement is of our version again, so that client gives up in the end.
+    project.python(other_version, code=1)
+    assert not alive(daemon)
+
+
+@pytest.mark.parametrize("rubbish", [b"GET / HTTP/1.1\r\n\r\n", b"\0\0\0\3\0\0\0\0abc", b"\xff" * 64])
+def test_a_client_that_sends_rubbish_is_dropped_alone(configure, shared_project, rubbish):
+    agent = configure({"s": unruly()}).sync
+    agent.mcp.list()
+    with socket.socket(socket.AF_UNIX) as raw:
+        raw.connect(str(paths.daemon_socket(shared_project.config)))
+        raw.sendall(rubbish)
+        assert raw.recv(1) == b""
+    assert agent.mcp.s.echo("fine").text == "fine"
+
+
+def test_a_client_that_stops_reading_costs_bounded_memory(project):
+    agent = project.write({"s": unruly()}).agent()
+    agent.sync.mcp.s.echo("warm")
+    daemon = psutil.Process(project.daemon_pid)
+    before = daemon.memory_info().rss
+    deaf = project.agent()._session
+    link = deaf._open(deaf.config)
+    link.socket.settimeout(1)
+    request = {"server": "s", "tool": "big", "named": {"size": 100_000}}
+    with pytest.raises(TimeoutError):
+        for number in range(10, 50_000):
+            link.socket.sendall(frame_start(Head(number, "call", request)))
+    assert agent.sync.mcp.s.echo("served").text == "served"
+    assert daemon.memory_info().rss - before < 300e6
+    link.close()

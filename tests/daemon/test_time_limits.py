@@ -1,0 +1,52 @@
+"""The limits of minutes, in a real daemon in which they have been made short."""
+
+import os
+
+import pytest
+
+from codemode import McpArgumentError, McpInputRequiredError, McpPermissionError, McpTimeoutError
+
+SHORTEN = """
+from codemode_daemon import store
+from codemode_daemon.calls import waiting
+from codemode_daemon.policy import approvals
+from codemode_daemon.servers import connection
+
+waiting.EXPIRY_S = approvals.TIMEOUT_S = connection.LISTING_TIMEOUT_S = 0.7
+store.MAX_JOURNAL_ROWS = 10
+"""
+
+
+@pytest.fixture(autouse=True)
+def _short_limits(shared_project, monkeypatch):
+    (shared_project.root / "sitecustomize.py").write_text(SHORTEN)
+    monkeypatch.setenv("PYTHONPATH", str(shared_project.root))
+
+
+def test_a_question_that_nobody_answers_expires(configure, ledger):
+    with pytest.raises(McpInputRequiredError) as asked:
+        configure({"s": ledger.server()}).sync.mcp.s.order("tea")
+    ledger.wait_for("cancelled")
+    with pytest.raises(McpArgumentError, match="No call waits"):
+        asked.value.retry({asked.value.requests[0].id: {"action": "decline"}})
+
+
+def test_an_approval_that_nobody_gives_is_a_no(shared_project, ledger):
+    shared_project.write({"s": ledger.server()}, profiles={"p": {"tools": {"s.*": {}}, "guards": [{"action": "ask"}]}})
+    with pytest.raises(McpPermissionError, match="not approved"):
+        shared_project.agent(profile="p").sync.mcp.s.write("a")
+    assert ledger.lines("write") == []
+
+
+def test_a_listing_that_hangs_times_out(configure, ledger, tmp_path):
+    os.mkfifo(tmp_path / "never")
+    with pytest.raises(McpTimeoutError, match="tools/list") as late:
+        configure({"s": ledger.server("--tools", tmp_path / "never")}).sync.mcp.s.write("a")
+    assert not late.value.outcome_unknown
+
+
+def test_the_journal_is_bounded(configure, ledger):
+    agent = configure({"s": ledger.server()}).sync
+    for _ in range(30):
+        agent.mcp.s.pid()
+    assert len(agent.calls()) == 10

@@ -1,0 +1,1 @@
+"""Many clients call while everything around them is broken at random. Run it with `make soak`."""
