@@ -44,7 +44,16 @@ def _examine() -> Iterator[Finding]:
     if not (found.named or is_trusted(found.path)):
         yield Finding("problem", "trust", f"{found.path} starts nothing yet. Read it, then run `codemode trust`.")
     yield _check_kernel()
+    yield _check_sandbox()
     yield daemon
+
+
+def _check_sandbox() -> Finding:
+    from codemode.hosting.sandbox.bubblewrap import why_unavailable
+
+    if obstacle := why_unavailable():
+        return Finding("note", "sandbox", f"Agents' cells would run unconfined: {obstacle}.")
+    return Finding("ok", "sandbox", "bubblewrap works.")
 
 
 def _check_kernel() -> Finding:

@@ -118,6 +118,9 @@ class Kernel:
         self._context = zmq.asyncio.Context()
         self._context.setsockopt(zmq.RECONNECT_IVL, 10)
         self._context.setsockopt(zmq.MAXMSGSIZE, MAX_MESSAGE_BYTES)
+        if self._wrap:
+            # What a confined cell sends faster than we read must pile up in its own memory, not in ours.
+            self._context.setsockopt(zmq.RCVHWM, 4)
         self._client = client = AsyncKernelClient(context=self._context)
         client.load_connection_info(info)
         client.start_channels(hb=False)

@@ -210,7 +210,6 @@ class Repl:
 
     async def _halt(self, kernel: Kernel, running: asyncio.Task[Message]) -> bool:
         """Stop the cell. Whether the kernel could be kept."""
-        self._watch.withdraw()
         kept = False
         try:
             for _ in range(_INTERRUPTS):
@@ -225,9 +224,11 @@ class Repl:
         return kept
 
     async def _read_reply(self, reply: Message) -> CellError | None:
-        for payload in reply.get("payload") or ():
-            if isinstance(payload, dict) and payload.get("source") == "page":
-                self._show({"msg_type": "display_data", "content": {"data": payload["data"]}, "metadata": {}})
+        # `name?` answers in the reply, whose form a cell is able to spoil.
+        with contextlib.suppress(TypeError, LookupError, ValueError, AttributeError):
+            for payload in reply["payload"]:
+                if payload["source"] == "page":
+                    self._show({"msg_type": "display_data", "content": {"data": payload["data"]}, "metadata": {}})
         if reply.get("status") == "ok":
             return None
         name, message = ends(str(reply.get("ename")), 200), ends(str(reply.get("evalue")))

@@ -11,6 +11,7 @@ from typing import Literal
 
 from codemode.client import observer
 from codemode.client.session import Session
+from codemode.config.read import read_config
 from codemode.config.trust import is_trusted
 from codemode.errors import McpConfigError
 from codemode.hosting.kernel import Kernel, scratch_folder
@@ -51,6 +52,9 @@ class Workspace:
             self._scratch.append(Path(tempfile.mkdtemp(prefix="codemode-work-")))
         self.workdir = (self._named_workdir or self._scratch[-1]).resolve()
         if self._mode != "off" and not obstacle:
+            if self._named_workdir:
+                # A config that cannot be read may name an env file in there.
+                read_config(self._session.config.path)
             self.sandbox = Sandbox(self.workdir, self._door)
         await self.prepare()
         try:

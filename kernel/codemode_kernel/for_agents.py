@@ -45,6 +45,8 @@ class _Descriptor:
         self._stream, self._number, self._write = stream, number, stream.write
         self._passed = threading.Event()
         stream.write = self._write_unmarked
+        # `with sys.stdout as file:` must not silence every later cell.
+        stream.close = stream.flush
 
     def _write_unmarked(self, text: str) -> Any:
         if threading.current_thread() is not self._stream.watch_fd_thread or "\0" not in text:
@@ -111,7 +113,9 @@ def _small(item: object) -> bool:
 
 def _ends(text: str) -> str:
     half = _MAX_MESSAGE_CHARS // 2
-    return text if len(text) <= _MAX_MESSAGE_CHARS else text[:half] + text[-half:]
+    kept = text if len(text) <= _MAX_MESSAGE_CHARS else text[:half] + text[-half:]
+    # Half of a surrogate pair, as in text that a server cut short, would cost the whole message.
+    return kept.encode(errors="replace").decode()
 
 
 def _traceback(shell: Any, error: BaseException, trace: TracebackType | None) -> list[str]:

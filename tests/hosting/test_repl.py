@@ -42,6 +42,10 @@ def test_long_output_keeps_its_ends_and_its_advice_shows_the_rest(cells):
     assert cells.text(re.search(r"print\(_output\[.*?\]\)", text)[0]).startswith("000000600\n")
 
 
+def test_odd_output_costs_nothing_else(cells):
+    assert cells.text("import sys\nsys.stdout.close()\nprint('a\\ud800', '\\x1b[31mred')") == "a? red"
+
+
 def test_a_huge_error_is_cut_too(cells):
     error = cells.error("raise ValueError('x' * 3_000_000)")
     assert len(error.message) < 6000 and len(error.traceback) < 6000

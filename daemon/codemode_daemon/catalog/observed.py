@@ -42,7 +42,9 @@ class ObservedShapes:
         shapes = dict(self._shapes) if samples else self._shapes
         for tool, raw in samples:
             with contextlib.suppress(ValueError, RecursionError):
-                shapes[tool] = learn(shapes.get(tool), _RESULT.decode(mask(bytes(raw).decode())).data)
+                # A result that is only an image has no data to speak of.
+                if (data := _RESULT.decode(mask(bytes(raw).decode())).data) != "":
+                    shapes[tool] = learn(shapes.get(tool), data)
         self._replace(shapes)
         return self._shapes
 
