@@ -1,6 +1,7 @@
 """Keeps text from servers and files inert on a terminal."""
 
 import re
+from typing import Any
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 # Controls, direction overrides (which reorder what a reader sees) and surrogates (which cannot be printed).
@@ -17,3 +18,12 @@ def one_line(text: str, width: int) -> str:
     """Inert text on one line of at most `width` characters."""
     line = " ".join(inert(text[: width * 8]).split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+class Page(str):
+    """Text for reading, which a notebook shows as lines rather than as one quoted string."""
+
+    __slots__ = ()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(inert(self))

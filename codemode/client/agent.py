@@ -15,6 +15,7 @@ from codemode.client.servers import Servers
 from codemode.client.session import Session
 from codemode.client.sync import Mirrored, Sync, run_blocking
 from codemode.schema.jsonable import jsonable_argument
+from codemode.text import Page
 from codemode.values import CallRecord
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class Agent(Mirrored):
 
     async def describe(self, name: str) -> str:
         """The full help of "server.tool", or the signatures of a whole "server"."""
-        return await catalog.describe(self._session, name)
+        return Page(await catalog.describe(self._session, name))
 
     async def toolset(self, include: Iterable[str] | None = None) -> Toolset:
         """Tools for a model's API. `include` holds servers, or patterns such as "files.read_*"; by default, all."""

@@ -86,7 +86,18 @@ def catalog(session: Session, server: str, wait_s: float) -> CatalogEntry:
 
 def server_names(session: Session) -> list[str]:
     known = servers(session, KEYSTROKE_S)
-    return [] if isinstance(known, str) else [server.name for server in known.servers]
+    return _names_in_file(session) if isinstance(known, str) else [server.name for server in known.servers]
+
+
+def _names_in_file(session: Session) -> list[str]:
+    """For the first Tab of the day, which comes before the daemon is up. Only the daemon can apply a profile."""
+    from codemode.config.document import load_document
+    from codemode.config.sections import find_sections
+
+    with contextlib.suppress(McpError):
+        if not (session.door or session.profile) and (document := load_document(session.config.path)):
+            return [name for section in find_sections(document.path, document.parse()) for name in section.entries]
+    return []
 
 
 def tool_names(session: Session, server: str) -> list[str]:

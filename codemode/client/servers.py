@@ -11,6 +11,7 @@ from codemode.client.call import GET_PROMPT, READ_RESOURCE, read_options, send
 from codemode.client.session import Session
 from codemode.client.sync import Mirrored
 from codemode.schema.jsonable import jsonable_argument
+from codemode.text import Page
 from codemode.values import (
     McpCallOptions,
     Prompt,
@@ -64,7 +65,7 @@ class ServerHandle(Mirrored):
 
     async def logs(self) -> str:
         """What the server wrote to stderr, and what happened to its connection."""
-        return str(await self._ask("logs"))
+        return Page(await self._ask("logs"))
 
     async def restart(self) -> None:
         await self._ask("restart")

@@ -73,27 +73,34 @@ def read_source(source: Path, project: Path, target_folder: Path) -> list[Found]
             continue
         entry = reading.translation.entry
         if not is_users_own and project_folder(source).resolve() != target_folder.resolve():
-            entry = anchored(entry, project_folder(source))
+            entry = anchored(_with_workspace(entry, project_folder(source)), project_folder(source))
         found.append(Found(name, source, entry, notices=reading.translation.notices))
     return found
 
 
-def anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The same entry for a config in another folder, where its relative paths would lead elsewhere."""
+def _with_workspace(value: Any, folder: Path) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_workspace(item, folder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_workspace(item, folder) for item in value]
+    return _WORKSPACE.sub(lambda _: str(folder), value) if isinstance(value, str) else value
 
-    def fill(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: fill(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [fill(item) for item in value]
-        return _WORKSPACE.sub(lambda _: str(folder), value) if isinstance(value, str) else value
+
+def anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """An entry whose relative paths start at `folder`, for a config that is somewhere else."""
 
     def is_relative(text: str) -> bool:
         return bool(text) and not text.startswith(("/", "~", "$"))
 
-    moved: dict[str, Any] = fill(entry)
-    words = [*moved.get("command", "").split(), *moved.get("args", []), *moved.get("env", {}).values()]
-    if any(is_relative(word) and (word.startswith(".") or os.path.exists(folder / word)) for word in map(str, words)):
+    def is_path(word: str) -> bool:
+        return is_relative(word) and (word.startswith(".") or os.path.exists(folder / word))
+
+    moved = dict(entry)
+    command = moved.get("command", "")
+    words = [*command.split()[1:], *moved.get("args", []), *moved.get("env", {}).values()]
+    if "/" in command and is_relative(command) and (folder / command).is_file():
+        moved["command"] = str(folder / command)
+    if any(is_path(str(word)) for word in words) or moved.get("command", "").startswith("."):
         moved.setdefault("cwd", ".")
     for key in ("cwd", "envFile"):
         if is_relative(moved.get(key, "")):

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any
 
-from codemode.client.pending import NotAwaitedError
+from codemode.client.pending import NotAwaitedError, PendingCall
 from codemode.errors import McpError, McpInputRequiredError
 from codemode_kernel.cells import CellObserver
 from codemode_kernel.interrupts import Interrupts
 
-_PLUMBING = frozenset({"codemode", "codemode_kernel", "asyncio", "concurrent", "threading", "ipykernel"})
+_PLUMBING = frozenset({"codemode", "codemode_kernel", "asyncio", "concurrent", "threading", "ipykernel", "IPython"})
 _EXPECTED = (McpError, NotAwaitedError, BaseExceptionGroup, KeyboardInterrupt, asyncio.CancelledError)
+_RAISE_BUILT_IN_ERRORS = ("codemode.values", "codemode.errors", "codemode.frames", "codemode.client.proxies")
 _MAX_SHOWN = 5
 
 
@@ -30,7 +31,7 @@ def show(
 ) -> None:
     error = (exc_tuple or sys.exc_info())[1]
     related = list(_related(error, set()))
-    if error is None or not any(isinstance(other, _EXPECTED) for other in related):
+    if error is None or not any(_is_expected(other) for other in related):
         showtraceback(exc_tuple, *args, **kwargs)
         return
     for other in related:
@@ -44,14 +45,36 @@ def show(
     # This is what %debug and sys.last_value see.
     shell._get_exc_info((type(error), error, error.__traceback__))
     _keep_question(shell, error)
-    lines = shell.InteractiveTB.structured_traceback(type(error), error, error.__traceback__, kwargs.get("tb_offset"))
-    lines += _members(shell, error)
+    lines = _format(shell, error)
+    lines += _members(shell, next((other for other in related if isinstance(other, BaseExceptionGroup)), error))
+    if _misses_await(error):
+        lines.append("That is a call which has not run. Add `await` before it.")
     if cells.partial_results is not None:
         shell.user_ns["_results"] = cells.partial_results
-        lines.append("They are kept as `_results`, with None for each unfinished row.")
+        lines.append("What `map` had finished is kept as `_results`, with None for each unfinished row.")
     shell._showtraceback(type(error), error, lines)
     if shell.call_pdb:
         shell.debugger(force=True)
+
+
+def _is_expected(error: BaseException) -> bool:
+    """Whether our frames would tell the user nothing. For a fault of our own they are kept."""
+    if isinstance(error, _EXPECTED) or _misses_await(error):
+        return True
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return bool(frames) and frames[-1].f_globals.get("__name__") in _RAISE_BUILT_IN_ERRORS
+
+
+def _misses_await(error: BaseException) -> bool:
+    return isinstance(error, TypeError) and any(PendingCall.__name__ in arg for arg in error.args if type(arg) is str)
+
+
+def _format(shell: Any, error: BaseException) -> list[str]:
+    try:
+        return list(shell.InteractiveTB.structured_traceback(type(error), error, error.__traceback__, 0))
+    except Exception:
+        # IPython fails on what `except*` raises. Failing here would leave the cell without a reply.
+        return ["".join(traceback.format_exception(error))]
 
 
 def _related(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
@@ -72,7 +95,7 @@ def _users_frames(entry: TracebackType | None) -> TracebackType | None:
         entry = entry.tb_next
     pruned = None
     for frame in reversed(kept):
-        pruned = TracebackType(pruned, frame.tb_frame, frame.tb_lasti, frame.tb_lineno)
+        pruned = TracebackType(pruned, frame.tb_frame, frame.tb_lasti, frame.tb_lineno or 0)
     return pruned
 
 
@@ -101,7 +124,7 @@ def _members(shell: Any, group: BaseException) -> list[str]:
     for first, *others in list(alike.values())[:_MAX_SHOWN]:
         lines.append(f"\nIn {len(others) + 1} of its tasks:" if others else "\nIn one of its tasks:")
         if first.__traceback__:
-            lines += shell.InteractiveTB.structured_traceback(type(first), first, first.__traceback__, 0)[2:]
+            lines += _format(shell, first)
         else:
             lines.append("".join(traceback.format_exception_only(first)).removeprefix("codemode.errors.").rstrip())
     if len(alike) > _MAX_SHOWN:

@@ -77,6 +77,18 @@ def test_import_keeps_where_relative_paths_lead(project, tmp_path):
     }
 
 
+def test_adding_from_a_subfolder_keeps_where_paths_lead_and_placeholders(project):
+    below = project.write().folder / "below"
+    below.mkdir()
+    (below / "s.py").touch()
+    project.cli("servers", "add", "s", "--", "python", "s.py", "${workspaceFolder}", cwd=below)
+    assert servers_in(project.config)["s"] == {
+        "command": "python",
+        "args": ["s.py", "${workspaceFolder}"],
+        "cwd": str(below),
+    }
+
+
 def test_doctor_names_each_problem_and_its_fix(project):
     python = {"command": sys.executable}
     servers = {

@@ -61,6 +61,7 @@ def test_every_kind_of_help_shows_the_same(nb):
 def test_help_for_a_server_and_for_a_slip(nb):
     assert "get_book(id: int)" in nb.run("agent.mcp.shop?").reply["payload"][0]["data"]["text/plain"]
     assert "Did you mean `paint-wall`" in nb.run("studio.pain_wall").value
+    assert "\n\nPaint the wall." in nb.run("await agent.describe('my-studio.paint-wall')").value
     assert "call_()" in nb.run("studio").value
 
 
@@ -84,9 +85,9 @@ async def main() -> str:
 """)
     nb.project.cli("stubs", "my-studio", "--folder", tmp_path)
     command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", "/dev/null", "script.py"]
-    (tmp_path / "mypy.ini").write_text(
-        "[mypy]\n[mypy-pandas.*,IPython.*,numpy.*,jsonschema.*]\nfollow_imports = skip\n"
-    )
+    # Reading every library behind codemode would take ten times as long.
+    followed = "codemode,codemode.client.*,codemode.values,codemode.result,codemode_stubs,msgspec.*"
+    (tmp_path / "mypy.ini").write_text(f"[mypy]\nfollow_imports = skip\n[mypy-{followed}]\nfollow_imports = silent\n")
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     assert {line.split(": error")[0] for line in report.splitlines() if ": error" in line} == {
         f"script.py:{number}" for number in (6, 7, 8, 9)

@@ -2,7 +2,7 @@ import ast
 
 import pytest
 
-from support.notebook import Notebook
+from support.notebook import DEADLINE_S, Notebook
 
 
 def test_our_names_survive_a_reset(nb):
@@ -10,6 +10,13 @@ def test_our_names_survive_a_reset(nb):
     nb.run("%reset -f")
     assert nb.run("'mine' in dir(), issubclass(McpToolError, McpError)").value == "(False, True)"
     assert "Dracula" in nb.run("await agent.mcp.shop.get_book(2)").value
+
+
+def test_servers_outlive_a_kernel(nb):
+    nb.run("await studio.row(1)")
+    nb.manager.restart_kernel(now=True)
+    nb.client.wait_for_ready(DEADLINE_S)
+    assert nb.run("'studio' in dir(), (await agent.mcp.my_studio.tally()).data").value == "(False, '[[1], 1]')"
 
 
 def test_a_kernel_starts_light_beside_a_broken_config_and_a_file_of_our_name(project):
@@ -75,6 +82,10 @@ def test_the_users_own_frames_and_errors_are_kept(nb):
     )
     assert all(part in cell.traceback for part in ("in mine()", "direct cause", "KeyError", "> 4 await mine()"))
     assert ".py" not in cell.traceback
+    cell = nb.run(
+        "try:\n  async with asyncio.TaskGroup() as g: g.create_task(studio.row(13))\nexcept* McpError: raise KeyError"
+    )
+    assert all(part in cell.traceback for part in ("except* McpError: raise KeyError", "KeyError", "Unlucky row"))
     assert "decoder.py" in nb.run("import json; json.loads('{')").traceback
 
 
@@ -135,6 +146,13 @@ def test_a_forgotten_await_is_never_silent(nb):
     looked_at = nb.run("held")
     assert ("not run" in looked_at.value, looked_at.stream("stderr")) == (True, "")
     assert nb.run("await held; await studio.tally()").value == "[[5], 1]"
+
+
+def test_misusing_a_call_or_a_result_shows_no_frame_of_ours(nb):
+    assert "Add `await` before it" in nb.run("len(studio.row(1))").traceback
+    for misuse, said in (("txt", "no attribute 'txt'"), ("to_frame()", "not JSON")):
+        traceback = nb.run(f"(await studio.row(1)).{misuse}").traceback
+        assert (said in traceback, ".py" in traceback) == (True, False)
 
 
 def test_calls_are_coroutines_to_asyncio(nb):
