@@ -14,6 +14,11 @@ def inert(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def inert_json(text: str) -> str:
+    """JSON with the same meaning, in which the controls that JSON allows as they are have been escaped too."""
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
 def one_line(text: str, width: int) -> str:
     """Inert text on one line of at most `width` characters."""
     line = " ".join(inert(text[: width * 8]).split())

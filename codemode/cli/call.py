@@ -1,7 +1,5 @@
 """`codemode call`."""
 
-import sys
-
 import click
 
 from codemode.cli.arguments import input_option, read_inputs, read_object, read_pairs, split_tool
@@ -37,11 +35,9 @@ def call(
 
 
 def _print_result(result: McpToolResult) -> None:
-    if result.text and sys.stdout.isatty():
+    # In a pipe too, which often ends on a terminal. --json is exact.
+    if result.text:
         say(result.text.removesuffix("\n"))
-    elif result.text:
-        # A pipe gets the data as it is.
-        sys.stdout.write(result.text.removesuffix("\n") + "\n")
     elif result.structured_content is not None:
         print_json(result.structured_content)
     for block in result.content:

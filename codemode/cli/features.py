@@ -44,10 +44,10 @@ def read(server: str, uri: str, inputs: tuple[str, ...], as_json: bool) -> None:
         print_json(contents)
         return
     for part in contents:
-        if not sys.stdout.isatty():
-            sys.stdout.buffer.write(part.blob if part.text is None and part.blob else (part.text or "").encode())
-        elif part.text is not None:
-            say(part.text)
+        if part.text is not None:
+            say(part.text.removesuffix("\n"))
+        elif not sys.stdout.isatty():
+            sys.stdout.buffer.write(part.blob or b"")
         else:
             note(f"[{len(part.blob or b'')} bytes of {part.mime_type}: redirect them to a file]")
 

@@ -10,7 +10,7 @@ import click
 from codemode.client.agent import Agent
 from codemode.config import trust
 from codemode.config.find import FoundConfig, find_config
-from codemode.text import inert, one_line
+from codemode.text import inert, inert_json, one_line
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -53,8 +53,7 @@ def note(text: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    # Escaped to ASCII on a terminal, where some other characters are commands.
-    click.echo(json.dumps(value, default=lambda it: it.to_dict(), indent=2, ensure_ascii=sys.stdout.isatty()))
+    click.echo(inert_json(json.dumps(value, default=lambda it: it.to_dict(), indent=2, ensure_ascii=False)))
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

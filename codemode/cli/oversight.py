@@ -5,6 +5,7 @@ import json
 import click
 
 from codemode.cli.output import ask_daemon, json_option, note, open_agent, print_json, print_table, say
+from codemode.text import inert_json
 
 
 @click.group()
@@ -22,7 +23,7 @@ def list_approvals(as_json: bool) -> None:
         return
     for it in waiting:
         # Whole, since what is cut off is where a surprise would be.
-        arguments = json.dumps(it["arguments"], ensure_ascii=False)
+        arguments = inert_json(json.dumps(it["arguments"], ensure_ascii=False))
         say(f"{it['id']}  {it['server']}.{it['tool']}, from {it['client']}\n  {it['reason']}\n  {arguments}")
     if not waiting:
         note("Nothing waits for approval.")

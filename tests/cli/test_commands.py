@@ -26,6 +26,9 @@ def test_servers_list_is_a_table_or_the_python_value(cli, shared_project):
 def test_call_keeps_text_as_text_and_converts_the_rest(cli, shared_project):
     for text in ("007", "1234567890.123450", "a=b", "true", "$(id)"):
         assert cli("call", "s.echo", f"text={text}").stdout == f"{text}\n"
+    assert cli("call", "s.echo", "text=\x1b[2Jé\x9b").stdout == "é\\x9b\n"
+    exact = cli("call", "s.echo", "text=\x1b[2Jé\x9b", "--json").stdout
+    assert json.loads(exact)["text"] == "\x1b[2Jé\x9b" and exact.replace("\n", "").isprintable()
     assert cli("call", "s.dotted.big", "size=3").stdout == "xxx\n"
     assert shared_project.json("call", "s.big", "letter=y", "--args", "-", stdin='{"size": 2}')["text"] == "yy"
 
@@ -51,8 +54,8 @@ def test_a_failure_has_its_exit_code_and_no_traceback(cli, arguments, code, word
 
 
 def test_the_printed_flag_answers_a_question(cli):
-    flags = shlex.split(cli("call", "s.order", "item=tea", code=4).stderr.splitlines()[-1].replace("...", "large"))
-    assert json.loads(cli("call", "s.order", "item=tea", *flags).stdout)["answers"][0]["content"]["size"] == "large"
+    flags = shlex.split(cli("call", "s.order", "item=tea", code=4).stderr.splitlines()[-1])
+    assert json.loads(cli("call", "s.order", "item=tea", *flags).stdout)["answers"][0]["content"]["size"] == "small"
 
 
 def test_tools_are_listed_and_shown(cli, shared_project):

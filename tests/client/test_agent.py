@@ -133,7 +133,8 @@ async def shout(tool, text):
 if __name__ == "__main__":
     agent = Agent(profile="p")
     with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as dask:
-        print([result.text for result in dask.gather(dask.map(lambda text, s: s.echo(text), "a b".split(), s=agent.sync.mcp.s))])
+        echoes = dask.map(lambda text, s: s.echo(text), ["a", "b"], s=agent.sync.mcp.s)
+        print([result.text for result in dask.gather(echoes)])
         print([result.text for result in dask.gather(dask.map(agent.sync.mcp.s.echo, ["c"]))])
         print(dask.submit(shout, agent.mcp.s.echo, "d").result())
         print(type(dask.submit(lambda s: s.pid(), agent.sync.mcp.s).exception()).__name__)
@@ -150,7 +151,7 @@ if __name__ == "__main__":
     "code",
     [
         "from codemode import agent; agent.sync.mcp.list(); agent.sync.mcp.my_server.echo('hi')",
-        "from codemode.cli.main import run; assert run(['servers', 'list']) == run(['call', 'list.echo', 'text=a']) == 0",
+        "from codemode.cli.main import run; assert run(['servers', 'list']) == run(['call', 'list.pid']) == 0",
         "from codemode.cli.main import run; assert run(['tools', 'list']) == run(['tools', 'show', 'list.echo']) == 0",
     ],
 )

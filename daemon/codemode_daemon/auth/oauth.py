@@ -45,7 +45,8 @@ class Account:
         self._config = sign_in.settings
         self._issuer = sign_in.settings.issuer
         self._challenge: oauth.Challenge | None = None
-        self._needs_more_scopes = False
+        # Refused by the server, whatever its expiry says.
+        self._refused_token: str | None = None
         self._starting = asyncio.Lock()
         with self._translated():
             self._app = oauth.OAuthApp(
@@ -92,7 +93,8 @@ class Account:
 
     async def is_signed_in(self) -> bool:
         with self._translated():
-            return (await self._auth.status()).state == "authorized" and not self._needs_more_scopes
+            tokens, status = await self._auth.get_tokens(), await self._auth.status()
+            return status.state == "authorized" and tokens is not None and tokens.access_token != self._refused_token
 
     async def token(self) -> str | None:
         """None when there is nothing to send: the server may answer all the same, or say how to sign in."""
@@ -110,7 +112,8 @@ class Account:
                 reason = "insufficient_scope" if response.status_code == 403 else "token_rejected"
                 raise oauth.AuthorizationRequiredError(reason=reason)
         except McpAuthRequiredError:
-            self._needs_more_scopes = response.status_code == 403
+            if response.status_code == 401:
+                self._refused_token = token
             raise
 
     async def _access_token(self, rejected: str | None, challenge: oauth.Challenge | None) -> str:
@@ -173,7 +176,7 @@ class Account:
         except McpError as error:
             self._end(flow, error)
             raise
-        self._challenge, self._needs_more_scopes = None, False
+        self._challenge = None
         flow.on_success()
         return self._end(flow, None)
 

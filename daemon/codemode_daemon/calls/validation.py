@@ -1,5 +1,6 @@
 """Checking a value against a server's schema, without letting that schema stall the daemon or make it fetch."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,8 @@ _MAX_REFERENCES = 20_000
 
 class Validator:
     def __init__(self, schema: dict[str, Any], *, formats: bool = False) -> None:
+        # Installed with JupyterLab, this builds a grammar for seconds when jsonschema finds it. We check no IRIs.
+        sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
         import jsonschema
         from referencing import Registry
 

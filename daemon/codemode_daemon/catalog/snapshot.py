@@ -27,6 +27,7 @@ class Snapshot(msgspec.Struct):
     server: ServerSummary
     tools: list[McpTool]
     needs_task: list[str] = []
+    source: str = ""
 
 
 class Change(msgspec.Struct):
@@ -44,6 +45,8 @@ class Catalog:
         self._on_change = on_change
         self._memory: dict[str, Any] = {}
         self.snapshot = self._get("snapshot", Snapshot)
+        # A digest of the command or URL that the config has for this name now.
+        self.source = ""
         self.shapes = ObservedShapes(name, store)
         # Policy's views of the snapshot, by profile.
         self.views: dict[object, Any] = {}
@@ -56,6 +59,11 @@ class Catalog:
     @property
     def tools(self) -> list[McpTool] | None:
         return self.snapshot.tools if self.snapshot else None
+
+    @property
+    def unseen(self) -> bool:
+        """Whether the server that now has this name has yet to be listed."""
+        return self.snapshot is None or self.snapshot.source != self.source
 
     def _get(self, kind: str, form: type[T]) -> T | None:
         if kind not in self._memory:
@@ -106,6 +114,7 @@ class Catalog:
                 ServerSummary(self._name, implementation, info.instructions),
                 [tool for raw in listed if (tool := _read_tool(raw, connection))],
                 [raw["name"] for raw in listed if _field(raw, "execution", dict, {}).get("taskSupport") == "required"],
+                self.source,
             )
         )
 

@@ -17,7 +17,7 @@ from codemode.errors import McpConnectionError
 from codemode.limits import MAX_MESSAGE_BYTES
 from codemode.outbox import Outbox
 from codemode_daemon.background import spawn
-from codemode_daemon.channels.channel import TOO_LARGE, Channel, Exchange, Headers
+from codemode_daemon.channels.channel import TOO_LARGE, Channel, Exchange, Headers, Listener, Params
 from codemode_daemon.channels.lines import LineSplitter
 from codemode_daemon.processes import ProcessTree, stamp
 from codemode_daemon.servers.log import ServerLog
@@ -84,6 +84,17 @@ class StdioChannel(Channel):
 
     def _cannot_start(self, reason: str) -> McpConnectionError:
         return McpConnectionError(f"Could not start `{self.server}`: {reason}.", server=self.server)
+
+    def start(
+        self, method: str, params: Params, listener: Listener | None = None, headers: Headers | None = None
+    ) -> Exchange:
+        if self._outbox.backlog_bytes > MAX_MESSAGE_BYTES and not self._ending:
+            raise McpConnectionError(
+                f"`{self.server}` is not reading what it is sent, so nothing more was. "
+                f"Wait, or run `codemode servers restart {self.server}`.",
+                server=self.server,
+            )
+        return super().start(method, params, listener, headers)
 
     def _transmit(self, data: bytes, exchange: Exchange | None, headers: Headers | None) -> None:
         if exchange:

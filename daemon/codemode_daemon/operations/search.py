@@ -34,7 +34,7 @@ _first_tried: WeakKeyDictionary[Server, float] = WeakKeyDictionary()
 async def _discover(request: Request) -> dict[str, str]:
     """List the servers never seen, and say why some could not be. One that hangs holds up only the first search."""
     servers = request.link.daemon.access(request.link).servers().values()
-    unseen, now = [server for server in servers if server.catalog.snapshot is None], time.monotonic()
+    unseen, now = [server for server in servers if server.catalog.unseen], time.monotonic()
     if not unseen:
         return {}
     latest = max(_first_tried.setdefault(server, now) for server in unseen)

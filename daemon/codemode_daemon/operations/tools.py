@@ -78,7 +78,7 @@ async def catalog(
     request: Request, server: str | None = None, discover: bool = False, fresh: bool = False
 ) -> list[CatalogEntry]:
     access, chosen = request.link.daemon.access(request.link), _chosen(request, server)
-    due = [it for it in chosen if fresh or (discover and it.catalog.snapshot is None)]
+    due = [it for it in chosen if fresh or (discover and it.catalog.unseen)]
     failures = await for_each(request, due, _DISCOVERY_S if server is None else None) if due else {}
     entries = []
     for it in chosen:

@@ -6,6 +6,7 @@ from typing import Protocol, cast
 from codemode_daemon.channels.channel import Channel, Exchange, Params
 
 _HOLD_S = 3.0
+_MAX_HELD = 100
 
 
 class Question:
@@ -55,6 +56,7 @@ class QuestionDesk:
             calls = [carrier] if carrier in calls else []
         elif task_id := _related_task(params):
             calls = [call for call in calls if _asker(call).task_id == task_id] or calls
+        calls = calls if len(self.held) < _MAX_HELD else []
         question.suspects = [call for call in calls if not _asker(call).waiting] or calls
         self.held.append(question)
         self.review()

@@ -24,6 +24,11 @@ from codemode_daemon.servers.services import Services
 _REMEMBER_S = 7 * 24 * 3600
 
 
+def digest(*values: object) -> str:
+    """Enough to notice a change, and too short to confirm a guess at a secret among the values."""
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:8]
+
+
 class Route(msgspec.Struct):
     """A way in that needed a fallback to find."""
 
@@ -46,9 +51,9 @@ class Dialler:
         launch, store = self.launch, self.services.store
         if launch.type == "sse" or launch.protocol != "auto":
             return await self._first_that_works(launch.protocol)
-        digest = hashlib.sha256(repr((launch.command, launch.args, launch.url, launch.type)).encode()).hexdigest()[:8]
+        target = digest(launch.command, launch.args, launch.url, launch.type)
         route = store.get("route", self.name, Route) if self.remember else None
-        if route and route.launch == digest and time.time() < route.time + _REMEMBER_S:
+        if route and route.launch == target and time.time() < route.time + _REMEMBER_S:
             try:
                 return await self._open("legacy", sse=route.sse)
             except McpError as error:
@@ -57,7 +62,7 @@ class Dialler:
         channel, info = await self._first_that_works("auto")
         if self.remember:
             legacy = info.protocol_version != MODERN
-            store.put("route", self.name, Route(digest, channel.legacy_only, time.time()) if legacy else None)
+            store.put("route", self.name, Route(target, channel.legacy_only, time.time()) if legacy else None)
         return channel, info
 
     async def _first_that_works(self, era: str) -> tuple[Channel, ServerInfo]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import hashlib
 import re
 import time
 import weakref
@@ -29,7 +28,7 @@ from codemode_daemon.channels.channel import UndeliveredError
 from codemode_daemon.masking import hide
 from codemode_daemon.servers.backoff import Backoff
 from codemode_daemon.servers.connection import Connection
-from codemode_daemon.servers.dial import Dialler
+from codemode_daemon.servers.dial import Dialler, digest
 from codemode_daemon.servers.log import ServerLog
 from codemode_daemon.servers.services import Services
 from codemode_daemon.servers.slots import Slots
@@ -202,6 +201,8 @@ class Server:
         """Take a new entry, and restart only for a new launch. With `environ`, the variables are a reloader's."""
         edited, self.entry = entry != self.entry, entry
         self.slots.resize(entry.max_concurrent if isinstance(entry, ServerEntry) else None)
+        if isinstance(entry, ServerEntry):
+            self.catalog.source = digest(entry.command, entry.args, entry.url)
         if environ is not None and self.differing_variables(environ):
             self._environ = environ
         try:
@@ -254,4 +255,4 @@ class Server:
 
 def _log_name(server: str) -> str:
     plain = re.sub(r"[^a-z0-9_-]", "_", server)[:60]
-    return f"{plain}.log" if plain == server else f"{plain}-{hashlib.sha256(server.encode()).hexdigest()[:8]}.log"
+    return f"{plain}.log" if plain == server else f"{plain}-{digest(server)}.log"

@@ -40,14 +40,14 @@ def test_a_planted_secret_appears_nowhere(project, capsys):
         "remote": {"url": f"http://{closed}/mcp?key=${{secret:api}}", "headers": {"X-Key": "${secret:api}"}},
         "wrong": {"url": "${secret:api}"},
     }
-    agent, said = project.write(servers).agent().sync, []
+    agent, said, reports = project.write(servers).agent().sync, [], []
     calls = [("leaky", "leak", {"how": how}) for how in ("tool", "rpc", "ask", "hang", "exit")]
     calls += [("leaky", "echo", {SECRET: 1}), ("leaky", SECRET, {}), *((name, "pid", {}) for name in list(servers)[1:])]
     for server, tool, arguments in calls:
         with pytest.raises(McpError) as failed:
-            agent.mcp[server].call(tool, arguments, {"on_progress": lambda *report: said.append(report)})
+            agent.mcp[server].call(tool, arguments, {"on_progress": lambda *report: reports.append(report)})
         said += [failed.value.args, {key: it for key, it in vars(failed.value).items() if key != "_resume"}]
-    said += [agent.servers[name].logs() for name in servers]
+    said += [reports, *(agent.servers[name].logs() for name in servers)]
     for command in ("servers list --check", "calls --json", "daemon logs", "doctor", "tools list", "secrets list"):
         done = project.cli(*command.split(), code=None)
         said += [done.stdout, done.stderr]

@@ -138,6 +138,13 @@ def test_awkward_parameters_are_sent_correctly(offer):
     assert server.t({"anything": "3"}, {"check": False}).data["arguments"] == {"anything": "3"}
 
 
+def test_search_looks_again_when_a_name_is_given_to_another_server(configure, tmp_path):
+    assert configure({"renamed": unruly()}).sync.search("say it back")[0].name == "echo"
+    (tmp_path / "tools.json").write_text(json.dumps([tool("whistle")]))
+    agent = configure({"renamed": unruly("--tools", tmp_path / "tools.json", "--only")})
+    assert [hit.name for hit in agent.sync.search("whistle", "say it back")] == ["whistle"]
+
+
 def test_a_server_without_tools_says_so(offer):
     with pytest.raises(McpNotFoundError, match="offers no tools"):
         offer().anything()

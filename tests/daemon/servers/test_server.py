@@ -168,6 +168,6 @@ def test_private_servers_outlive_loops_and_threads_but_not_the_process(configure
     thread.join()
     asyncio.run(ask())
     assert pids == [mine.sync.mcp.own.pid().text] * 3
-    script = f"import codemode, os; a = codemode.Agent(servers={{'p': {unruly()}}}); print(a.sync.mcp.p.pid().text, flush=True); os._exit(0)"
+    script = f"import codemode; print(codemode.Agent(servers={{'p': {unruly()}}}).sync.mcp.p.pid().text)"
     orphan = int(shared_project.python(script).stdout)
     eventually(lambda: not alive(orphan))
