@@ -57,11 +57,9 @@ def class_lines(kind):
 
 def command_lines(path, it):
     yield path
-    for place, parameter in enumerate(it.params):
-        if isinstance(parameter, click.Option):
-            yield from (f"{path} {flag}" for flag in parameter.opts)
-        else:
-            yield f"{path} argument {place + 1}{' required' if parameter.required else ''}"
+    arguments = [parameter for parameter in it.params if isinstance(parameter, click.Argument)]
+    yield from (f"{path} {flag}" for option in it.params if option not in arguments for flag in option.opts)
+    yield from (f"{path} #{place}{' required' * it.required}" for place, it in enumerate(arguments, 1))
     if isinstance(it, click.Group):
         for name in it.list_commands(None):
             yield from command_lines(f"{path} {name}", it.get_command(None, name))
@@ -76,7 +74,8 @@ def config_lines():
 def surface():
     exported = {name: getattr(codemode, name) for name in codemode.__all__}
     lines = {f"from codemode import {name}" for name in exported}
-    lines.update(f"Agent.{name}" for name in vars(codemode.agent) if name[0] != "_")
+    for it in (codemode.agent, codemode.agent.mcp.any, codemode.agent.servers["any"], SignIn(None, "any", None)):
+        lines.update(f"{type(it).__name__}.{name}" for name in vars(it) if name[0] != "_")
     for name, value in exported.items():
         lines.update(function_lines(name, value) if inspect.isfunction(value) else ())
     for kind in [*filter(inspect.isclass, exported.values()), *RETURNED]:

@@ -100,6 +100,7 @@ server = MCPServer(
     auth=AuthSettings(
         issuer_url=BASE,
         resource_server_url=f"{BASE}/mcp",
+        validate_token_resource=True,
         required_scopes=["read"],
         client_registration_options=ClientRegistrationOptions(
             enabled=True, valid_scopes=["read", "admin"], default_scopes=["read"]
