@@ -42,9 +42,9 @@ def hit_for(entry: CatalogEntry, tool: McpTool) -> SearchHit:
     from codemode.schema.signature import RESERVED_ON_MCP, accessor, one_line_signature
 
     observed = None if tool.output_schema else entry.observed.get(tool.name)
-    call = one_line_signature(tool, observed, siblings=[other.name for other in entry.tools or ()])
+    call = one_line_signature(tool, observed, siblings=[other.name for other in entry.tools or ()], nested=True)
     path = f"agent.mcp{accessor(entry.name, RESERVED_ON_MCP)}{'' if call.startswith('[') else '.'}{call}"
-    marked = f"{path} (observed)" if observed and "observed" not in call.rpartition(" -> ")[2] else path
+    marked = f"{path} (observed)" if observed else path
     opening = (tool.description.strip() or tool.title or "").partition("\n\n")[0]
     return SearchHit(entry.name, tool.name, inert(marked), one_line(opening, 160))
 

@@ -12,7 +12,6 @@ from typing import Any
 
 import anyio.to_thread
 import docstring_parser
-import jsonschema
 import mcp_types as types
 import pydantic
 import pydantic_core
@@ -95,7 +94,7 @@ class FunctionTool:
         schema, parameters = self.definition.input_schema, self._signature.parameters
         others = {name: value for name, value in arguments.items() if name not in schema.get("properties", {})}
         if self._schema is not None:
-            jsonschema.validate(arguments, schema)
+            _validate(arguments, schema)
             only = next(iter(parameters.values())) if len(parameters) == 1 else None
             if only and only.kind is not only.VAR_KEYWORD and only.name not in schema.get("properties", {}):
                 return functools.partial(self._handler, arguments)
@@ -113,7 +112,7 @@ class FunctionTool:
         except pydantic.ValidationError as error:
             problems = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
             raise McpArgumentError(f"Bad arguments for `{self.name}`: {problems}.") from None
-        except (jsonschema.ValidationError, McpArgumentError) as error:
+        except McpArgumentError as error:
             raise McpArgumentError(f"Bad arguments for `{self.name}`: {error.args[0]}.") from None
         # A blocking function runs in a thread, so that it holds up neither other calls nor the end of the server.
         if inspect.iscoroutinefunction(self._handler):
@@ -146,6 +145,16 @@ class FunctionTool:
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             return failure(f"{type(error).__name__}: {error}".encode(errors="replace").decode())
+
+
+def _validate(arguments: dict[str, Any], schema: dict[str, Any]) -> None:
+    # Not at the top: it takes seconds where JupyterLab's format checkers are installed.
+    import jsonschema
+
+    try:
+        jsonschema.validate(arguments, schema)
+    except jsonschema.ValidationError as error:
+        raise McpArgumentError(error.message) from None
 
 
 def _description(docstring: docstring_parser.Docstring) -> str:

@@ -8,7 +8,7 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
@@ -18,10 +18,12 @@ from codemode.hosting.check import check
 from codemode.hosting.hints import hint
 from codemode.hosting.kernel import Kernel, KernelDiedError, Message
 from codemode.hosting.output import Cell, CellError, Output, ends, failed
-from codemode.hosting.transcript import Transcript
 from codemode.hosting.watch import OnApproval, Watch
 from codemode.hosting.workspace import SandboxMode, Workspace
 from codemode.values import CallRecord
+
+if TYPE_CHECKING:
+    from codemode.hosting.transcript import Transcript
 
 DEFAULT_TIMEOUT_MS = 300_000
 _INTERRUPTS = 3
@@ -77,6 +79,9 @@ class Repl:
             await self._workspace.open()
             if self._transcript_path:
                 self._workspace.refuse_planted_link(self._transcript_path)
+                # nbformat imports jsonschema, which takes seconds where JupyterLab's format checkers are installed.
+                from codemode.hosting.transcript import Transcript
+
                 self._transcript = Transcript(self._transcript_path)
         except BaseException:
             await self.__aexit__()

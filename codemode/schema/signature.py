@@ -17,6 +17,7 @@ from codemode.text import inert, one_line
 from codemode.values import McpTool
 
 _BRIEF = Notation(max_literals=12)
+_NESTED = Notation(lambda shape: one_line(outline(shape), 300), max_literals=12)
 _FULL = Notation(max_literals=200)
 _LINE_WIDTH = 100
 _MAX_RESULT_CHARS = 2000
@@ -70,12 +71,18 @@ def result_shape(tool: McpTool, observed: Schema | None = None) -> Shape | None:
     return shape.fields["result"] if list(shape.fields) == ["result"] else shape
 
 
-def one_line_signature(tool: McpTool, observed: Schema | None = None, *, siblings: Collection[str] = ()) -> str:
-    """Such as `get_sum(a: float, b: float)`, with the shape of `.data` where it is known."""
+def one_line_signature(
+    tool: McpTool, observed: Schema | None = None, *, siblings: Collection[str] = (), nested: bool = False
+) -> str:
+    """Such as `get_sum(a: float, b: float)`, with the shape of `.data` where it is known.
+
+    `nested` writes out the fields of a parameter that is an object.
+    """
+    parameters = written_parameters(read_parameters(tool), _NESTED if nested else _BRIEF)
     name = accessor(tool.name, RESERVED_ON_SERVER, siblings).removeprefix(".")
     shape = result_shape(tool, observed)
     result = f" -> .data: {one_line(outline(shape), 200)}" if shape else ""
-    return inert(f"{name}({', '.join(written_parameters(read_parameters(tool)))}){result}")
+    return inert(f"{name}({', '.join(parameters)}){result}")
 
 
 class _Source(str):

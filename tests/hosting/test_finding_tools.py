@@ -4,7 +4,9 @@ import re
 
 import pytest
 
-from codemode import McpArgumentError, McpNotFoundError, McpToolError
+from codemode import McpArgumentError, McpNotFoundError, McpTool, McpToolError
+from codemode.client.catalog import hit_for
+from codemode.values import CatalogEntry
 from support.office import office
 
 
@@ -24,6 +26,14 @@ async def test_search_finds_callable_signatures_and_names_the_server_that_failed
     assert hits[0].signature == "agent.mcp.my_office.measure(text: str) -> .data: int"
     notices = capsys.readouterr().err
     assert "`broken` was not searched" in notices and "`off`" not in notices
+
+
+def test_a_hit_shows_the_fields_of_an_object_that_must_be_passed():
+    edit = {"type": "object", "properties": {"old": {"type": "string"}}, "required": ["old"]}
+    tool = McpTool(
+        "edit", input_schema={"properties": {"edits": {"type": "array", "items": edit}}, "required": ["edits"]}
+    )
+    assert hit_for(CatalogEntry("files"), tool).signature == "agent.mcp.files.edit(edits: list[{old: str}])"
 
 
 def test_search_starts_no_server_that_it_has_seen_and_finds_no_filtered_tool(project):

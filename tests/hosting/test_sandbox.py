@@ -105,6 +105,7 @@ def test_only_the_workdir_is_written(cells, project):
         "await agent.servers['office'].sign_in()",
         "await agent.servers['office'].restart()",
         "await agent.mcp.reload()",
+        "await agent._session.request('secret_list')",
         *(f"await agent._session.request({op!r})" for op in ("approvals", "approve", "watch", "reply", "stop")),
     ],
 )
