@@ -76,7 +76,7 @@ class _Run:
             for cell in filter(str.strip, cells):
                 if self._is_notebook:
                     click.secho(textwrap.indent(f"\n{inert(cell)}", ">>> "), dim=True, err=True)
-                reply = await kernel.execute(cell, self._show, _read_answer if on_terminal() else None)
+                reply = await kernel.execute(cell, self._show, self._ask if on_terminal() else None)
                 self._end_progress()
                 if self._interrupted:
                     return 0 if self._pipe_closed else _INTERRUPTED
@@ -104,6 +104,12 @@ class _Run:
             lines += [f"__file__ = {str(self._script.absolute())!r}"]
             lines += [f"__import__('sys').path.insert(0, {str(self._script.absolute().parent)!r})"]
         return "\n".join(lines)
+
+    async def _ask(self, prompt: str, is_password: bool) -> str:
+        # A prompt comes on a channel of its own, and can overtake the output before it.
+        await asyncio.sleep(0.05)
+        self._end_progress()
+        return await _read_answer(prompt, is_password)
 
     def _interrupt(self) -> None:
         if self._interrupted and self._kernel.alive:

@@ -46,6 +46,14 @@ def _read(prompt: str) -> str:
     return typed
 
 
+def _as_typed(value: Any, choices: list[tuple[Any, str]]) -> str:
+    if isinstance(value, list):
+        return ", ".join(_as_typed(item, choices) for item in value)
+    if isinstance(value, bool):
+        return "y" if value else "n"
+    return next((title for choice, title in choices if choice == value), str(value))
+
+
 def _prompt(name: str, spec: Schema, required: bool) -> str:
     choices = choices_of(spec)
     notes = [one_line(str(spec["description"]), 200)] if spec.get("description") else []
@@ -57,8 +65,7 @@ def _prompt(name: str, spec: Schema, required: bool) -> str:
     if not required and "default" not in spec:
         notes.append("optional")
     label = one_line(str(spec.get("title") or name), 80)
-    preset = spec.get("default")
-    default = "" if preset is None else f" [{'ny'[preset] if isinstance(preset, bool) else one_line(str(preset), 60)}]"
+    default = "" if spec.get("default") is None else f" [{one_line(_as_typed(spec['default'], choices), 60)}]"
     return f"{label}{f' ({words})' if (words := '; '.join(notes)) else ''}{default}: "
 
 
@@ -112,6 +119,8 @@ def _checked(value: Any, spec: Schema) -> Any:
     # Only the limits: a server's `$ref` would be fetched, and its `pattern` could run for ever.
     words = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
     limits = {word: spec[word] for word in words if type(spec.get(word)) in (int, float)}
-    for problem in Draft202012Validator(limits).iter_errors(value):
+    if spec.get("format") in ("email", "uri", "date", "date-time"):
+        limits["format"] = spec["format"]
+    for problem in Draft202012Validator(limits, format_checker=Draft202012Validator.FORMAT_CHECKER).iter_errors(value):
         raise ValueError(f"{problem.message}.")
     return value

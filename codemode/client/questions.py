@@ -49,7 +49,7 @@ class Resume:
             except McpInputRequiredError as further:
                 error = further
             except McpArgumentError as refusal:
-                # The daemon checks what the prompts do not, such as a format, and keeps the call waiting.
+                # The daemon checks what the prompts do not, such as a pattern, and keeps the call waiting.
                 if "still waiting" not in str(refusal):
                     raise
                 observer.current.tell(str(refusal))

@@ -91,7 +91,7 @@ def editing(path: Path) -> Iterator[Editor]:
                 editor.names()
                 if found and not os.access(path, os.W_OK):
                     raise McpConfigError(f"{path} is read-only. Make it writable, or name another with --config.")
-                write_atomically(path, editor.document.text.encode(editor.document.encoding), mode=0o644)
+                write_atomically(path, editor.document.text.encode(editor.document.encoding))
                 if found is None:
                     trust(path)
     except UnicodeEncodeError:

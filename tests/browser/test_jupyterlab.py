@@ -48,8 +48,10 @@ class Lab:
         field.fill(text)
         field.press("Enter")
 
-    def picture(self, name):
-        self.page.screenshot(path=self.screenshots / f"{name}.png")
+    def picture(self, name, height=1000):
+        self.page.screenshot(
+            path=self.screenshots / f"{name}.png", clip={"x": 0, "y": 0, "width": 1000, "height": height}
+        )
 
 
 @pytest.fixture
@@ -73,7 +75,7 @@ def lab(project, tmp_path):
         sync_playwright() as playwright,
     ):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1000, "height": 820})
+        page = browser.new_page(viewport={"width": 1000, "height": 1000})
         page.set_default_timeout(60_000)
         page.goto(f"http://{address}/lab/tree/shop.ipynb?token={token}")
         page.get_by_text("Python (codemode) | Idle").wait_for()
@@ -104,7 +106,7 @@ def test_a_person_explores_calls_answers_and_interrupts(lab):
     lab.type("await agent.mcp.shop.find_books(genre=")
     page.keyboard.press("Tab")
     expect(page.locator(".jp-Completer")).to_contain_text('"science fiction"')
-    lab.picture("notebook")
+    lab.picture("notebook", height=775)
     page.locator(".jp-Completer-item", has_text="gothic").click()
     page.keyboard.press("Shift+Tab")
     expect(page.locator(".jp-Tooltip")).to_contain_text("The most that a book may cost.")

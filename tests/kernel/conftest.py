@@ -16,6 +16,8 @@ def shared_notebook(tmp_path_factory):
     try:
         with Notebook(project) as notebook:
             assert notebook.run("await agent.mcp.shop.tools(); await agent.mcp.my_studio.tools()").value
+            # Display waits for the daemon, so Tab has an answer to fall back on however busy the machine is.
+            notebook.run("display(agent.mcp, agent.mcp.shop, agent.mcp.my_studio, agent.mcp['my-studio'])")
             yield notebook
     finally:
         project.cli("daemon", "stop")

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-SITTER = "Sitter(name='Ada', age=36, pose='Standing', smile=True)"
+SITTER = "Sitter(name='Ada', age=36, pose='Standing', smile=True, email='studio@example.com')"
 
 
 def test_the_line_that_is_shown_answers_the_question(nb):
@@ -24,9 +24,9 @@ def test_the_line_that_is_shown_answers_the_question(nb):
 )
 def test_ask_walks_through_the_form(nb, call, ask):
     assert nb.run(call, answers=[]).traceback.endswith(f"\n    {ask}")
-    cell = nb.run(ask, answers=["", "Ada", "old", "-1", "36", "lying", "standing", ""])
+    cell = nb.run(ask, answers=["", "Ada", "old", "-1", "36", "lying", "standing", "", "not an address", ""])
     assert cell.value == SITTER
-    assert cell.prompts[-2:] == ["Pose (Seated / Standing): ", "Smile (y / n) [y]: "]
+    assert cell.prompts[-4:-2] == ["Pose (Seated / Standing): ", "Smile (y / n) [y]: "]
     assert "whole number" in str(cell.of("display_data"))
 
 
@@ -41,7 +41,7 @@ def test_ask_shows_a_link(nb, typed, action):
 def test_with_nobody_there_ask_fails_and_the_call_waits_on(nb):
     nb.run("await studio.portrait()")
     assert "Nobody is here to answer" in nb.run("await _question.ask()").traceback
-    assert nb.run("await _question.ask()", answers=["Ada", "36", "Standing", "y"]).value == SITTER
+    assert nb.run("await _question.ask()", answers=["Ada", "36", "Standing", "y", ""]).value == SITTER
 
 
 def on_a_terminal(project, *arguments, typed=b""):
@@ -59,7 +59,7 @@ def on_a_terminal(project, *arguments, typed=b""):
 
 
 def test_the_command_line_asks_and_shows_progress_on_a_terminal(nb):
-    data, shown = on_a_terminal(nb.project, "call", "my-studio.portrait", typed=b"Ada\n36\nStanding\n\n")
+    data, shown = on_a_terminal(nb.project, "call", "my-studio.portrait", typed=b"Ada\n36\nStanding\n\n\n")
     assert (data.strip(), "Who is sitting?" in shown) == (SITTER, True)
     data, shown = on_a_terminal(nb.project, "call", "my-studio.row", "n=1", "steps=2")
     assert (data.strip(), "1/2" in shown) == ("1 none", True)

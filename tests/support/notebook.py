@@ -63,7 +63,8 @@ class Notebook:
 
         def on_prompt(message):
             cell.prompts.append(message["content"]["prompt"])
-            self.client.input(answers.pop(0))
+            # End of input, so that a prompt too many fails one test rather than blocking the shared kernel.
+            self.client.input(answers.pop(0) if answers else "\x04")
 
         cell.reply = self.client.execute_interactive(
             code,

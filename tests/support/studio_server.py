@@ -76,6 +76,7 @@ class Sitter(BaseModel):
     age: int = Field(ge=0)
     pose: Literal["Seated", "Standing"]
     smile: bool = True
+    email: str = Field("studio@example.com", json_schema_extra={"format": "email"})
 
 
 def ask_sitter() -> Elicit[Sitter]:
