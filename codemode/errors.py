@@ -135,4 +135,4 @@ class McpPermissionError(McpError):
     """A filter, profile, guard, pin or the command list refused this, or the config is not trusted."""
 
 
-ERRORS: dict[str, type[McpError]] = {error.__name__: error for error in (McpError, *McpError.__subclasses__())}
+ERRORS = {error.__name__: error for error in McpError.__subclasses__()} | {"McpError": McpError}

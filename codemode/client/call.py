@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
@@ -44,10 +43,8 @@ def read_options(options: Mapping[str, Any]) -> dict[str, Any]:
         if key not in OPTIONS:
             hint = names.suggestion(key, OPTIONS) or f" The options are {', '.join(OPTIONS)}."
             raise McpArgumentError(f"There is no option `{key}`.{hint}")
-    timeout = read["timeout_ms"] = jsonable_argument("timeout_ms", read["timeout_ms"]) if "timeout_ms" in read else None
-    if timeout is None:
-        del read["timeout_ms"]
-    elif type(timeout) not in (int, float) or not 0 < timeout < math.inf:
+    timeout = jsonable_argument("timeout_ms", read.get("timeout_ms", 1))
+    if type(timeout) not in (int, float) or timeout <= 0:
         raise McpArgumentError(f"`timeout_ms` must be a positive number of milliseconds, not {timeout!r}.")
     if not callable(read.get("on_progress", print)):
         raise McpArgumentError("`on_progress` must be a function of (progress, total, message).")
@@ -66,7 +63,7 @@ async def call_tool(
                 raise McpArgumentError("A mapping in first place is all the arguments; only options may follow it.")
             if twice := kwargs.keys() & args[0].keys():
                 raise McpArgumentError(f"Argument `{twice.pop()}` is both in the mapping and a keyword. Drop one.")
-            options = options | read_options(args[1] or {}) if len(args) == 2 else options
+            options = options | read_options(args[-1] or {}) if len(args) == 2 else options
             args, kwargs = (), {**args[0], **kwargs}
         request: dict[str, Any] = {"server": server, "tool": tool}
         if args:

@@ -180,11 +180,14 @@ def _check(request: McpInputRequest, response: Any) -> Params:
         )
     if action != "accept" or request.mode == "url":
         return {"action": action}
-    content = response.get("content") or {}
-    if isinstance(content, dict):
-        defaults = {name: field.get("default") for name, field in form_fields(request).items()}
-        content = {name: value for layer in (defaults, content) for name, value in layer.items() if value is not None}
+    given = response.get("content") or {}
+    if isinstance(given, dict):
+        given = {name: value for name, value in given.items() if value is not None}
+    defaults = {name: it["default"] for name, it in form_fields(request).items() if it.get("default") is not None}
     schema = {**(request.requested_schema or {}), "type": "object"}
-    if problem := Validator(schema, formats=True).problem(content):
+    # Only the answer is judged: a default that breaks its own form, as "" for an address, is the server's affair.
+    if isinstance(required := schema.get("required"), list):
+        schema["required"] = [name for name in map(str, required) if name not in defaults]
+    if problem := Validator(schema, formats=True).problem(given):
         raise McpArgumentError(f"The answer does not fit the form: {problem}. Answer again; the call is still waiting.")
-    return {"action": action, "content": content}
+    return {"action": action, "content": defaults | given}
