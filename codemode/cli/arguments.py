@@ -11,6 +11,8 @@ from codemode.client.agent import Agent
 from codemode.errors import McpArgumentError
 from codemode.schema.names import fold
 
+_QUOTE = "Quote a value that holds spaces."
+
 input_option = click.option(
     "--input", "inputs", multiple=True, metavar="ID=JSON", help="Answer a question from an earlier run of this command."
 )
@@ -31,13 +33,14 @@ def split_tool(agent: Agent, path: str) -> tuple[str, str]:
     return splits[0]
 
 
-def read_pairs(pairs: Sequence[str]) -> dict[str, Any]:
+def read_pairs(pairs: Sequence[str], *, takes_json: bool = False) -> dict[str, Any]:
     """Values stay text, and become what the schema asks for. A repeated key makes a list."""
     values: dict[str, list[str]] = {}
     for place, pair in enumerate(pairs, 1):
         key, equals, value = pair.partition("=")
         if not (key and equals):
-            raise McpArgumentError(f"Argument {place} is not key=value. Quote a value that holds spaces.")
+            advice = "Give a JSON object with --args." if takes_json and pair.startswith("{") else _QUOTE
+            raise McpArgumentError(f"Argument {place} is not key=value. {advice}")
         values.setdefault(key, []).append(value)
     return {key: found[0] if len(found) == 1 else found for key, found in values.items()}
 

@@ -25,11 +25,13 @@ def call(
     as_json: bool,
 ) -> None:
     """Call a tool, and print its result."""
-    named = (read_object(arguments, "--args") if arguments is not None else {}) | read_pairs(pairs)
-    options = {"timeout_ms": timeout_ms, "input_responses": read_inputs(inputs) or None}
     agent = open_agent()
-    show_progress()
+    # First, so that `call SERVER TOOL` is told about the missing dot rather than about its arguments.
     server, name = split_tool(agent, tool)
+    named = read_object(arguments, "--args") if arguments is not None else {}
+    named |= read_pairs(pairs, takes_json=True)
+    options = {"timeout_ms": timeout_ms, "input_responses": read_inputs(inputs) or None}
+    show_progress()
     result = answering(lambda: agent.sync.mcp[server].call(name, named, options), as_json)
     print_json(result) if as_json else _print_result(result)
 

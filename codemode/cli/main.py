@@ -63,6 +63,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except click.ClickException as error:
         error.show()
+        if isinstance(error, click.NoSuchOption):
+            _place_option(error)
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):
         return _INTERRUPTED
@@ -77,6 +79,13 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         return _fail(f"{type(error).__name__}: {error}. This is a fault in codemode: please report it.", 1)
     return code if isinstance(code, int) else 0
+
+
+def _place_option(error: click.NoSuchOption) -> None:
+    if error.option_name == "--config":
+        click.echo("It goes before the command: codemode --config FILE COMMAND", err=True)
+    elif error.ctx and error.ctx.command.name == "call" and not error.possibilities:
+        click.echo(f"A tool's argument is written {inert(error.option_name.lstrip('-'))}=VALUE.", err=True)
 
 
 def _fail(message: str, code: int) -> int:
