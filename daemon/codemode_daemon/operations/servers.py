@@ -22,6 +22,8 @@ from codemode_daemon.operations.tools import for_each, use
 from codemode_daemon.servers.connection import Connection
 from codemode_daemon.servers.server import Server
 
+_RUNNERS = frozenset({"uvx", "npx", "bunx"})
+_PACKAGE = re.compile(r"(?:@[\w.-]+/)?([A-Za-z][\w.-]*)(?:(?:@|==)[\w.]+)?")
 _LISTINGS: dict[str, tuple[str, str, str, type]] = {
     "resources": ("resources/list", "uri", "resources/read", Resource),
     "resourceTemplates": ("resources/templates/list", "uriTemplate", "resources/read", ResourceTemplate),
@@ -174,10 +176,17 @@ async def connect(request: Request, entry: dict[str, Any]) -> str:
     return name
 
 
+def _program(entry: dict[str, Any]) -> str:
+    """A runner such as `uvx` says nothing about the server, so the package that directly follows stands in for it."""
+    command, *args = str(entry["command"]).split() + list(map(str, entry.get("args", ())))
+    program, first = Path(command).name, next((arg for arg in args if arg not in ("-y", "--yes")), "")
+    return package[1] if program in _RUNNERS and (package := _PACKAGE.fullmatch(first)) else program
+
+
 def _name_for(entry: dict[str, Any]) -> str:
-    """After the program or the host. Arguments and paths may hold secrets."""
-    with contextlib.suppress(ValueError, IndexError):
-        source = urlsplit(entry["url"]).hostname if "url" in entry else Path(str(entry["command"]).split()[0]).name
+    """After the program or the host. Other arguments and paths may hold secrets."""
+    with contextlib.suppress(ValueError, TypeError):
+        source = urlsplit(entry["url"]).hostname if "url" in entry else _program(entry)
         if (name := re.sub(r"\W+", "_", source or "").strip("_"))[:1].isalpha():
             return name
     return "server"

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import shlex
 import signal
 import threading
 
@@ -153,6 +154,16 @@ async def test_private_servers_are_one_clients_own_and_end_with_it(configure, sh
         with pytest.raises(McpNotFoundError):
             await by_line.pid()
     assert not any(map(alive, pids))
+
+
+def test_a_private_server_is_named_after_its_package_and_never_another_argument(configure, tmp_path):
+    runner = tmp_path / "npx"
+    runner.write_text(f"#!/bin/sh\nexec {shlex.join([unruly()['command'], *unruly()['args']])}\n")
+    runner.chmod(0o700)
+    agent = configure({}).sync
+    assert agent.connect(runner, "-y", "@scope/some-server@1.2", "hunter2").name == "some_server"
+    assert agent.connect(f"{runner} some-server").name == "some_server_2"
+    assert agent.connect(runner, "--token", "hunter2", "some-server").name == "npx"
 
 
 def test_private_servers_outlive_loops_and_threads_but_not_the_process(configure, shared_project):
