@@ -69,6 +69,8 @@ async def search(session: Session, query: str) -> str:
     if len(queries) == 1 and (described := await _describe_exact(session, queries[0])):
         more = f"\n[For all of it, print slices of `await agent.describe({queries[0]!r})` in a cell.]"
         return ends(described, _MAX_REPLY_CHARS) + (more if len(described) > _MAX_REPLY_CHARS else "")
+    if len(queries) > 1 and (pages := await _describe_tools(session, queries)):
+        return ends("\n\n".join(pages), _MAX_REPLY_CHARS)
     found = await catalog.search(session, queries, _HITS if len(queries) == 1 else 5)
     for hit in found.hits[:1] if len(queries) == 1 and " " not in queries[0] else ():
         if [fold(other.name) for other in found.hits].count(fold(queries[0])) == 1:
@@ -87,6 +89,16 @@ async def _describe_exact(session: Session, name: str) -> str | None:
         return await catalog.describe(session, name)
     except McpNotFoundError:
         return None
+
+
+async def _describe_tools(session: Session, names: list[str]) -> list[str]:
+    """The description of each, if all of them are exactly `server.tool`."""
+    pages = []
+    for name in names:
+        if "." not in name or not (page := await _describe_exact(session, name)):
+            return []
+        pages.append(page)
+    return pages
 
 
 def _overview(entries: list[CatalogEntry], config: str) -> str:

@@ -110,6 +110,8 @@ async def test_a_host_without_elicitation(project):
         assert "office (" in await host.call("search")
         assert "Parameters:" in await host.call("search", query="office.record")
         assert "Parameters:" in await host.call("search", query="read_text_file")
+        assert (await host.call("search", query="office.record\nfiles.write_file")).count("Parameters:") == 2
+        assert "files.write_file(" in await host.call("search", query="office.record\nwrite a file")
         assert "The tools of a small office." in await host.call("search", query="office")
         assert "No cell is running" in await host.call("wait")
         assert "takes" in await host.call("execute") and host.last.is_error

@@ -50,6 +50,7 @@ _SYNONYMS = (
     "chart plot graph",
     "repository repo",
     "issue ticket bug",
+    "memory remember recall memorize",
 )
 
 

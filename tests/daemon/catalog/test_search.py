@@ -22,6 +22,7 @@ INDEX = Index(
             ],
         ),
         CatalogEntry("sky", tools=[McpTool("forecast", description="查询城市天气预报"), McpTool("about")]),
+        CatalogEntry("memory", tools=[McpTool("add_observations")]),
         CatalogEntry("unseen"),
     ]
 )
@@ -34,6 +35,7 @@ INDEX = Index(
         ("remove a folder", "delete_directory"),
         ("what is in ~/teams/issues.xlsx", "read_sheet"),
         ("celsius", "convert"),
+        ("remember facts", "add_observations"),
         ("明天的天气", "forecast"),
         ("tracker.list_teams", "list-teams"),
         ("about", "about"),
