@@ -64,7 +64,8 @@ async def call_tool(
             if twice := kwargs.keys() & args[0].keys():
                 raise McpArgumentError(f"Argument `{twice.pop()}` is both in the mapping and a keyword. Drop one.")
             options = options | read_options(args[-1] or {}) if len(args) == 2 else options
-            args, kwargs = (), {**args[0], **kwargs}
+            kwargs = {**args[0], **kwargs}
+            args = ()
         request: dict[str, Any] = {"server": server, "tool": tool}
         if args:
             request["positional"] = [jsonable_argument(f"#{place}", value) for place, value in enumerate(args, 1)]
