@@ -10,6 +10,7 @@ import click
 
 from codemode import errors
 from codemode.cli.groups import LazyGroup
+from codemode.startup import skip_iri_grammar
 from codemode.text import inert
 from codemode.version import __version__
 
@@ -84,8 +85,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
 def _place_option(error: click.NoSuchOption) -> None:
     if error.option_name == "--config":
         click.echo("It goes before the command: codemode --config FILE COMMAND", err=True)
-    elif error.ctx and error.ctx.command.name == "call" and not error.possibilities:
-        click.echo(f"A tool's argument is written {inert(error.option_name.lstrip('-'))}=VALUE.", err=True)
+    elif error.ctx and error.ctx.command.name == "call":
+        click.echo(f"If it is an argument of the tool, write {inert(error.option_name.lstrip('-'))}=VALUE.", err=True)
 
 
 def _fail(message: str, code: int) -> int:
@@ -94,4 +95,5 @@ def _fail(message: str, code: int) -> int:
 
 
 def main() -> NoReturn:
+    skip_iri_grammar()
     sys.exit(run())

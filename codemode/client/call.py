@@ -59,11 +59,12 @@ async def call_tool(
     """`args` and `kwargs` are as the user wrote them; the daemon, which has the schema, binds them."""
     try:
         if args and isinstance(args[0], Mapping):
-            if len(args) > 2 or not isinstance(args[-1], Mapping | None):
+            _, *rest = args
+            if len(rest) > 1 or not all(isinstance(it, Mapping | None) for it in rest):
                 raise McpArgumentError("A mapping in first place is all the arguments; only options may follow it.")
             if twice := kwargs.keys() & args[0].keys():
                 raise McpArgumentError(f"Argument `{twice.pop()}` is both in the mapping and a keyword. Drop one.")
-            options = options | read_options(args[-1] or {}) if len(args) == 2 else options
+            options = options | read_options(rest[0]) if rest and rest[0] else options
             kwargs = {**args[0], **kwargs}
             args = ()
         request: dict[str, Any] = {"server": server, "tool": tool}

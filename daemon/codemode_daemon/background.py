@@ -11,6 +11,7 @@ from codemode.errors import McpError
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 _running: set[asyncio.Task[Any]] = set()
+_unstoppable: set[asyncio.Task[Any]] = set()
 
 
 def spawn(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -19,6 +20,20 @@ def spawn(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     _running.add(task)
     task.add_done_callback(_finished)
     return task
+
+
+async def to_the_end(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Await `coroutine`, which goes on if the waiter is cancelled, and which a stopping daemon waits for."""
+    task = asyncio.get_running_loop().create_task(coroutine)
+    _unstoppable.add(task)
+    task.add_done_callback(_unstoppable.discard)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return await asyncio.shield(task)
+
+
+async def wait_for_unstoppable(patience_s: float) -> None:
+    if _unstoppable:
+        await asyncio.wait(_unstoppable, timeout=patience_s)
 
 
 def _finished(task: asyncio.Task[Any]) -> None:

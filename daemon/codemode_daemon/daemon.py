@@ -11,7 +11,7 @@ from codemode.errors import McpConfigError, McpPermissionError
 from codemode.values import McpTool
 from codemode.wire.messages import Hello
 from codemode_daemon.auth.secrets import Vault
-from codemode_daemon.background import spawn
+from codemode_daemon.background import spawn, wait_for_unstoppable
 from codemode_daemon.calls.waiting import WaitingRoom
 from codemode_daemon.clients import Client
 from codemode_daemon.links import Link
@@ -111,4 +111,5 @@ class Daemon:
         for link in list(self.links):
             link.close()
         await self.services.close()
+        await wait_for_unstoppable(5)
         await self.store.close()

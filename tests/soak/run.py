@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from codemode import McpConnectionError
+from codemode import McpError
 from codemode.client.control import daemon_status
 from support.ledger import Ledger
 from support.project import Project, alive, eventually
@@ -29,6 +29,7 @@ FAULTS = {
     "expire token": 1,
     "kill daemon": 1,
     "kill kernel": 1,
+    "sign in again": 2,
 }
 MAX_RUN_S = 1500
 
@@ -44,6 +45,7 @@ class Soak:
             "session": {"url": f"http://127.0.0.1:{session_port}/mcp"},
         }
         self.clients, self.frozen, self.faults = {}, [], collections.Counter()
+        self.owner = project.agent().sync
         self.names = (f"c{number}" for number in itertools.count())
 
     def start_client(self, calls, in_kernel):
@@ -82,6 +84,11 @@ class Soak:
             (self.project.root / "next").replace(self.project.root / "session")
         elif fault == "expire token":
             self.issuer.control(expire=True)
+        elif fault == "sign in again":
+            # As a person would. The issuer rotates tokens, so a daemon that is killed in mid-refresh loses them.
+            if self.owner.mcp.list().servers[-2].auth != "signedOut":
+                return
+            browse(self.owner.servers["web"].sign_in(open_browser=False).url)
         elif fault == "kill daemon":
             self.project.write(self.servers)
             psutil.Process(self.project.daemon_pid or 2**30).kill()
@@ -114,7 +121,7 @@ class Soak:
             if all(process.poll() is not None for process, *_ in self.clients.values()):
                 break
             assert time.monotonic() - began < MAX_RUN_S, "the clients did not finish"
-            with contextlib.suppress(psutil.Error, McpConnectionError):
+            with contextlib.suppress(psutil.Error, McpError):
                 self.inflict(fault)
             time.sleep(pause_s * (4 if fault in ("freeze server", "kill daemon") else 1) * (0.5 + self.dice.random()))
         self.thaw()
@@ -137,7 +144,7 @@ class Soak:
         return {"calls": len(outcomes), "outcomes": dict(counts), "slowest call (s)": max(float(it[2]) for it in lines)}
 
     def calm(self, calls):
-        """With the faults over, one daemon serves equal batches. After the first, it must not grow."""
+        """With the faults over, one daemon serves equal batches. Once its caches have filled, it must not grow."""
 
         async def batch():
             async with self.project.agent() as agent:
@@ -154,11 +161,11 @@ class Soak:
         samples = []
         for name in self.servers:
             self.project.agent().sync.servers[name].disconnect()
-        for _ in range(4):
+        for _ in range(6):
             asyncio.run(batch())
             daemon = psutil.Process(self.project.daemon_pid)
             samples.append((daemon.memory_info().rss / 1e6, daemon.num_fds()))
-        (memory, descriptors), (last_memory, last_descriptors) = samples[1], samples[-1]
+        (memory, descriptors), (last_memory, last_descriptors) = samples[2], samples[-1]
         assert last_memory < memory + 5 and last_descriptors <= descriptors + 2, samples
         return {"daemon after each calm batch (MB, descriptors)": [(round(mb, 1), fds) for mb, fds in samples]}
 
@@ -172,7 +179,8 @@ def soak(folder, calls, clients, seed, pause_s=0.5):
         stack.enter_context(serving([sys.executable, HERE / "session_server.py"], port, files))
         stack.callback(lambda: [(process.terminate(), process.wait()) for process, *_ in run.clients.values()])
         stack.callback(run.thaw)
-        browse(project.write(run.servers).agent().sync.servers["web"].sign_in(open_browser=False).url)
+        project.write(run.servers)
+        browse(run.owner.servers["web"].sign_in(open_browser=False).url)
         for number in range(clients):
             run.start_client(-(-calls // clients), in_kernel=number % 5 == 0)
         run.storm(pause_s)

@@ -3,6 +3,7 @@
 Every visitor is let in without a password. POST /control changes its behaviour, and returns what it has counted.
 """
 
+import asyncio
 import collections
 import os
 import secrets
@@ -19,7 +20,7 @@ from starlette.responses import JSONResponse, Response
 
 PORT = int(os.environ["PORT"])
 BASE = f"http://127.0.0.1:{PORT}"
-DEFAULTS = {"lifetime": 3600, "outage": False, "registration": True, "callback": None}
+DEFAULTS = {"lifetime": 3600, "outage": False, "registration": True, "callback": None, "slow": False}
 settings = dict(DEFAULTS)
 counts = collections.Counter()
 issued, rows = [], []
@@ -81,7 +82,10 @@ class Provider:
 
     async def exchange_refresh_token(self, client, token, scopes):
         counts["refreshed"] += 1
-        return self.issue(client.client_id, self.refresh.pop(token.token).scopes)
+        scopes = self.refresh.pop(token.token).scopes
+        while settings["slow"]:
+            await asyncio.sleep(0.01)
+        return self.issue(client.client_id, scopes)
 
     async def load_access_token(self, token):
         return self.access.get(token)

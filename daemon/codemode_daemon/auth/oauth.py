@@ -15,6 +15,7 @@ from mcp.client import oauth
 
 from codemode.errors import McpArgumentError, McpAuthRequiredError, McpConfigError, McpConnectionError, McpError
 from codemode_daemon.auth import callback
+from codemode_daemon.background import to_the_end
 from codemode_daemon.channels.web import http_client
 from codemode_daemon.masking import hide_token
 
@@ -119,7 +120,9 @@ class Account:
     async def _access_token(self, rejected: str | None, challenge: oauth.Challenge | None) -> str:
         if self.needs_no_person or (self._config.client_id and await self.has_tokens()):
             await self._find_issuer()
-        token = await self._auth.get_access_token(rejected_token=rejected, challenge=challenge)
+        # A refresh spends the old token, so it must finish even if its call is cancelled. The SDK's own shield
+        # holds against anyio's cancellation only.
+        token = await to_the_end(self._auth.get_access_token(rejected_token=rejected, challenge=challenge))
         hide_token(token)
         return token
 
@@ -172,7 +175,7 @@ class Account:
             return await self.wait()
         try:
             with self._translated():
-                await self._app.finish_authorization(redirect_url, user_id=_USER, session_id=_SESSION)
+                await to_the_end(self._app.finish_authorization(redirect_url, user_id=_USER, session_id=_SESSION))
         except McpError as error:
             self._end(flow, error)
             raise

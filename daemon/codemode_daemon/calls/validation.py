@@ -1,6 +1,5 @@
 """Checking a value against a server's schema, without letting that schema stall the daemon or make it fetch."""
 
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,8 +11,6 @@ _MAX_REFERENCES = 20_000
 
 class Validator:
     def __init__(self, schema: dict[str, Any], *, formats: bool = False) -> None:
-        # Installed with JupyterLab, this builds a grammar for seconds when jsonschema finds it. We check no IRIs.
-        sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
         import jsonschema
         from referencing import Registry
 
@@ -31,8 +28,8 @@ class Validator:
             base, {"pattern": lambda *_: (), "$ref": counted_reference}
         )
         checker = jsonschema.FormatChecker(("email", "date")) if formats else None
-        # Without `$schema`, which would switch back to a stock validator.
-        plain = {key: value for key, value in schema.items() if key != "$schema"}
+        # Without `$schema`, which would switch back to a stock validator, or an `$id` that stops one being made.
+        plain = {key: it for key, it in schema.items() if key != "$schema" and (key != "$id" or isinstance(it, str))}
         usable = "patternProperties" not in repr(schema)
         self._validator = kind(plain if usable else {}, registry=Registry(), format_checker=checker)
 

@@ -132,6 +132,18 @@ def test_fifty_calls_through_two_daemons_refresh_once(connect, issuer, shared_pr
     stop_daemon(other)
 
 
+def test_a_call_that_ends_in_mid_refresh_costs_no_tokens(connect, issuer):
+    agent = connect()
+    sign_in(agent)
+    agent.mcp.s.write("a")
+    issuer.control(expire=True, slow=True)
+    with pytest.raises(TimeoutError):
+        agent.mcp.s.write.with_options(timeout_ms=500)("b")
+    eventually(lambda: issuer.count("refreshed"))
+    issuer.control(slow=False)
+    assert (agent.mcp.s.write("c").text, issuer.count("refreshed")) == ("c", 1)
+
+
 def test_a_restart_refreshes_silently_and_an_outage_costs_no_tokens(connect, issuer, shared_project):
     agent = connect()
     issuer.control(lifetime=1)
