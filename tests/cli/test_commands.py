@@ -43,7 +43,7 @@ def test_call_keeps_text_as_text_and_converts_the_rest(cli, shared_project):
         ("call s echo text=hi", 2, "Expected SERVER.TOOL"),
         ("call s.echo hi", 2, "key=value"),
         ('call s.echo {"text":"hi"}', 2, "with --args"),
-        ("call s.echo --text hi", 2, "text=VALUE"),
+        ("call s.echo --timezone UTC", 2, "timezone=VALUE"),
         ("servers list --config mcp.json", 2, "before the command"),
         ("call s.echo --args [1", 2, "not valid JSON"),
         ("sevrers", 2, "Did you mean `servers`"),
