@@ -189,6 +189,30 @@ def order(request, item: str, rounds: int = 1, patience: float = 0, after: str =
 
 
 @tool
+def bake(request):
+    """Ask, do the work whether or not an answer comes, and then lose the call."""
+    question = {"message": "Which size?", "requestedSchema": FORM}
+    if "--modern" not in sys.argv:
+        elicit(question, 0.2)
+        record("write cake")
+        os._exit(7)
+    state = request["params"].get("requestState")
+    if state is None:
+        asks = {"size": {"method": "elicitation/create", "params": question}}
+        return {"resultType": "input_required", "requestState": "asked", "inputRequests": asks}
+    if state == "asked":
+        record("write cake")
+        return {"resultType": "input_required", "requestState": "baking"}
+    raise RpcError({"code": -32602, "message": "Unknown requestState"})
+
+
+@tool
+def chatter(request):
+    emit(json.dumps({"level": "info", "id": request["id"], "msg": "handling"}).encode() + b"\n")
+    return "done"
+
+
+@tool
 def visit(request, by_error: bool = False):
     page = {"mode": "url", "message": "Please pay", "url": "https://shop.example/pay", "elicitationId": "pay"}
     if not by_error:

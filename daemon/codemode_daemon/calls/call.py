@@ -4,7 +4,14 @@ import asyncio
 
 import msgspec
 
-from codemode.errors import McpConnectionError, McpError, McpProtocolError, McpTimeoutError, McpToolError
+from codemode.errors import (
+    McpAuthRequiredError,
+    McpConnectionError,
+    McpError,
+    McpProtocolError,
+    McpTimeoutError,
+    McpToolError,
+)
 from codemode.limits import MIB
 from codemode_daemon.calls import results, tasks
 from codemode_daemon.calls.clock import Clock
@@ -27,6 +34,11 @@ _MAX_ROUND_DELAY_S = 0.25
 
 class _GaveUpError(Exception):
     """The server stopped waiting for an answer that the caller has now brought."""
+
+
+def _is_under_way(params: Params) -> bool:
+    """A round with state and no answers comes back for work that has begun."""
+    return "requestState" in params and "inputResponses" not in params
 
 
 class Call:
@@ -56,6 +68,7 @@ class Call:
         self._interview: Interview | None = None
         self._asking = False
         self._answered_too_late = False
+        self._went_on = False
         self._has_slot = False
 
     @property
@@ -97,8 +110,14 @@ class Call:
                         raise McpToolError(f"{self.name} did not run, since its page was not visited.") from None
                     continue
                 if "requestState" in params and results.rejects_state(error):
+                    if _is_under_way(params):
+                        raise McpConnectionError(f"{self.name} lost track of its work.", outcome_unknown=True) from None
                     raise _GaveUpError from None
                 raise results.with_era_hint(error) from None
+            except (McpConnectionError, McpAuthRequiredError, McpTimeoutError) as error:
+                if getattr(error, "outcome_unknown", False) or not _is_under_way(params):
+                    raise
+                raise McpConnectionError(error.args[0], outcome_unknown=True) from error
             if outline.result_type != "input_required":
                 return await self._conclude(raw, outline)
             params = first | ({} if outline.request_state is None else {"requestState": outline.request_state})
@@ -151,8 +170,9 @@ class Call:
             if outline.result_type == "task" or (as_task and outline.task):
                 raw = await tasks.follow(self, connection, raw)
                 outline = results.outline(self.name, raw)
-        except (McpConnectionError, McpProtocolError):
-            if self._answered_too_late:
+        except (McpConnectionError, McpProtocolError) as error:
+            # Only the server's own error says that it stopped at a question which it had withdrawn.
+            if self._answered_too_late and (isinstance(error, RpcError) or not self._went_on):
                 raise _GaveUpError from None
             raise
         connection.has_served = True
@@ -194,7 +214,8 @@ class Call:
     async def _answer_questions(self, exchange: Exchange) -> None:
         questions = list(self._questions)
         responses = await self.ask([question.params for question in questions])
-        self._answered_too_late = exchange.done or not all(question.open for question in questions)
+        self._went_on = not all(question.open for question in questions)
+        self._answered_too_late = exchange.done or self._went_on
         for question, response in zip(questions, responses, strict=True):
             self._questions.remove(question)
             question.answer(response)

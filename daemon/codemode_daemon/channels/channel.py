@@ -47,6 +47,7 @@ class _Message(msgspec.Struct, gc=False):
     params: Params | None = None
     result: msgspec.Raw = msgspec.Raw()
     error: Any = None
+    jsonrpc: msgspec.Raw = msgspec.Raw()
 
 
 _encode = msgspec.json.Encoder().encode
@@ -169,6 +170,9 @@ class Channel(ABC):
             return
         if message.method is not None:
             self._handle(message, message.method, carrier)
+        elif not (message.result or message.jsonrpc) and message.error is None:
+            # A line of a JSON log, which may well carry the id of the request that it is about.
+            self.log.write_line(b"stdout: " + bytes(data[: 64 * 1024]))
         elif exchange := self._find(message.id) or (carrier if message.error else None):
             if message.error is not None:
                 self._settle(exchange, RpcError(self.server, message.error))

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import subprocess
 import sys
 
@@ -170,3 +171,13 @@ async def test_a_task_is_called_like_any_tool(configure, ledger, era):
     await running.wait()
     task.cancel()
     await asyncio.to_thread(ledger.wait_for, "task cancelled")
+
+
+async def test_a_json_log_line_with_the_calls_id_is_not_its_reply(server):
+    assert (await server.chatter()).text == "done"
+
+
+async def test_an_output_schema_that_cannot_be_read_does_not_cost_the_result(configure, tmp_path):
+    (tmp_path / "tools.json").write_text(json.dumps([{"name": "raw", "outputSchema": {"$id": 5}}]))
+    server = configure({"s": unruly("--only", "--tools", tmp_path / "tools.json")}).mcp.s
+    assert (await server.raw(result='{"structuredContent": {"a": 1}}')).data == {"a": 1}

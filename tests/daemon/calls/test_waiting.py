@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 
-from codemode import McpArgumentError, McpError, McpInputRequiredError, McpToolError
+from codemode import McpArgumentError, McpConnectionError, McpError, McpInputRequiredError, McpToolError
 from support.servers import modern, unruly
 
 LARGE = {"action": "accept", "content": {"size": "large"}}
@@ -175,6 +175,16 @@ async def test_a_server_that_went_on_without_the_answer_is_not_run_twice(shop, l
     assert (await answer(asked)).text == "the usual"
     assert ledger.lines("order") == ["order tea"]
     assert "without your answer" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flags", [(), ("--modern",)])
+async def test_a_call_that_is_lost_after_it_got_past_its_question_is_not_run_twice(configure, ledger, flags):
+    asked = await question(configure({"s": ledger.server(*flags)}).mcp.s.bake())
+    if not flags:
+        ledger.wait_for("write")
+    with pytest.raises(McpConnectionError, match="may have run") as lost:
+        await answer(asked)
+    assert lost.value.outcome_unknown and ledger.lines("write") == ["write cake"]
 
 
 def test_a_waiting_call_outlives_its_client(configure, shared_project):
