@@ -1,7 +1,9 @@
 """Reads a config file of any dialect. A wrong entry or profile fails alone; a wrong file raises."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +47,33 @@ def read_document(document: Document) -> Config:
     readings = read_servers(document.path, data, notices)
     for name, reading in readings.items():
         notices += [f"Server `{name}`: {notice}" for notice in reading.translation.notices]
-    return Config({name: reading.checked for name, reading in readings.items()}, settings, notices)
+    servers = {name: reading.checked for name, reading in readings.items()}
+    for name, profile in settings.profiles.items():
+        if isinstance(profile, Profile):
+            notices += [f"Profile `{name}`: {slip}" for slip in _guard_slips(profile, servers)]
+    return Config(servers, settings, notices)
+
+
+def _guard_slips(profile: Profile, servers: dict[str, ServerEntry | Broken]) -> Iterator[str]:
+    """A misspelt guard guards nothing. Only near misses are told, since a client may bring servers of its own."""
+    labels = ["src:mcp", "destructive", *(label for rule in profile.tools.values() for label in rule.labels)]
+    labels += [label for entry in servers.values() if isinstance(entry, ServerEntry) for label in entry.labels]
+    meant = {name: f"{name}.*" for name in servers}
+    for pattern, rule in profile.tools.items():
+        if rule.as_ and not pattern.endswith(f".{rule.as_}"):
+            meant |= {rule.as_: pattern} | {f"{s}.{rule.as_}": pattern for s in servers if pattern.startswith(f"{s}.")}
+    for guard in profile.guards:
+        for label in (guard.label, guard.after):
+            if label and label not in labels and (hint := suggestion(label, labels)):
+                yield f"a guard names the label `{label}`, which nothing has.{hint}"
+        tool = guard.tool or ""
+        head, dot, _ = tool.partition(".")
+        if tool in meant:
+            yield f"a guard takes SERVER.TOOL by its original name, not `{tool}`. Did you mean `{meant[tool]}`?"
+        elif (
+            dot and not any(fnmatchcase(s.split(".")[0], head) for s in servers) and (hint := suggestion(head, servers))
+        ):
+            yield f"a guard names `{tool}`, but there is no server `{head}`.{hint}"
 
 
 def read_servers(

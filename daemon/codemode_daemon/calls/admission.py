@@ -46,6 +46,8 @@ async def serve_call(request: Request, asked: CallRequest) -> None:
         if client.profile is not None:
             line.argument_names = [name for name in arguments if name not in offer.bound]
             await pass_guards(request, offer, arguments, line)
+            if line.decision == "approved":
+                server, offer = await _admit_again(request, asked, offer, arguments, line)
         client.used.setdefault(server.name, set()).add(offer.shown.name)
         timeout_ms = asked.timeout_ms or (None if asked.method == "tools/call" else LISTING_TIMEOUT_S * 1000)
         call = Call(request, server, offer, asked.method, arguments, timeout_ms, line)
@@ -103,7 +105,7 @@ async def pass_guards(request: Request, offer: Offer, arguments: dict[str, Any],
         line.decision = "denied"
         raise McpPermissionError(f"{offer.server}.{offer.shown.name} was refused by a guard: {explain(guard)}")
     state.count(offer, +1)
-    if guard:
+    if guard and line.decision != "approved":
         line.decision = "notApproved"
         try:
             if not await request.link.daemon.approvals.ask(request, offer, arguments, explain(guard)):
@@ -118,10 +120,29 @@ async def pass_guards(request: Request, offer: Offer, arguments: dict[str, Any],
     await state.expect(offer.labels)
 
 
+async def _admit_again(
+    request: Request, asked: CallRequest, approved: Offer, approved_arguments: dict[str, Any], line: Line
+) -> tuple[Server, Offer]:
+    """An approval can take minutes, in which policy may be edited and a pinned tool may change."""
+    try:
+        server, offer, arguments = await _resolve(request, asked)
+    finally:
+        request.link.client.guard_state.count(approved, -1)
+    if (offer.server, offer.tool.name, arguments) != (approved.server, approved.tool.name, approved_arguments):
+        raise McpPermissionError(
+            f"{offer.server}.{offer.shown.name} changed while it waited for approval, and did not run. Call it again."
+        )
+    await pass_guards(request, offer, arguments, line)
+    return server, offer
+
+
 async def _resume(request: Request, asked: CallRequest) -> None:
     """Guards are not passed again: this is the same call. The rest of policy is, as it may have been edited."""
     try:
         server, offer, arguments = await _resolve(request, asked)
+        if request.link.client.profile is not None:
+            # Whoever answers gets the result, and may not be the client that began the call.
+            await request.link.client.guard_state.expect(offer.labels)
         binding = Binding(request.link.client.profile, server, offer.tool.name, arguments)
         request.link.daemon.waiting.resume(request, binding, asked.input_responses, asked.timeout_ms)
     except McpError as error:

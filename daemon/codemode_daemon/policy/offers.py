@@ -124,11 +124,7 @@ class View:
         self._rules = sorted(
             ((p, rule) for p, rule in rules if p is not None), key=lambda it: not set(it[0]) & set("*?[")
         )
-        self._guards = [
-            (guard, pattern)
-            for guard in (profile.guards if profile else ())
-            if (pattern := _guard_pattern(guard, server, servers)) is not None
-        ]
+        self._guards = [(it, _guard_patterns(it, server, servers)) for it in (profile.guards if profile else ())]
         self.offers: dict[str, Offer] = {}
         self.filtered: list[str] = []
         self._aliases: dict[str, Offer] = {}
@@ -159,8 +155,8 @@ class View:
         offer = Offer(self._server, tool, self._entry.labels, rules)
         offer.guards = [
             (guard, f"{guard.tool}|{guard.label}")
-            for guard, pattern in self._guards
-            if matches(tool.name, pattern) and guard.label in (None, *offer.labels)
+            for guard, patterns in self._guards
+            if any(matches(tool.name, pattern) for pattern in patterns) and guard.label in (None, *offer.labels)
         ]
         offer.counters = {counter for guard, counter in offer.guards if guard.max_calls is not None}
         return offer
@@ -180,8 +176,9 @@ class View:
         return None
 
 
-def _guard_pattern(guard: Guard, server: str, servers: Collection[str]) -> str | None:
-    if guard.tool is None:
-        return "*"
-    # A guard that matched nothing would guard nothing, so one without a server applies to the tool on any.
-    return guard.tool if "." not in guard.tool else tool_pattern(guard.tool, server, servers)
+def _guard_patterns(guard: Guard, server: str, servers: Collection[str]) -> list[str]:
+    """A guard that matched nothing would guard nothing, so one that names no server applies however it is read."""
+    text = "*" if guard.tool is None else guard.tool
+    if any(text.startswith(f"{name}.") for name in servers):
+        return [] if (pattern := tool_pattern(text, server, servers)) is None else [pattern]
+    return [text, *(text[at + 1 :] for at, mark in enumerate(text) if mark == "." and matches(server, text[:at]))]

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import signal
 
@@ -36,6 +37,44 @@ def test_a_guard_denies_by_label_or_original_name(guarded, ledger, subject):
     ]
 
 
+@pytest.mark.parametrize("pattern", ["docs.create", "docs.*", "*.docs.create", "my.*.docs.create", "my.wiki.docs.*"])
+def test_a_guard_holds_where_names_have_dots(shared_project, tmp_path_factory, pattern):
+    tools = tmp_path_factory.getbasetemp() / "dotted.json"
+    tools.write_text(json.dumps([{"name": "docs.create"}]))
+    profiles = {"p": {"tools": {"*": {}}, "guards": [{"tool": pattern}]}}
+    mcp = shared_project.write({"my.wiki": unruly("--tools", tools)}, profiles=profiles).agent(profile="p").sync.mcp
+    with pytest.raises(McpPermissionError, match="guard"):
+        mcp["my.wiki"]["docs.create"]()
+    assert mcp["my.wiki"].echo("hi").text == "hi"
+
+
+@pytest.mark.parametrize(
+    ("guard", "meant"),
+    [
+        ({"after": "untrused"}, "untrusted"),
+        ({"label": "write"}, "writes"),
+        ({"tool": "webb.*"}, "web"),
+        ({"tool": "web"}, "web.*"),
+        ({"tool": "s.save"}, "s.write"),
+    ],
+)
+def test_a_guard_that_a_slip_leaves_idle_gets_a_notice(guarded, capsys, guard, meant):
+    guarded(guard).sync.mcp.list()
+    assert f"Did you mean `{meant}`?" in capsys.readouterr().err
+
+
+async def test_an_approval_does_not_outweigh_an_edit_made_while_it_waited(guarded, shared_project, ledger):
+    call = asyncio.ensure_future(guarded({"label": "writes", "action": "ask"}).mcp.s.save("a"))
+    owner = shared_project.agent()._session
+    while not (waiting := (await owner.request("approvals")).data):
+        assert not call.done()
+    guarded({"label": "writes", "action": "deny"})
+    await owner.request("approve", {"id": waiting[0]["id"], "allow": True})
+    with pytest.raises(McpPermissionError, match="guard"):
+        await call
+    assert ledger.lines("write") == []
+
+
 def test_after_applies_from_anything_received_and_outlives_the_daemon(guarded, shared_project):
     mcp = guarded({"label": "writes", "after": "untrusted", "action": "deny"}).sync.mcp
     mcp.s.save("before")
@@ -44,10 +83,15 @@ def test_after_applies_from_anything_received_and_outlives_the_daemon(guarded, s
     with pytest.raises(McpPermissionError, match="untrusted"):
         mcp.s.save("after")
     shared_project.agent(profile="p").sync.mcp.s.save("another client")
+    with pytest.raises(McpInputRequiredError) as asked:
+        mcp.web.order("tea")
+    answering = shared_project.agent(profile="p").sync.mcp
+    answering.web.order({"item": "tea"}, {"input_responses": {asked.value.requests[0].id: {"action": "decline"}}})
     os.kill(shared_project.daemon_pid, signal.SIGKILL)
-    mcp.list()
-    with pytest.raises(McpPermissionError):
-        mcp.s.save("after a crash")
+    for client in (mcp, answering):
+        client.list()
+        with pytest.raises(McpPermissionError):
+            client.s.save("after a crash")
 
 
 async def test_max_calls_is_exact_under_gather(guarded, ledger):
