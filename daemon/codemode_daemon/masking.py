@@ -60,10 +60,18 @@ def mask_values(value: Any) -> Any:
     if isinstance(value, str):
         return mask(value)
     if isinstance(value, dict):
-        return {key: mask_values(item) for key, item in value.items()}
+        return {key: item if _names_keys(value, key) else mask_values(item) for key, item in value.items()}
     if isinstance(value, list):
         return [mask_values(item) for item in value]
     return value
+
+
+def _names_keys(schema: dict[str, Any], key: str) -> bool:
+    """Keys are not masked, so a schema's mentions of its own must not be: a password can be an everyday word."""
+    value = schema[key]
+    if key == "required" and isinstance(value, list) and isinstance(properties := schema.get("properties"), dict):
+        return all(isinstance(name, str) and (name in properties or mask(name) == name) for name in value)
+    return key == "$ref" and isinstance(value, str) and value.startswith(("#/$defs/", "#/definitions/"))
 
 
 class MaskingFormatter(logging.Formatter):

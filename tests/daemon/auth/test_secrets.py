@@ -100,3 +100,14 @@ def test_a_file_that_cannot_be_read_is_never_written_over(project, name, content
     before = {file: file.read_bytes() for file in state.glob("*.json")}
     assert words in project.cli("secrets", "set", "other", stdin="value", code=2).stderr
     assert {file: file.read_bytes() for file in state.glob("*.json")} == before
+
+
+def test_a_secret_that_is_also_a_word_in_a_schema_leaves_the_tool_callable(project, tmp_path):
+    schema = {
+        "properties": {"database_name": {"$ref": "#/$defs/database"}},
+        "required": ["database_name"],
+        "$defs": {"database": {"type": "integer"}},
+    }
+    (tmp_path / "tools.json").write_text(json.dumps([{"name": "open", "inputSchema": schema}]))
+    entry = unruly("--tools", tmp_path / "tools.json", env={"DB_PASSWORD": "database"})
+    assert project.write({"s": entry}).agent().sync.mcp.s.open("3").data["arguments"] == {"database_name": 3}
