@@ -50,7 +50,8 @@ class Key:
         async with self._fetching:
             if self.value is None:
                 try:
-                    self.value = await asyncio.wait_for(asyncio.to_thread(self._load), _KEYRING_TIMEOUT_S)
+                    async with asyncio.timeout(_KEYRING_TIMEOUT_S):
+                        self.value = await asyncio.to_thread(self._load)
                 except TimeoutError:
                     raise self._keyring_away("it did not answer") from None
                 except OSError as error:

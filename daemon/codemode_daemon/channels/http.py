@@ -126,7 +126,8 @@ class HttpChannel(WebChannel):
         listening = asyncio.Event()
         self._run(self._listen(listening))
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(listening.wait(), 0.5)
+            async with asyncio.timeout(0.5):
+                await listening.wait()
 
     async def _post(self, data: bytes, exchange: Exchange | None, headers: Headers) -> None:
         position = _Position()

@@ -44,7 +44,8 @@ class Handshake:
     async def auto(self) -> ServerInfo:
         probe = self._probe()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(probe.changed(), _PROBE_PATIENCE_S)
+            async with asyncio.timeout(_PROBE_PATIENCE_S):
+                await probe.changed()
         if probe.done:
             try:
                 return await self._modern(probe)

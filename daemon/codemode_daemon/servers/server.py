@@ -153,7 +153,9 @@ class Server:
         dialler = Dialler(self.name, launch, environ, self.log, self._services, self.sign_in, not self.private)
         timeout_ms = self.usable_entry().connect_timeout_ms
         try:
-            channel, info = await asyncio.wait_for(dialler.dial(), timeout_ms / 1000)
+            # Not `wait_for`: on Python 3.11 it can swallow the cancellation by which an edit retires this attempt.
+            async with asyncio.timeout(timeout_ms / 1000):
+                channel, info = await dialler.dial()
         except (McpAuthRequiredError, McpConfigError, McpPermissionError):
             raise
         except (McpError, TimeoutError) as cause:
