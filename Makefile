@@ -17,7 +17,7 @@ demo: $(VENV)/.base
 	"$(BIN)/codemode" run examples/tour.ipynb
 
 test: $(VENV)/.test node-packages $(VENV)/.pypi-servers
-	"$(BIN)/pytest" -n 3 --dist loadfile $(ARGS)
+	"$(BIN)/pytest" -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-browser: $(VENV)/.browser
 	"$(BIN)/pytest" -m browser tests/browser $(ARGS)

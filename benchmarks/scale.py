@@ -59,7 +59,10 @@ async def sample(project, prepare, count):
     project.agent().sync.mcp.list()
     pid = project.daemon_pid
     before = psutil.Process(pid).memory_info().rss / 1e6
-    return await seconds(work()), peak_mb(pid) - before, peak_mb(pid)
+    taken = await seconds(work())
+    # Reading the journal makes the daemon write what it has, which is part of the work's memory.
+    await project.agent().calls(1)
+    return taken, peak_mb(pid) - before, peak_mb(pid)
 
 
 async def main(project):

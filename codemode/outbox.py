@@ -33,15 +33,17 @@ class Outbox:
     def backlog_bytes(self) -> int:
         return self.queued_bytes - self.written_bytes
 
-    def write(self, *chunks: bytes | memoryview) -> None:
+    def write(self, *chunks: bytes | memoryview, alone: bool = False) -> None:
+        """`alone` says that nothing else is under way, which spares a lone call a turn of the loop."""
         for chunk in chunks:
             self.queued_bytes += len(chunk)
             if chunk and not self._closed:
                 self._chunks.append(chunk)
         if not (self._batching or self._blocked or self._closed):
-            self._batching = True
             self.flush()
-            self._loop.call_soon(self._end_batch)
+            if not alone:
+                self._batching = True
+                self._loop.call_soon(self._end_batch)
 
     def _end_batch(self) -> None:
         self._batching = False
@@ -53,7 +55,9 @@ class Outbox:
         chunks = self._chunks
         while chunks:
             try:
-                taken = os.writev(self._fd, list(islice(chunks, _CHUNKS_PER_WRITE)))
+                taken = os.writev(
+                    self._fd, chunks if len(chunks) <= _CHUNKS_PER_WRITE else list(islice(chunks, _CHUNKS_PER_WRITE))
+                )
             except BlockingIOError:
                 if not self._blocked:
                     self._blocked = True

@@ -35,6 +35,12 @@ def shared_project(tmp_path_factory):
         yield project
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no worker starts one when the others are about to finish."""
+    longest = ("test_soak.py", "test_sandbox.py", "test_serve.py", "test_real_servers.py", "test_docs.py")
+    items.sort(key=lambda item: item.path.name not in longest)
+
+
 def pytest_pyfunc_call(pyfuncitem):
     if inspect.iscoroutinefunction(pyfuncitem.obj):
         names = inspect.signature(pyfuncitem.obj).parameters

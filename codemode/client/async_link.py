@@ -49,7 +49,7 @@ class AsyncLink:
 
     def send(self, operation: str, data: Any) -> Inbox:
         self._last_id += 1
-        self._outbox.write(request_frame(self._last_id, operation, data))
+        self._outbox.write(request_frame(self._last_id, operation, data), alone=not self._inboxes)
         inbox = self._inboxes[self._last_id] = Inbox(self._last_id, self._outbox.queued_bytes)
         return inbox
 

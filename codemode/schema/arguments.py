@@ -25,6 +25,7 @@ class Parameters:
                 required |= dict.fromkeys(name for name in part["required"] if isinstance(name, str))
         self.properties |= {name: {} for name in required if name not in self.properties}
         self.required = [name for name in self.properties if name in required]
+        self._required = set(required)
         self.positional = self.required + [name for name in self.properties if name not in required]
         self.open = not any(part.get("properties") for part in parts) or any(_allows_more(part) for part in parts)
 
@@ -32,7 +33,7 @@ class Parameters:
         """Raises McpArgumentError, to whose message the caller adds the signature."""
         if len(positional) > len(self.positional):
             raise McpArgumentError(f"takes {len(self.positional)} positional arguments, but got {len(positional)}.")
-        arguments = dict(zip(self.positional, positional, strict=False))
+        arguments = dict(zip(self.positional, positional, strict=False)) if positional else {}
         for spelling, value in named.items():
             name = self._name(spelling) if check and spelling not in self.properties else spelling
             if name in arguments:
@@ -40,9 +41,12 @@ class Parameters:
             arguments[name] = value
         if not check:
             return arguments
-        if missing := [name for name in self.required if name not in arguments]:
-            raise McpArgumentError(f"needs {', '.join(f'`{name}`' for name in missing)}.")
-        return {name: coerce(value, self.properties.get(name), self.root) for name, value in arguments.items()}
+        if not arguments.keys() >= self._required:
+            missing = [f"`{name}`" for name in self.required if name not in arguments]
+            raise McpArgumentError(f"needs {', '.join(missing)}.")
+        for name, value in arguments.items():
+            arguments[name] = coerce(value, self.properties.get(name), self.root)
+        return arguments
 
     def _name(self, spelling: str) -> str:
         try:

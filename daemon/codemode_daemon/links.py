@@ -177,7 +177,8 @@ class Link:
         wanted = self.greeted and self._introduced and (self.door or not self.client.doors)
         self._introduced = self.greeted
         notices = self.client.take_notices() if wanted else ()
-        self._outbox.write(frame_start(Head(request_id, kind, data, notices), len(body)), body)
+        head = frame_start(Head(request_id, kind, data, notices), len(body))
+        self._outbox.write(head, body, alone=len(self._running) == 1)
 
     def close(self) -> None:
         if self.closed:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import os
 import sys
 from collections import Counter
@@ -18,13 +19,14 @@ from codemode.errors import McpError
 from codemode_kernel.progress import Boards
 
 _NOTICE_WAIT_S = 0.25
+_daemon_socket = functools.cache(paths.daemon_socket)
 
 
 def _fetch_notices() -> None:
     """They ride on the reply, and so arrive in `notice`."""
     session = agent._session
     # Only a daemon that is up is asked: a cell that calls nothing must not start one, nor wait long for one.
-    if not (session.connected and os.path.exists(session.door or paths.daemon_socket(session.config.path))):
+    if not (session.connected and os.path.exists(session.door or _daemon_socket(session.config.path))):
         return
     if session._idle:
         with contextlib.suppress(McpError):

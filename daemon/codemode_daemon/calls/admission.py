@@ -75,7 +75,7 @@ async def _resolve(request: Request, asked: CallRequest) -> tuple[Server, Offer,
     access = link.daemon.access(link)
     server = access.use(asked.server, link.environ)
     pinned = server.usable_entry().pin
-    if too_deep([asked.positional, asked.named], MAX_DEPTH + 1):
+    if too_deep(asked.named) or too_deep(asked.positional):
         raise McpArgumentError(f"The arguments nest more than {MAX_DEPTH} deep: flatten them. Nothing was sent.")
     if asked.method != "tools/call":
         return server, access.feature(server, asked.method), asked.named

@@ -57,7 +57,7 @@ class Call:
         self.request = request
         self.server = server
         self.offer = offer
-        self.clock = Clock(timeout_ms or self._entry.timeout_ms, self._entry.max_total_ms)
+        self.clock = Clock(request.task, timeout_ms or self._entry.timeout_ms, self._entry.max_total_ms)
         self.sent = False
         self.task_id: str | None = None
         self._method = method
@@ -77,15 +77,15 @@ class Call:
 
     async def run(self) -> msgspec.Raw:
         try:
-            async with self.clock.timeout:
-                await self._take_slot()
-                while True:
-                    try:
-                        return await self._rounds()
-                    except _GaveUpError:
-                        self._start_afresh()
-        except TimeoutError:
-            if not self.clock.timeout.expired():
+            if await self._take_slot():
+                self._admit_again()
+            while True:
+                try:
+                    return await self._rounds()
+                except _GaveUpError:
+                    self._start_afresh()
+        except asyncio.CancelledError:
+            if not self.clock.expired:
                 raise
             raise self._timed_out() from None
         except McpConnectionError as error:
@@ -94,6 +94,7 @@ class Call:
                 error.args = (f"{first} {MAY_HAVE_RUN}{newline}{rest}",)
             raise
         finally:
+            self.clock.stop()
             self._free_slot()
             if self.sent:
                 self._taint()
@@ -296,9 +297,22 @@ class Call:
             'answered "cancel". Set "maxConcurrent": 1 on that server, and call again.'
         )
 
-    async def _take_slot(self) -> None:
-        await self.server.slots.take()
+    async def _take_slot(self) -> bool:
+        queued = await self.server.slots.take()
         self._has_slot = True
+        return queued
+
+    def _admit_again(self) -> None:
+        """A queue can be long, and an edit that takes the tool away must stop the calls that wait in it."""
+        link = self.request.link
+        access = link.daemon.access(link)
+        server = access.use(self.server.name, link.environ)
+        if not self._is_tool:
+            access.feature(server, self._method)
+        elif server.usable_entry().pin:
+            access.check_pin(server, access.tool(server, self.offer.shown.name))
+        else:
+            access.tool(server, self.offer.shown.name)
 
     def _free_slot(self) -> None:
         if self._has_slot:

@@ -4,29 +4,51 @@ import asyncio
 
 
 class Clock:
-    __slots__ = ("_loop", "_since", "_total_s", "quiet_s", "ran_out_in_total", "timeout")
+    """When the time runs out, it sets `expired` and cancels `task`."""
 
-    def __init__(self, quiet_ms: float, total_ms: float) -> None:
-        self.timeout = asyncio.timeout(None)
+    __slots__ = (
+        "_loop",
+        "_quiet_end",
+        "_since",
+        "_task",
+        "_timer",
+        "_total_s",
+        "expired",
+        "quiet_s",
+        "ran_out_in_total",
+    )
+
+    def __init__(self, task: "asyncio.Task[object]", quiet_ms: float, total_ms: float) -> None:
         self.quiet_s = quiet_ms / 1000
-        self.ran_out_in_total = False
+        self.expired = self.ran_out_in_total = False
+        self._task = task
         self._total_s = total_ms / 1000
-        self._since: float | None = None
-        self._loop = asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
+        self._loop = task.get_loop()
 
     def start(self) -> None:
-        if self._since is None:
+        if self._timer is None:
             self._since = self._loop.time()
-            self.restart()
+            self._quiet_end = self._since + self.quiet_s
+            self._check_at(self._since + min(self.quiet_s, self._total_s))
 
     def restart(self) -> None:
-        if self._since is not None and not self.timeout.expired():
-            quiet_end, total_end = self._loop.time() + self.quiet_s, self._since + self._total_s
-            self.ran_out_in_total = total_end < quiet_end
-            self.timeout.reschedule(min(quiet_end, total_end))
+        """The timer is left as it is, and looks again when it fires: progress can come thousands of times a second."""
+        self._quiet_end = self._loop.time() + self.quiet_s
 
     def stop(self) -> None:
-        if self._since is not None and not self.timeout.expired():
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
             self._total_s -= self._loop.time() - self._since
-            self._since = None
-            self.timeout.reschedule(None)
+
+    def _check_at(self, when: float) -> None:
+        self._timer = self._loop.call_at(when, self._check, when)
+
+    def _check(self, now: float) -> None:
+        total_end = self._since + self._total_s
+        if (end := min(self._quiet_end, total_end)) > now:
+            self._check_at(end)
+        else:
+            self.expired, self.ran_out_in_total = True, total_end < self._quiet_end
+            self._task.cancel()

@@ -47,7 +47,11 @@ def tool_error(name: str, raw: msgspec.Raw) -> McpToolError:
     content = fields.get("content")
     blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
     result = McpToolResult(blocks, fields.get("structuredContent"))
-    text = result.text or f"{name} reported an error, without any text. See `.content` and `.structured_content`."
+    # The message repeats the content, and both must fit in one frame.
+    text = (
+        result.text[: MIB // 16]
+        or f"{name} reported an error, without any text. See `.content` and `.structured_content`."
+    )
     return McpToolError(text + _era_hint(text), content=blocks, structured_content=result.structured_content)
 
 

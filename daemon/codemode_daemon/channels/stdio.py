@@ -99,7 +99,8 @@ class StdioChannel(Channel):
     def _transmit(self, data: bytes, exchange: Exchange | None, headers: Headers | None) -> None:
         if exchange:
             exchange.offset = self._outbox.queued_bytes
-        self._outbox.write(data, b"\n")
+        # Beside a lone call there may be a subscription.
+        self._outbox.write(data, b"\n", alone=len(self.pending) < 3)
 
     def _read(self, descriptor: int) -> bool:
         try:

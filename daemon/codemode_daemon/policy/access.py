@@ -156,7 +156,8 @@ class Access:
     def feature(self, server: Server, method: str) -> Offer:
         """Resources and prompts pass as if they were tools named `resources/read` and `prompts/get`."""
         offer = self.view(server).offer(McpTool(method))
-        if not offer or offer.problem or any(matches(method, pattern) for pattern in _denied_features(server)):
+        denied = self._client.only is not None or any(matches(method, it) for it in _denied_features(server))
+        if not offer or offer.problem or denied:
             raise McpPermissionError(
                 f"{server.name}.{method} is not allowed here. A profile must list it, or `{server.name}.*`, "
                 "and the server's `tools.deny` must not.",

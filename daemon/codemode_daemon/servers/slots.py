@@ -14,10 +14,11 @@ class Slots:
         self._limit = limit
         self._hand_out()
 
-    async def take(self) -> None:
+    async def take(self) -> bool:
+        """Return whether it had to wait."""
         if not self._queue and (self._limit is None or self._taken < self._limit):
             self._taken += 1
-            return
+            return False
         turn = asyncio.get_running_loop().create_future()
         self._queue.append(turn)
         self._hand_out()
@@ -27,6 +28,7 @@ class Slots:
             if not turn.cancelled():
                 self.give_back()
             raise
+        return True
 
     def give_back(self) -> None:
         self._taken -= 1

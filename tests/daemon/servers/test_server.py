@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from codemode import McpConnectionError, McpNotFoundError, McpTimeoutError
+from codemode import McpConnectionError, McpNotFoundError, McpPermissionError, McpTimeoutError
 from support.project import alive, eventually
 from support.servers import unruly
 
@@ -139,6 +139,19 @@ async def test_calls_beyond_max_concurrent_queue_with_their_clocks_stopped(confi
     await asyncio.to_thread(ledger.wait_for, "working")
     await mcp.s.echo.with_options(timeout_ms=1000)("queued")
     assert (await asyncio.wait_for(slow, 0.5)).text == "done"
+
+
+async def test_a_queued_call_obeys_an_edit_made_while_it_waited(configure, shared_project, ledger):
+    mcp = configure({"s": ledger.server(maxConcurrent=1)}).mcp
+    slow = asyncio.ensure_future(mcp.s.work(60))
+    await asyncio.to_thread(ledger.wait_for, "working")
+    queued = asyncio.ensure_future(mcp.s.write("late"))
+    await asyncio.ensure_future(mcp.list())
+    shared_project.write({"s": ledger.server(maxConcurrent=1, tools={"deny": ["write"]})})
+    slow.cancel()
+    with pytest.raises(McpPermissionError):
+        await queued
+    assert ledger.lines("write") == []
 
 
 async def test_private_servers_are_one_clients_own_and_end_with_it(configure, shared_project):
