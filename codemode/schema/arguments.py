@@ -25,7 +25,6 @@ class Parameters:
                 required |= dict.fromkeys(name for name in part["required"] if isinstance(name, str))
         self.properties |= {name: {} for name in required if name not in self.properties}
         self.required = [name for name in self.properties if name in required]
-        self._required = set(required)
         self.positional = self.required + [name for name in self.properties if name not in required]
         self.open = not any(part.get("properties") for part in parts) or any(_allows_more(part) for part in parts)
 
@@ -41,8 +40,7 @@ class Parameters:
             arguments[name] = value
         if not check:
             return arguments
-        if not arguments.keys() >= self._required:
-            missing = [f"`{name}`" for name in self.required if name not in arguments]
+        if missing := [f"`{name}`" for name in self.required if name not in arguments]:
             raise McpArgumentError(f"needs {', '.join(missing)}.")
         for name, value in arguments.items():
             arguments[name] = coerce(value, self.properties.get(name), self.root)
