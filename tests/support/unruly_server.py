@@ -171,11 +171,8 @@ def count(request, value):
 
 
 @tool
-def order(request, item: str, rounds: int = 1, patience: float = 0, after: str = "", fallback: bool = False):
+def order(request, item: str, rounds: int = 1, patience: float = 0, fallback: bool = False):
     record(f"order {item}")
-    if after:
-        progress(request, 0)
-        gate(after).wait()
     given = []
     for number in range(rounds):
         first_try = not gate(f"tried {item}").is_set()

@@ -146,10 +146,12 @@ async def test_a_question_is_held_until_the_other_calls_finish(shop, ledger):
 
 
 async def test_a_question_whose_call_stays_unclear_is_cancelled(shop, ledger, capsys):
-    orders = asyncio.gather(shop.order("tea", after="both"), shop.order("coffee", after="both"))
-    await asyncio.to_thread(ledger.wait_for, "order", 2)
-    await shop.release("both")
-    assert [result.data["answers"] for result in await orders] == [[{"action": "cancel"}]] * 2
+    other = asyncio.ensure_future(shop.hold("other"))
+    await asyncio.to_thread(ledger.wait_for, "holding")
+    results = await asyncio.gather(shop.order("tea"), shop.order("coffee"))
+    assert [result.data["answers"] for result in results] == [[{"action": "cancel"}]] * 2
+    await shop.release("other")
+    await other
     assert '"maxConcurrent": 1' in capsys.readouterr().err
 
 
