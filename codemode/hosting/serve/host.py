@@ -59,6 +59,8 @@ class Host:
         self.modern = self._opens_urls = False
         self._asks: dict[str, _Ask] = {}
         self._attending: list[_Attendance] = []
+        # The latest progress that came between two requests, for the next one.
+        self._unheard: deque[tuple[float, float | None, str]] = deque(maxlen=1)
 
     @property
     def asking(self) -> bool:
@@ -97,6 +99,8 @@ class Host:
         self._attending.append(attendance)
         work.add_done_callback(wake)
         try:
+            attendance.progress += self._unheard
+            self._unheard.clear()
             async with asyncio.timeout(None if seconds == math.inf else seconds):
                 while True:
                     attendance.news.clear()
@@ -111,6 +115,7 @@ class Host:
                         return types.InputRequiredResult(input_requests=requests, request_state=state)
                     await attendance.news.wait()
         except TimeoutError:
+            self._unheard += attendance.progress
             return None
         finally:
             work.remove_done_callback(wake)
@@ -124,6 +129,8 @@ class Host:
         return requests
 
     def _hear_progress(self, progress: float, total: float | None, message: str) -> None:
+        if not self._attending:
+            self._unheard.append((progress, total, message))
         for attendance in self._attending:
             attendance.progress.append((progress, total, message))
             attendance.news.set()
