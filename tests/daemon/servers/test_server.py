@@ -80,7 +80,10 @@ def test_a_server_that_keeps_crashing_is_left_alone_until_restarted(configure, l
 
 async def test_a_server_that_died_between_calls_is_started_once(configure, ledger):
     mcp = configure({"s": ledger.server()}).mcp
-    os.kill(int((await mcp.s.pid()).text), signal.SIGKILL)
+    pid = int((await mcp.s.pid()).text)
+    os.kill(pid, signal.SIGKILL)
+    # Until it is gone it can still take a call out of the pipe, which then rightly counts as "may have run".
+    eventually(lambda: not alive(pid))
     results = await asyncio.gather(*(mcp.s.write(str(row)) for row in range(30)), return_exceptions=True)
     assert [result.text for result in results] == [str(row) for row in range(30)]
     assert len(ledger.pids()) == 2 and len(ledger.lines("write")) == 30
