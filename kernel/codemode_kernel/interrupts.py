@@ -21,8 +21,6 @@ class Interrupts:
     def __init__(self) -> None:
         # Whether the running cell was interrupted.
         self.requested = False
-        self._undelivered = False
-        self._reminder: threading.Timer | None = None
 
     async def execute(self, do_execute: Callable[..., Awaitable[dict[str, Any]]], *args: Any, **kwargs: Any) -> Any:
         try:
@@ -35,47 +33,71 @@ class Interrupts:
 
     @contextmanager
     def watching(self, cell: asyncio.Future[Any]) -> Iterator[None]:
-        previous = signal.signal(signal.SIGINT, lambda number, frame: self._on_signal(cell, frame))
+        kernel_task = asyncio.current_task()
+        delivery: _Delivery | None = None
+
+        def on_signal(number: int, frame: FrameType | None) -> None:
+            nonlocal delivery
+            if cell.done():
+                return
+            if delivery and not delivery.over.is_set():
+                if asyncio.current_task(cell.get_loop()) is not kernel_task:
+                    delivery.break_in(frame)
+            else:
+                self.requested = True
+                delivery = _Delivery(cell)
+                delivery.start()
+
+        previous = signal.signal(signal.SIGINT, on_signal)
         try:
             yield
         finally:
-            self._delivered()
+            if delivery:
+                # A reminder that is on its way must meet this handler, and not the next one.
+                delivery.over.set()
+                delivery.reminders.join()
             signal.signal(signal.SIGINT, previous)
 
-    def _on_signal(self, cell: asyncio.Future[Any], frame: FrameType | None) -> None:
-        loop = cell.get_loop()
-        if not self._undelivered:
-            self.requested = self._undelivered = True
-            loop.call_soon_threadsafe(self._cancel, cell)
-            self._remind()
-            return
-        running = asyncio.current_task(loop)
-        if running is cell and _in_cell_code(frame):
-            self._delivered()
-            raise KeyboardInterrupt
-        if running is not None and running is not cell:
+
+class _Delivery:
+    """One interrupt, until the cell has received it."""
+
+    def __init__(self, cell: asyncio.Future[Any]) -> None:
+        self._cell = cell
+        self._loop = cell.get_loop()
+        self._cancelled = False
+        self.over = threading.Event()
+        self.reminders = threading.Thread(target=self._remind, args=(threading.get_ident(),), daemon=True)
+
+    def start(self) -> None:
+        self._loop.call_soon_threadsafe(self._cancel)
+        self.reminders.start()
+
+    def break_in(self, frame: FrameType | None) -> None:
+        """Raise in the code that keeps the loop from getting to the cell."""
+        running = asyncio.current_task(self._loop)
+        if running is self._cell:
+            if self._cancelled:
+                self.over.set()  # It is cleaning up.
+            elif _in_cell_code(frame):
+                self.over.set()
+                raise KeyboardInterrupt
+        elif running is not None:
             # A KeyboardInterrupt in any other task would stop the loop, and the kernel with it.
-            self._cancel(cell)
+            self._cancel()
             raise asyncio.CancelledError
-        self._remind()
 
-    def _cancel(self, cell: asyncio.Future[Any]) -> None:
-        if self._undelivered:
-            self._delivered()
-            cell.cancel()
+    def _cancel(self) -> None:
+        if not (self._cancelled or self.over.is_set()):
+            self._cancelled = True
+            self._cell.cancel()
+            # Not over yet: tasks that were ready first run before the cell wakes, and one of them may never yield.
+            self._loop.call_soon(self.over.set)
 
-    def _remind(self) -> None:
-        if self._reminder:
-            self._reminder.cancel()
-        # A real signal, aimed at this thread, since only that ends a blocking system call.
-        self._reminder = threading.Timer(_PATIENCE_S, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
-        self._reminder.daemon = True
-        self._reminder.start()
-
-    def _delivered(self) -> None:
-        self._undelivered = False
-        if self._reminder:
-            self._reminder.cancel()
+    def _remind(self, thread: int) -> None:
+        while not self.over.wait(_PATIENCE_S):
+            # A real signal, aimed at that thread, since only that ends a blocking system call.
+            signal.pthread_kill(thread, signal.SIGINT)
 
 
 def _in_cell_code(frame: FrameType | None) -> bool:

@@ -2,7 +2,7 @@ import ast
 
 import pytest
 
-from support.notebook import DEADLINE_S, Notebook
+from support.notebook import Notebook
 
 
 def test_our_names_survive_a_reset(nb):
@@ -14,8 +14,7 @@ def test_our_names_survive_a_reset(nb):
 
 def test_servers_outlive_a_kernel(nb):
     nb.run("await studio.row(1)")
-    nb.manager.restart_kernel(now=True)
-    nb.client.wait_for_ready(DEADLINE_S)
+    nb.restart()
     assert nb.run("'studio' in dir(), (await agent.mcp.my_studio.tally()).data").value == "(False, '[[1], 1]')"
 
 
@@ -31,21 +30,41 @@ def test_a_kernel_starts_light_beside_a_broken_config_and_a_file_of_our_name(pro
         assert "line 1" in nb.run("agent.mcp").value
 
 
-@pytest.mark.parametrize(
-    "waiting",
-    [
-        "await asyncio.sleep(600)",
-        "await asyncio.sleep(0); time.sleep(600)",
-        "await asyncio.sleep(0)\nwhile True: pass",
-        "async def block(): time.sleep(600)\nawait asyncio.gather(*(block() for _ in range(50)))",
-        "async def spin():\n  while True: pass\nasync with asyncio.TaskGroup() as group: group.create_task(spin())",
-        "time.sleep(600)",
-    ],
-)
-def test_an_interrupt_ends_a_cell_whatever_it_does(nb, waiting):
-    cell = nb.run(f"kept = 7; print('under way', flush=True)\n{waiting}", interrupt_at="under way")
+BUSY = """
+import signal
+kept = 7
+async def block(): print('under way', flush=True); time.sleep(600)
+async def spin():
+  print('under way', flush=True)
+  while True: pass
+"""
+WAYS_TO_WAIT = {
+    "await": "print('under way', flush=True); await asyncio.sleep(600)",
+    "no-await": "print('under way', flush=True); time.sleep(600)",
+    "blocking": "await asyncio.sleep(0); await block()",
+    "spinning": "await asyncio.sleep(0); await spin()",
+    "gather": "await asyncio.gather(*(block() for _ in range(50)))",
+    "task-group": "async with asyncio.TaskGroup() as group: group.create_task(spin())",
+    "task-group-of-many": "async with asyncio.TaskGroup() as group: [group.create_task(block()) for _ in range(5)]",
+    "wait": "await asyncio.wait([asyncio.create_task(spin())])",
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_WAIT)
+@pytest.mark.parametrize("early", [False, True], ids=["under-way", "just-before"])
+def test_an_interrupt_ends_a_cell_whatever_it_does(nb, way, early):
+    if early:
+        cell = nb.run(f"{BUSY}signal.raise_signal(signal.SIGINT)\n{WAYS_TO_WAIT[way]}")
+    else:
+        cell = nb.run(BUSY + WAYS_TO_WAIT[way], interrupt_at="under way")
     assert cell.reply["ename"] == cell.of("error")[0]["ename"] == "KeyboardInterrupt"
     assert nb.run("await asyncio.sleep(0.15); kept").value == "7"
+
+
+def test_one_interrupt_does_not_cut_off_the_cells_own_clean_up(nb):
+    code = f"try: {WAYS_TO_WAIT['await']}\nfinally: time.sleep(0.3); await asyncio.sleep(0.2); print('tidy')"
+    cell = nb.run(code, interrupt_at="under way")
+    assert (cell.reply["ename"], cell.stream("stdout")) == ("KeyboardInterrupt", "under way\ntidy\n")
 
 
 @pytest.mark.parametrize("call", ["await studio.row(-1)", "studio.row(-1)", "agent.sync.mcp.my_studio.row(-1)"])

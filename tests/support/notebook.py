@@ -66,15 +66,24 @@ class Notebook:
             # End of input, so that a prompt too many fails one test rather than blocking the shared kernel.
             self.client.input(answers.pop(0) if answers else "\x04")
 
-        cell.reply = self.client.execute_interactive(
-            code,
-            allow_stdin=answers is not None,
-            stop_on_error=False,
-            timeout=DEADLINE_S,
-            output_hook=on_output,
-            stdin_hook=on_prompt,
-        )["content"]
+        try:
+            cell.reply = self.client.execute_interactive(
+                code,
+                allow_stdin=answers is not None,
+                stop_on_error=False,
+                timeout=DEADLINE_S,
+                output_hook=on_output,
+                stdin_hook=on_prompt,
+            )["content"]
+        except TimeoutError:
+            # Or every later test of a shared kernel would wait out its own deadline.
+            self.restart()
+            raise
         return cell
+
+    def restart(self):
+        self.manager.restart_kernel(now=True)
+        self.client.wait_for_ready(DEADLINE_S)
 
     def complete(self, code):
         """What the cell could become. The cursor is at `|`, or at the end."""
