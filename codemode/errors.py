@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from codemode.client.questions import Resume
     from codemode.values import McpInputRequest, McpInputResponse
 
+MAY_HAVE_RUN = "The call may have run, and was not sent again: check its effect before you repeat it."
+
 
 class McpError(Exception):
     """The base of all codemode errors. `server` and `tool` are None where they do not apply."""

@@ -46,7 +46,7 @@ class McpToolResult(Value):
 
     def to_frame(self) -> DataFrame:
         """The table in `data`, as a pandas DataFrame."""
-        from codemode.frames import to_frame
+        from codemode.dataframe import to_frame
 
         return to_frame(self)
 

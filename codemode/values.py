@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 import msgspec
 
 from codemode.schema.names import snake_case
+from codemode.text import one_line
 
 
 class Value(msgspec.Struct, rename="camel"):
@@ -95,6 +96,26 @@ class CatalogEntry(Value):
     observed: dict[str, dict[str, Any]] = {}
     error: str | None = None
     implementation: Implementation | None = None
+
+
+class SearchHit(Value):
+    server: str
+    name: str
+    # Such as `agent.mcp.files.read_text_file(path: str)`.
+    signature: str
+    summary: str
+
+    def __repr__(self) -> str:
+        return f"{self.signature}\n    {self.summary}" if self.summary else self.signature
+
+
+class SearchResult(Value):
+    hits: list[SearchHit]
+    # By server: why its tools could not be searched.
+    unavailable: dict[str, str]
+
+    def gaps(self) -> list[str]:
+        return [f"`{name}` was not searched: {one_line(why, 200)}" for name, why in self.unavailable.items()]
 
 
 class McpInputRequest(Value):

@@ -9,7 +9,6 @@ import click
 import codemode
 from codemode import values
 from codemode.cli.main import codemode as command
-from codemode.client.catalog import SearchHit
 from codemode.client.servers import ServerHandle, SignIn
 from codemode.hosting.output import Cell, CellError, CellImage
 from codemode.hosting.run_agent import AgentResult
@@ -17,10 +16,10 @@ from codemode.hosting.toolset import Toolset
 
 RECORD = Path(__file__).with_name("surface.txt")
 # Not importable from `codemode`, but returned by what is.
-RETURNED = [ServerHandle, SignIn, Toolset, SearchHit, Cell, CellError, CellImage, AgentResult] + [
+RETURNED = [ServerHandle, SignIn, Toolset, Cell, CellError, CellImage, AgentResult] + [
     kind
     for kind in values.Value.__subclasses__()
-    if kind.__module__ == values.__name__ and kind is not values.CatalogEntry
+    if kind.__module__ == values.__name__ and kind not in (values.CatalogEntry, values.SearchResult)
 ]
 
 

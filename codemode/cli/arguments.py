@@ -1,5 +1,6 @@
 """Reading SERVER.TOOL, key=value and JSON from a command line."""
 
+import contextlib
 import json
 import sys
 from collections.abc import Sequence
@@ -8,8 +9,8 @@ from typing import Any
 import click
 
 from codemode.client.agent import Agent
-from codemode.errors import McpArgumentError
-from codemode.schema.names import fold
+from codemode.client.catalog import split_name
+from codemode.errors import McpArgumentError, McpNotFoundError
 
 _QUOTE = "Quote a value that holds spaces."
 
@@ -19,18 +20,15 @@ input_option = click.option(
 
 
 def split_tool(agent: Agent, path: str) -> tuple[str, str]:
-    """Both names may hold dots: the longest configured server name wins."""
-    splits = [(path[:index], path[index + 1 :]) for index, character in enumerate(path) if character == "."]
-    splits = [split for split in splits if all(split)]
-    if not splits:
+    server, dot, tool = path.partition(".")
+    # With one dot there is nothing to choose, and the daemon need not be asked first.
+    if "." in tool:
+        # For an unknown server the daemon has the better message: it knows whether the config is at fault.
+        with contextlib.suppress(McpNotFoundError):
+            server, tool = split_name(path, [server.name for server in agent.sync.mcp.list().servers])
+    if not (server and dot and tool):
         raise McpArgumentError(f"Expected SERVER.TOOL, not `{path}`. See `codemode tools list`.")
-    if len(splits) > 1:
-        names = [server.name for server in agent.sync.mcp.list().servers]
-        for spelling in (str, fold):
-            for split in reversed(splits):
-                if spelling(split[0]) in map(spelling, names):
-                    return split
-    return splits[0]
+    return server, tool
 
 
 def read_pairs(pairs: Sequence[str], *, takes_json: bool = False) -> dict[str, Any]:

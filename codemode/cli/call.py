@@ -3,9 +3,9 @@
 import click
 
 from codemode.cli.arguments import input_option, read_inputs, read_object, read_pairs, split_tool
+from codemode.cli.outcomes import answering
 from codemode.cli.output import json_option, note, open_agent, print_json, say
 from codemode.cli.progress import show_progress
-from codemode.cli.questions import answering
 from codemode.result import McpToolResult
 
 

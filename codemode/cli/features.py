@@ -5,8 +5,8 @@ import sys
 import click
 
 from codemode.cli.arguments import input_option, read_inputs, read_pairs
+from codemode.cli.outcomes import answering
 from codemode.cli.output import json_option, note, open_agent, print_json, print_table, say
-from codemode.cli.questions import answering
 
 
 @click.group()

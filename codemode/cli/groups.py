@@ -21,7 +21,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self._table:
             return self.commands.get(cmd_name)
-        module, _, attribute = self._table[cmd_name].removeprefix("codemode.cli.").partition(":")
+        module, _, attribute = self._table[cmd_name].partition(":")
         command: click.Command = getattr(importlib.import_module(f"codemode.cli.{module}"), attribute)
         return command
 

@@ -4,14 +4,11 @@ import click
 import msgspec
 
 from codemode.cli.arguments import split_tool
-from codemode.cli.groups import LazyGroup
 from codemode.cli.output import ask_daemon, json_option, note, open_agent, print_json, print_table, say
 from codemode.values import CatalogEntry, DatedChanges, McpTool, McpToolChange, McpToolsResult, ServerSummary
 
-COMMANDS = {"search": "search:search"}
 
-
-@click.group(cls=LazyGroup, table=COMMANDS)
+@click.group()
 def tools() -> None:
     """List, read and search tools."""
 
@@ -67,6 +64,22 @@ def show(tool: str, as_json: bool) -> None:
     entry = msgspec.convert(ask_daemon(agent, "tool", server=server, tool=name), CatalogEntry)
     [found] = entry.tools or []
     print_json(found) if as_json else say(describe_tool(entry.name, found, entry.observed.get(found.name)))
+
+
+@tools.command()
+@click.argument("queries", metavar="QUERY...", nargs=-1, required=True)
+@click.option("--limit", type=click.IntRange(1), default=10, show_default=True, help="Hits for each query.")
+@json_option
+def search(queries: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """Find tools by what they do. Bare words make one query; quote several phrases to search for each."""
+    phrases = queries if any(" " in query for query in queries) else (" ".join(queries),)
+    hits = open_agent().sync.search(*phrases, limit=limit)
+    if as_json:
+        print_json(hits)
+    elif hits:
+        say("\n".join(map(repr, hits)))
+    else:
+        note("No tool matches. Try other words, or `codemode tools list`.")
 
 
 @tools.command()

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any, Self
 import msgspec
 
 from codemode.client import catalog, observer
-from codemode.client.catalog import SearchHit
 from codemode.client.proxies import Mcp, McpServer
 from codemode.client.servers import Servers
 from codemode.client.session import Session
 from codemode.client.sync import Mirrored, Sync, run_blocking
 from codemode.schema.jsonable import jsonable_argument
 from codemode.text import Page
-from codemode.values import CallRecord
+from codemode.values import CallRecord, SearchHit
 
 if TYPE_CHECKING:
     from codemode.hosting.toolset import Toolset

@@ -5,9 +5,12 @@ import contextlib
 from collections import deque
 from typing import Any
 
-from codemode.client.link import READ_BYTES, Link, LinkLostError, request_frame
+from codemode.client.link import READ_BYTES, SILENCE_S, Link, LinkLostError, request_frame
 from codemode.outbox import Outbox
 from codemode.wire.frames import Frame, FrameError, FrameReader
+
+# Silence is counted in checks rather than seconds, so that a cell which blocks the loop is not taken for it.
+_CHECKS = 4
 
 
 class Inbox:
@@ -36,6 +39,10 @@ class AsyncLink:
         self._reader = FrameReader()
         self._inboxes: dict[int, Inbox] = {}
         self._last_id = 0
+        # From the replies to requests that were given up.
+        self._notices: tuple[str, ...] = ()
+        self._silent_checks = 0
+        self._next_check: asyncio.TimerHandle | None = None
         self.socket.setblocking(False)
         self._outbox = Outbox(self.socket.fileno(), self._drain_and_close)
         self.loop.add_reader(self.socket.fileno(), self._read)
@@ -51,7 +58,18 @@ class AsyncLink:
         self._last_id += 1
         self._outbox.write(request_frame(self._last_id, operation, data), alone=not self._inboxes)
         inbox = self._inboxes[self._last_id] = Inbox(self._last_id, self._outbox.queued_bytes)
+        if self._next_check is None:
+            self._silent_checks = 0
+            self._check_for_life()
         return inbox
+
+    def _check_for_life(self) -> None:
+        self._next_check = None
+        if self._inboxes and self._silent_checks >= _CHECKS:
+            self.close(frozen=True)
+        elif self._inboxes:
+            self._silent_checks += 1
+            self._next_check = self.loop.call_later(SILENCE_S / _CHECKS, self._check_for_life)
 
     async def receive(self, inbox: Inbox) -> Frame:
         while not inbox.frames:
@@ -79,10 +97,13 @@ class AsyncLink:
         if not data:
             self.close()
             return False
+        self._silent_checks = 0
         for frame in frames:
             head = frame[0]
             inbox = self._inboxes.get(head.id) if head.kind == "event" else self._inboxes.pop(head.id, None)
+            self._notices += head.notices
             if inbox:
+                head.notices, self._notices = self._notices, ()
                 inbox.frames.append(frame)
                 inbox.wake()
         return True
@@ -92,7 +113,7 @@ class AsyncLink:
             pass
         self.close()
 
-    def close(self) -> None:
+    def close(self, *, frozen: bool = False) -> None:
         """Call this on the link's own loop, or once that loop has stopped."""
         if self.closed:
             return
@@ -101,7 +122,7 @@ class AsyncLink:
             self.loop.remove_reader(self.socket.fileno())
             self._outbox.close()
             for inbox in self._inboxes.values():
-                inbox.lost = LinkLostError(sent=inbox.end_offset <= self._outbox.written_bytes)
+                inbox.lost = LinkLostError(inbox.end_offset <= self._outbox.written_bytes, frozen)
                 inbox.wake()
         self._inboxes.clear()
         self.socket.close()

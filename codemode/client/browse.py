@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 import threading
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -102,12 +102,6 @@ def _names_in_file(session: Session) -> list[str]:
 
 def tool_names(session: Session, server: str) -> list[str]:
     return [tool.name for tool in catalog(session, server, KEYSTROKE_S).tools or ()]
-
-
-def attributes(exact_names: Collection[str], reserved: Collection[str]) -> list[str]:
-    """For `dir()`: each name as it is written after a dot, where it can be."""
-    spelt = (word for word in names.identifiers(exact_names, reserved).values() if word)
-    return [*(word for word in spelt if not word.startswith("_") or word[1:2].isdigit()), *reserved]
 
 
 def _pick(entry: CatalogEntry, spelling: str) -> McpTool | None:

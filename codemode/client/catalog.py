@@ -10,43 +10,12 @@ import msgspec
 from codemode.errors import McpArgumentError, McpConnectionError, McpNotFoundError
 from codemode.schema import names
 from codemode.text import inert, one_line
-from codemode.values import CatalogEntry, McpTool, Value
+from codemode.values import CatalogEntry, SearchResult
 
 if TYPE_CHECKING:
     from codemode.client.session import Session
 
 _MAX_QUERIES = 50
-
-
-class SearchHit(Value):
-    server: str
-    name: str
-    # Such as `agent.mcp.files.read_text_file(path: str)`.
-    signature: str
-    summary: str
-
-    def __repr__(self) -> str:
-        return f"{self.signature}\n    {self.summary}" if self.summary else self.signature
-
-
-class SearchResult(Value):
-    hits: list[SearchHit]
-    # By server: why its tools could not be searched.
-    unavailable: dict[str, str]
-
-    def gaps(self) -> list[str]:
-        return [f"`{name}` was not searched: {one_line(why, 200)}" for name, why in self.unavailable.items()]
-
-
-def hit_for(entry: CatalogEntry, tool: McpTool) -> SearchHit:
-    from codemode.schema.signature import RESERVED_ON_MCP, accessor, one_line_signature
-
-    observed = None if tool.output_schema else entry.observed.get(tool.name)
-    call = one_line_signature(tool, observed, siblings=[other.name for other in entry.tools or ()], nested=True)
-    path = f"agent.mcp{accessor(entry.name, RESERVED_ON_MCP)}{'' if call.startswith('[') else '.'}{call}"
-    marked = f"{path} (observed)" if observed else path
-    opening = (tool.description.strip() or tool.title or "").partition("\n\n")[0]
-    return SearchHit(entry.name, tool.name, inert(marked), one_line(opening, 160))
 
 
 async def read_catalog(
@@ -97,7 +66,7 @@ async def listed(session: Session, server: str, *, fresh: bool = False) -> Catal
 
 
 async def describe(session: Session, name: str) -> str:
-    from codemode.schema.signature import describe_tool
+    from codemode.schema.signature import describe_tool, hit_for
 
     if not isinstance(name, str):
         raise McpArgumentError('describe takes a name, as in describe("server.tool") or describe("server").')

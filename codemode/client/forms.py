@@ -7,14 +7,18 @@ from typing import Any
 
 from codemode.client import observer
 from codemode.schema.answers import choices_of, form_fields, required_fields
+from codemode.schema.references import Schema
+from codemode.schema.validation import Validator
 from codemode.text import inert, one_line
 from codemode.values import McpInputRequest, McpInputResponse
 
 _WAYS_OUT: dict[str, McpInputResponse] = {"/decline": {"action": "decline"}, "/cancel": {"action": "cancel"}}
 _YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
+_LIMITS = (
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "format", "minItems", "maxItems", "uniqueItems"),
+)
 _TRIES = 10
-
-Schema = dict[str, Any]
 
 
 class _RefusedError(Exception):
@@ -114,13 +118,8 @@ def _choose(text: str, choices: list[tuple[Any, str]]) -> Any:
 
 
 def _checked(value: Any, spec: Schema) -> Any:
-    from jsonschema import Draft202012Validator
-
-    # Only the limits: a server's `$ref` would be fetched, and its `pattern` could run for ever.
-    words = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
-    limits = {word: spec[word] for word in words if type(spec.get(word)) in (int, float)}
-    if spec.get("format") in ("email", "uri", "date", "date-time"):
-        limits["format"] = spec["format"]
-    for problem in Draft202012Validator(limits, format_checker=Draft202012Validator.FORMAT_CHECKER).iter_errors(value):
-        raise ValueError(f"{problem.message}.")
+    # The daemon checks the whole form in the same way. Doing it here too spares the person typing it all again.
+    limits = {word: spec[word] for word in _LIMITS if word in spec}
+    if limits and (problem := Validator(limits, formats=True).problem(value)):
+        raise ValueError(f"{one_line(problem, 300)}.")
     return value

@@ -12,13 +12,16 @@ from codemode.limits import MAX_MESSAGE_BYTES, MIB
 from codemode.wire.frames import Frame, FrameError, FrameReader, Head, frame_start
 
 READ_BYTES = 120 * 1024
+# While a request is open, a working daemon says something twice a second.
+SILENCE_S = 60.0
 
 
 class LinkLostError(Exception):
-    """The daemon went away. `sent` is false if it cannot have seen the request."""
+    """The daemon went away, or is `frozen`. `sent` is false if it cannot have seen the request."""
 
-    def __init__(self, sent: bool) -> None:
+    def __init__(self, sent: bool, frozen: bool = False) -> None:
         self.sent = sent
+        self.frozen = frozen
 
 
 def request_frame(request_id: int, operation: str, data: Any) -> bytes:
@@ -41,6 +44,8 @@ class Link:
         self._frames: deque[Frame] = deque()
         self._last_id = 0
         self._in_step = True
+        # From the replies to requests that were given up.
+        self._notices: tuple[str, ...] = ()
 
     def post(self, kind: str, data: Any) -> None:
         """Send a message that has no reply."""
@@ -52,13 +57,20 @@ class Link:
         frame = request_frame(self._last_id, operation, data)
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
         self.busy = True
-        self.socket.settimeout(timeout_s)
-        self._send(frame)
-        while self.busy:
-            head, body = self._receive(deadline)
-            if head.id == self._last_id:
-                self.busy = head.kind == "event"
-                yield head, body
+        self.socket.settimeout(timeout_s or SILENCE_S)
+        try:
+            self._send(frame)
+            while self.busy:
+                head, body = self._receive(deadline)
+                self._notices += head.notices
+                if head.id == self._last_id:
+                    self.busy = head.kind == "event"
+                    head.notices, self._notices = self._notices, ()
+                    yield head, body
+        except TimeoutError:
+            if deadline is not None:
+                raise
+            raise LinkLostError(sent=self._in_step, frozen=True) from None
 
     def cancel(self) -> bool:
         """Cancel the open request, and return whether the link can serve again.

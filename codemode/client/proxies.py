@@ -15,7 +15,7 @@ from codemode.client.session import Session
 from codemode.client.sync import Mirrored
 from codemode.errors import McpArgumentError
 from codemode.result import McpToolResult
-from codemode.schema.names import RESERVED_ON_MCP, RESERVED_ON_SERVER
+from codemode.schema.names import RESERVED_ON_MCP, RESERVED_ON_SERVER, attributes, is_hook
 from codemode.values import McpCallOptions, McpServersResult, McpToolsResult
 
 if TYPE_CHECKING:
@@ -31,8 +31,7 @@ else:
 
 
 def _refuse_probe(owner: object, name: str) -> None:
-    """IPython, pickle and others probe for hooks by name. `_2fa` is no hook: it is how `2fa` is spelt."""
-    if name.startswith("_") and not name[1:2].isdigit():
+    if is_hook(name):
         raise AttributeError(f"{type(owner).__name__} has no attribute {name!r}. For that exact name, use [{name!r}].")
 
 
@@ -129,7 +128,7 @@ class McpServer(Mirrored):
         return McpToolFunction(self._session, self.name, name)
 
     def __dir__(self) -> Iterable[str]:
-        return browse.attributes(self._ipython_key_completions_(), RESERVED_ON_SERVER)
+        return [*attributes(self._ipython_key_completions_(), RESERVED_ON_SERVER).values(), *RESERVED_ON_SERVER]
 
     def _ipython_key_completions_(self) -> list[str]:
         return browse.tool_names(self._session, self.name)
@@ -177,7 +176,7 @@ class Mcp(Mirrored, _Stubbed):  # type: ignore[misc, unused-ignore]
         return McpServer(self._session, name)
 
     def __dir__(self) -> Iterable[str]:
-        return browse.attributes(browse.server_names(self._session), RESERVED_ON_MCP)
+        return [*attributes(browse.server_names(self._session), RESERVED_ON_MCP).values(), *RESERVED_ON_MCP]
 
     def _ipython_key_completions_(self) -> Iterable[str]:
         return browse.server_names(self._session)

@@ -8,7 +8,7 @@ from typing import Any
 from codemode.client import observer, reference
 from codemode.client.session import Session
 from codemode.client.sync import run_blocking
-from codemode.errors import McpArgumentError, McpInputRequiredError
+from codemode.errors import McpInputRequiredError
 from codemode.values import McpInputResponse
 
 _HOW = "\nTo answer, put your own values in"
@@ -48,11 +48,6 @@ class Resume:
                 return await self._answer(answers)
             except McpInputRequiredError as further:
                 error = further
-            except McpArgumentError as refusal:
-                # The daemon checks what the prompts do not, such as a pattern, and keeps the call waiting.
-                if "still waiting" not in str(refusal):
-                    raise
-                observer.current.tell(str(refusal))
 
     def _unanswered(self, error: McpInputRequiredError) -> McpInputRequiredError:
         message = f"Nobody is here to answer, so the call is still waiting. {self._question(error)}"

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import sys
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -104,9 +107,7 @@ class ServerHandle(Mirrored):
         """Start signing in, or join the sign-in that is under way."""
         flow = SignIn(self._session, self.name, await self._ask("sign_in"))
         if flow.url and open_browser:
-            from codemode.client.browser import open_in_browser
-
-            open_in_browser(flow.url)
+            _open_in_browser(flow.url)
         return flow
 
     async def sign_out(self) -> None:
@@ -125,3 +126,13 @@ class Servers(Mirrored):
         if not isinstance(name, str):
             raise TypeError("agent.servers takes a server's name. To list them, use `await agent.mcp.list()`.")
         return ServerHandle(self._session, name)
+
+
+def _open_in_browser(url: str) -> None:
+    """Do nothing where there is no screen: `webbrowser` would take over the terminal with a text browser."""
+    import webbrowser
+
+    has_screen = sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
+    if has_screen and url.startswith(("https://", "http://")):
+        # Some browser commands return only when their window closes.
+        threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()

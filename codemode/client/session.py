@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from codemode.client import handshake, observer
 from codemode.client.link import Link, LinkLostError
 from codemode.config.find import ConfigFinder, FoundConfig, working_folder
-from codemode.errors import McpConnectionError, McpTimeoutError
+from codemode.errors import MAY_HAVE_RUN, McpConnectionError, McpTimeoutError
 from codemode.version import __version__
 from codemode.wire.frames import Head
 from codemode.wire.messages import Hello, Reply, decode_error
@@ -257,17 +257,19 @@ def _update_environ(link: Link | AsyncLink) -> None:
 
 
 def _raise_unless_repeatable(operation: str, args: Any, lost: LinkLostError) -> None:
-    if lost.sent and operation in _UNREPEATABLE:
+    if lost.frozen or (lost.sent and operation in _UNREPEATABLE):
         raise _daemon_lost(operation, args, lost) from None
 
 
 def _daemon_lost(operation: str, args: Any, lost: LinkLostError) -> McpConnectionError:
+    what = "stopped answering" if lost.frozen else "went away"
+    advice = "Run `codemode daemon stop`, and the next call" if lost.frozen else "The next call"
+    advice += " starts a new one. If this recurs, see `codemode daemon logs`."
     if operation == "call" and lost.sent:
         return McpConnectionError(
-            f"The daemon went away during {args['server']}.{args['tool']}. The call may have run, and was not sent "
-            "again: check its effect before you repeat it. The next call starts a new daemon.",
+            f"The daemon {what} during {args['server']}.{args['tool']}. {MAY_HAVE_RUN} {advice}",
             server=args["server"],
             tool=args["tool"],
             outcome_unknown=True,
         )
-    return McpConnectionError("The daemon went away. Try again; if it recurs, see `codemode daemon logs`.")
+    return McpConnectionError(f"The daemon {what}. {advice}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from codemode.display.markup import BAD, BUSY, GOOD, MONO, MUTED, Bundle, Cell, Piece, bundle, line, link, table
 from codemode.schema.names import RESERVED_ON_SERVER
-from codemode.schema.parameters import read_parameters
+from codemode.schema.python_parameters import read_parameters
 from codemode.schema.signature import accessors, hints
 from codemode.text import one_line
 from codemode.values import McpServersResult, McpServerStatus, McpTool, McpToolChange, McpToolsResult

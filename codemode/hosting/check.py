@@ -14,7 +14,7 @@ from codemode.errors import McpArgumentError, McpError, McpNotFoundError
 from codemode.hosting.output import CellError, failed
 from codemode.schema import names
 from codemode.schema.arguments import Parameters
-from codemode.schema.signature import RESERVED_ON_MCP, RESERVED_ON_SERVER, one_line_signature
+from codemode.schema.signature import one_line_signature
 from codemode.values import CatalogEntry
 
 _MAGIC_LINE = re.compile(r"^([ \t]*)[%!].*", re.MULTILINE)
@@ -97,7 +97,7 @@ class _Finder:
         path = _attributes(call.func) or []
         match path[1:] if path[:1] == ["sync"] else path:
             case ["mcp", server, tool, *method] if method in ([], ["map"], ["with_options"]):
-                if server not in RESERVED_ON_MCP and tool not in RESERVED_ON_SERVER:
+                if server not in names.RESERVED_ON_MCP and tool not in names.RESERVED_ON_SERVER:
                     # A second mapping may hold check=False.
                     unchecked = method or (len(call.args) == 2 and not isinstance(call.args[1], ast.Constant))
                     keywords = [] if unchecked else [keyword.arg for keyword in call.keywords if keyword.arg]
@@ -153,10 +153,10 @@ def _problem(entry: CatalogEntry | McpError, call: LiteralCall) -> McpError | No
         advice = names.suggestion(call.tool, tools) or " Search for the one that you need."
         return McpNotFoundError(f"`{entry.name}` has no tool `{call.tool}`.{advice}")
     parameters = Parameters(tools[name].input_schema)
-    # Others may come by position or by **, so only the names that are written are judged.
-    parameters.required = []
     try:
-        parameters.bind((), dict.fromkeys(call.keywords))
+        # Others may come by position or by **, so only the names that are written are judged.
+        for keyword in call.keywords:
+            parameters.name_for(keyword)
     except McpArgumentError as error:
         return McpArgumentError(f"{entry.name}.{name} {error}\n  {one_line_signature(tools[name], siblings=tools)}")
     return None

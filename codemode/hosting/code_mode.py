@@ -9,8 +9,8 @@ from codemode.client import catalog
 from codemode.client.session import Session
 from codemode.errors import McpNotFoundError
 from codemode.hosting.output import Cell, ends
-from codemode.schema.names import fold
-from codemode.schema.signature import RESERVED_ON_MCP, accessor
+from codemode.schema.names import RESERVED_ON_MCP, fold
+from codemode.schema.signature import accessor
 from codemode.text import one_line
 from codemode.values import CatalogEntry
 

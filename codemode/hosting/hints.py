@@ -4,8 +4,8 @@ import re
 import sys
 from collections.abc import Collection
 
-from codemode.schema.names import fold
-from codemode.schema.signature import RESERVED_ON_MCP, accessor
+from codemode.schema.names import RESERVED_ON_MCP, fold
+from codemode.schema.signature import accessor
 
 _NO_IMPORT = (
     "`agent` and the Mcp errors are already defined: import nothing, and `await agent.mcp.<server>.<tool>(...)`."

@@ -17,7 +17,7 @@ from codemode.errors import McpConfigError
 from codemode.hosting.kernel import Kernel, scratch_folder
 from codemode.hosting.sandbox.bubblewrap import Sandbox, why_unavailable
 from codemode.hosting.sandbox.exposure import route
-from codemode.hosting.sandbox.warden import Warden
+from codemode.hosting.sandbox.meter import Meter
 
 SandboxMode = Literal["auto", "on", "off"]
 
@@ -36,7 +36,7 @@ class Workspace:
         self.only: dict[str, list[str]] | None = None
         self.warning: str | None = None
         self.kernel: Kernel | None = None
-        self._warden: Warden | None = None
+        self._meter: Meter | None = None
 
     async def open(self) -> None:
         """Make every check that needs no kernel."""
@@ -87,7 +87,7 @@ class Workspace:
         kernel = Kernel(cwd=self.workdir, env=env, arguments=_KERNEL_ARGUMENTS, wrap=sandbox.wrap if sandbox else None)
         await kernel.start()
         try:
-            self._warden = Warden(kernel.pid, sandbox.memory_mb, sandbox.max_processes) if sandbox else None
+            self._meter = Meter(kernel.pid, sandbox.memory_mb, sandbox.max_processes) if sandbox else None
         except BaseException:
             await kernel.stop(gently=False)
             raise
@@ -96,19 +96,19 @@ class Workspace:
 
     def limit_passed(self) -> str | None:
         """Which of the sandbox's limits has ended the kernel, if one has."""
-        if self._warden is None:
+        if self._meter is None:
             return None
-        self._warden.inspect()
-        return self._warden.verdict
+        self._meter.inspect()
+        return self._meter.verdict
 
     async def stop_kernel(self, *, gently: bool) -> None:
-        kernel, warden, self.kernel, self._warden = self.kernel, self._warden, None, None
+        kernel, meter, self.kernel, self._meter = self.kernel, self._meter, None, None
         try:
             if kernel:
                 await kernel.stop(gently=gently)
         finally:
-            if warden:
-                warden.close()
+            if meter:
+                meter.close()
 
     async def close(self) -> None:
         try:

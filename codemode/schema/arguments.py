@@ -5,7 +5,8 @@ from typing import Any
 
 from codemode.errors import McpArgumentError
 from codemode.schema import names
-from codemode.schema.coercion import Schema, coerce, follow
+from codemode.schema.coercion import coerce
+from codemode.schema.references import Schema, follow
 
 
 class Parameters:
@@ -15,7 +16,11 @@ class Parameters:
         self.root = schema
         top = follow(schema, schema)
         joined = top.get("allOf")
-        parts = [top, *(follow(part, schema) for part in (joined if isinstance(joined, list) else ()))]
+        parts = [
+            top,
+            *([] if top is schema else [schema]),
+            *(follow(part, schema) for part in (joined if isinstance(joined, list) else ())),
+        ]
         self.properties: dict[str, Any] = {}
         required: dict[str, None] = {}
         for part in parts:
@@ -34,7 +39,7 @@ class Parameters:
             raise McpArgumentError(f"takes {len(self.positional)} positional arguments, but got {len(positional)}.")
         arguments = dict(zip(self.positional, positional, strict=False)) if positional else {}
         for spelling, value in named.items():
-            name = self._name(spelling) if check and spelling not in self.properties else spelling
+            name = self.name_for(spelling) if check and spelling not in self.properties else spelling
             if name in arguments:
                 raise McpArgumentError(f"got two values for `{name}`.")
             arguments[name] = value
@@ -46,7 +51,8 @@ class Parameters:
             arguments[name] = coerce(value, self.properties.get(name), self.root)
         return arguments
 
-    def _name(self, spelling: str) -> str:
+    def name_for(self, spelling: str) -> str:
+        """The parameter that a keyword stands for. Raises as `bind` does."""
         try:
             name = names.resolve(spelling, self.properties)
         except names.AmbiguousNameError as error:

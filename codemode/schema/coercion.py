@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from codemode.schema.references import Schema, follow
+
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _JSON_TYPES: dict[type, str] = {
     str: "string",
@@ -19,23 +21,6 @@ _JSON_TYPES: dict[type, str] = {
 _MAX_BRANCHES = 256
 _MAX_DEPTH = 32
 _WORDS = {"true": True, "false": False, "null": None}
-
-Schema = dict[str, Any]
-
-
-def follow(schema: Any, root: Schema) -> Schema:
-    """`schema` with its local `$ref`s followed. What cannot be followed allows anything."""
-    for _ in range(_MAX_DEPTH):
-        if not isinstance(schema, dict):
-            break
-        ref = schema.get("$ref")
-        if not isinstance(ref, str):
-            return schema
-        schema = root if ref.startswith("#") else None
-        for part in ref.split("/")[1:]:
-            key = part.replace("~1", "/").replace("~0", "~")
-            schema = schema.get(key) if isinstance(schema, dict) else None
-    return {}
 
 
 def _branches(schema: Any, root: Schema) -> list[tuple[str, Schema]] | None:

@@ -24,6 +24,10 @@ def snake_case(name: str) -> str:
     return _WORD_START.sub("_", name).lower()
 
 
+def camel_case(name: str) -> str:
+    return re.sub(r"_([a-z])", lambda match: match[1].upper(), name)
+
+
 def resolve(spelling: str, names: Collection[str]) -> str | None:
     """The name that `spelling` stands for: itself, or else the only one that it is an alias of."""
     if spelling in names:
@@ -52,6 +56,16 @@ def identifiers(names: Collection[str], reserved: Collection[str] = ()) -> dict[
         return word if usable(word) and fold(name) and folds[fold(name)] == 1 else None
 
     return {name: identifier(name) for name in names}
+
+
+def is_hook(word: str) -> bool:
+    """IPython, pickle and others probe for hooks by name. `_2fa` is no hook: it is how `2fa` is spelt."""
+    return word.startswith("_") and not word[1:2].isdigit()
+
+
+def attributes(names: Collection[str], reserved: Collection[str]) -> dict[str, str]:
+    """How each server or tool is written after a dot, for those that can be."""
+    return {name: word for name, word in identifiers(names, reserved).items() if word and not is_hook(word)}
 
 
 def near(spelling: str, names: Collection[str]) -> list[str]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
-from urllib.parse import unquote
+
+from codemode.schema import references
 
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _LIMITS = {
@@ -130,12 +131,7 @@ class _Reader:
         )
 
     def _follow(self, reference: str, entered: tuple[str, ...], depth: int) -> Shape:
-        target: Any = self._root if reference.startswith("#") else None
-        for step in reference.split("/")[1:]:
-            key = unquote(step).replace("~1", "/").replace("~0", "~")
-            if isinstance(target, list):
-                target = {str(index): item for index, item in enumerate(target)}
-            target = target.get(key) if isinstance(target, dict) else None
+        target = references.target(reference, self._root)
         if reference in entered or reference == "#":
             is_object = isinstance(target, dict) and "properties" in target
             return Shape("object" if is_object else "any", open=True, limits=("recursive",))

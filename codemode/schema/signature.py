@@ -5,16 +5,14 @@ from __future__ import annotations
 import inspect
 import keyword
 from collections.abc import Collection, Iterator
-from typing import Any
 
-from codemode.schema.names import RESERVED_ON_MCP as RESERVED_ON_MCP
-from codemode.schema.names import RESERVED_ON_SERVER as RESERVED_ON_SERVER
-from codemode.schema.names import identifiers
+from codemode.schema.names import RESERVED_ON_MCP, RESERVED_ON_SERVER, attributes
 from codemode.schema.notation import Notation, literal, outline
-from codemode.schema.parameters import Parameter, Parameters, read_parameters
+from codemode.schema.python_parameters import PythonParameter, PythonParameters, read_parameters
+from codemode.schema.references import Schema
 from codemode.schema.shape import NO_DEFAULT, Shape, read_shape
 from codemode.text import inert, one_line
-from codemode.values import McpTool
+from codemode.values import CatalogEntry, McpTool, SearchHit
 
 _BRIEF = Notation(max_literals=12)
 _NESTED = Notation(lambda shape: one_line(outline(shape), 300), max_literals=12)
@@ -22,15 +20,11 @@ _FULL = Notation(max_literals=200)
 _LINE_WIDTH = 100
 _MAX_RESULT_CHARS = 2000
 
-Schema = dict[str, Any]
-
 
 def accessors(names: Collection[str], reserved: Collection[str] = ()) -> dict[str, str]:
     """How Python code reaches each name: `.get_sum` or `["call"]`."""
-    return {
-        name: f".{word}" if word and not word.startswith("_") else f"[{literal(name)}]"
-        for name, word in identifiers(names, reserved).items()
-    }
+    spelt = attributes(names, reserved)
+    return {name: f".{spelt[name]}" if name in spelt else f"[{literal(name)}]" for name in names}
 
 
 def accessor(name: str, reserved: Collection[str] = (), siblings: Collection[str] = ()) -> str:
@@ -45,12 +39,12 @@ def call_path(server: str, tool: str, siblings: Collection[str] = ()) -> str:
     return f"agent.mcp{accessor(server, RESERVED_ON_MCP)}{accessor(tool, RESERVED_ON_SERVER, siblings)}"
 
 
-def _default(parameter: Parameter) -> str:
+def _default(parameter: PythonParameter) -> str:
     written = "..." if parameter.shape.default is NO_DEFAULT else literal(parameter.shape.default)
     return written if len(written) <= 40 else "..."
 
 
-def written_parameters(parameters: Parameters, notation: Notation = _BRIEF) -> list[str]:
+def written_parameters(parameters: PythonParameters, notation: Notation = _BRIEF) -> list[str]:
     """What stands between the brackets of a `def`."""
     written: list[str] = []
     for parameter in parameters.named:
@@ -83,6 +77,15 @@ def one_line_signature(
     shape = result_shape(tool, observed)
     result = f" -> .data: {one_line(outline(shape), 200)}" if shape else ""
     return inert(f"{name}({', '.join(parameters)}){result}")
+
+
+def hit_for(entry: CatalogEntry, tool: McpTool) -> SearchHit:
+    observed = None if tool.output_schema else entry.observed.get(tool.name)
+    call = one_line_signature(tool, observed, siblings=[other.name for other in entry.tools or ()], nested=True)
+    path = f"agent.mcp{accessor(entry.name, RESERVED_ON_MCP)}{'' if call.startswith('[') else '.'}{call}"
+    marked = f"{path} (observed)" if observed else path
+    opening = (tool.description.strip() or tool.title or "").partition("\n\n")[0]
+    return SearchHit(entry.name, tool.name, inert(marked), one_line(opening, 160))
 
 
 class _Source(str):

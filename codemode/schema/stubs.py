@@ -7,9 +7,9 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from codemode.schema.names import RESERVED_ON_MCP, RESERVED_ON_SERVER, identifiers
+from codemode.schema.names import RESERVED_ON_MCP, RESERVED_ON_SERVER, attributes, identifiers
 from codemode.schema.notation import Notation, literal
-from codemode.schema.parameters import read_parameters
+from codemode.schema.python_parameters import read_parameters
 from codemode.schema.shape import Shape
 from codemode.schema.signature import tool_docstring, written_parameters
 from codemode.values import CatalogEntry, McpTool
@@ -36,14 +36,9 @@ class _Server:
 def write_stubs(entries: Sequence[CatalogEntry]) -> str:
     """A server whose tools are not known is left out, and so stays untyped."""
     writer = _Writer()
-    spelt = _attributes([entry.name for entry in entries], RESERVED_ON_MCP)
+    spelt = attributes([entry.name for entry in entries], RESERVED_ON_MCP)
     servers = [f"    {spelt[e.name]}: {writer.server(e)}" for e in entries if e.name in spelt and e.tools is not None]
     return "\n".join([_HEAD, *writer.definitions, "class Servers:", *(servers or ["    ..."]), ""])
-
-
-def _attributes(names: list[str], reserved: Sequence[str]) -> dict[str, str]:
-    spelt = identifiers(names, reserved).items()
-    return {name: word for name, word in spelt if word and (not word.startswith("_") or word[1:2].isdigit())}
 
 
 def _docstring(text: str, indent: str) -> str:
@@ -71,7 +66,7 @@ class _Writer:
 
     def server(self, entry: CatalogEntry) -> str:
         tools = {tool.name: tool for tool in entry.tools or ()}
-        spelt = _attributes(list(tools), RESERVED_ON_SERVER)
+        spelt = attributes(list(tools), RESERVED_ON_SERVER)
         members = [f"    {word}: {self._tool_class(tools[name], entry)}" for name, word in spelt.items()]
         name = self._name(f"{entry.name}_server")
         self.definitions += [f"class {name}(_Server):", *(members or ["    ..."]), ""]

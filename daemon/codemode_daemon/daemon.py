@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from codemode import paths
-from codemode.config.models import Broken
+from codemode.config.models import Broken, ServerEntry
 from codemode.config.read import read_entry
 from codemode.errors import McpConfigError, McpPermissionError
 from codemode.values import McpTool
@@ -41,9 +41,6 @@ class Daemon:
         self.registry = Registry(config, self.services, self._tell_everyone)
         GuardState.prune(self.store)
 
-    def access(self, link: Link) -> Access:
-        return Access(self.registry, link.client)
-
     def greet(self, link: Link, hello: Hello) -> None:
         client = link.door.host.client if link.door else self.clients.get(hello.client)
         if client is None:
@@ -56,13 +53,13 @@ class Daemon:
             for name, raw in hello.servers.items():
                 if name not in client.private_servers:
                     self.add_private_server(client, name, raw)
-        link.client, link.greeted = client, True
+        link.client, link.access, link.greeted = client, Access(self.registry, client), True
         link.set_environ(hello.environ)
         client.links.add(link)
 
     def add_private_server(self, client: Client, name: str, raw: Any) -> Server:
         try:
-            entry: Any = read_entry(name, raw)
+            entry: ServerEntry | Broken = read_entry(name, raw)
         except McpConfigError as error:
             entry = Broken(error.args[0])
         server = client.private_servers[name] = Server(name, entry, Path(client.folder), self.services, private=True)

@@ -20,7 +20,7 @@ from codemode_daemon.operations.table import dispatch
 from codemode_daemon.warden import Warden, let_go_of_stdio
 
 log = logging.getLogger("codemode_daemon")
-_SOCKET_CHECK_S = 0.5
+_TICK_S = 0.5
 
 
 def run(config: Path, warden: Warden) -> None:
@@ -58,7 +58,9 @@ async def _serve(config: Path, warden: Warden) -> None:
     try:
         while not daemon.stopping.is_set() and listener.is_reachable():
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(daemon.stopping.wait(), _SOCKET_CHECK_S)
+                await asyncio.wait_for(daemon.stopping.wait(), _TICK_S)
+            for link in daemon.links:
+                link.show_life()
     finally:
         log.info("Stopping" if daemon.stopping.is_set() else "Stopping, because the socket is gone")
         listener.close()

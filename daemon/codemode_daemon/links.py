@@ -19,6 +19,7 @@ from codemode_daemon.masking import mask_values
 if TYPE_CHECKING:
     from codemode_daemon.clients import Client
     from codemode_daemon.daemon import Daemon
+    from codemode_daemon.policy.access import Access
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,9 @@ Dispatch = Callable[[Request, Head], Coroutine[Any, Any, None]]
 
 
 class Link:
+    # Both are there once it has been greeted.
     client: Client
+    access: Access
 
     def __init__(self, sock: socket.socket, daemon: Daemon, dispatch: Dispatch, door: Door | None = None) -> None:
         self.daemon = daemon
@@ -179,6 +182,11 @@ class Link:
         notices = self.client.take_notices() if wanted else ()
         head = frame_start(Head(request_id, kind, data, notices), len(body))
         self._outbox.write(head, body, alone=len(self._running) == 1)
+
+    def show_life(self) -> None:
+        """A client that waits can tell a slow server from a frozen daemon only by this."""
+        if (self._running or self._queued) and not self._outbox.backlog_bytes:
+            self._outbox.write(frame_start(Head(0, "event")))
 
     def close(self) -> None:
         if self.closed:

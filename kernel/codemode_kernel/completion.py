@@ -9,7 +9,7 @@ from codemode.client import browse
 from codemode.client.agent import Agent
 from codemode.client.proxies import Mcp, McpServer, McpToolFunction
 from codemode.client.servers import Servers
-from codemode.schema.names import fold
+from codemode.schema.names import fold, is_hook
 from codemode_kernel.cursor import Bracket, Cursor
 
 
@@ -62,7 +62,7 @@ def _matches(cursor: Cursor, namespace: Mapping[str, Any]) -> list[Match] | None
 def _attributes(owner: object, typed: str) -> list[Match] | None:
     if not isinstance(owner, Agent | Mcp | McpServer | McpToolFunction):
         return None
-    names = [name for name in dir(owner) if not name.startswith("_") or name[1:2].isdigit()]
+    names = [name for name in dir(owner) if not is_hook(name)]
     found = [name for name in names if name.startswith(typed)] or [n for n in names if fold(n).startswith(fold(typed))]
     own = {name: "function" if callable(member) else "instance" for name, member in vars(type(owner)).items()}
     other = "function" if isinstance(owner, McpServer) else "module"
@@ -93,7 +93,7 @@ def _values(values: list[Any], typed: str) -> list[Match]:
 def _arguments(
     tool: McpToolFunction, call: Bracket, in_list: bool, typed: str, namespace: Mapping[str, Any]
 ) -> list[Match]:
-    from codemode.schema.parameters import read_parameters
+    from codemode.schema.python_parameters import read_parameters
 
     found = browse.find_tool(tool._session, tool._server, tool._name, browse.KEYSTROKE_S)
     parameters = read_parameters(found).listed if found else []

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from codemode import McpArgumentError, McpNotFoundError, McpTool, McpToolError
-from codemode.client.catalog import hit_for
+from codemode.schema.signature import hit_for
 from codemode.values import CatalogEntry
 from support.office import office
 

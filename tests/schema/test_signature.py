@@ -56,7 +56,7 @@ def test_no_position_is_promised_after_a_parameter_that_python_cannot_name():
 def test_a_path_is_one_that_reaches_the_tool():
     assert call_path("my-server", "import") == "agent.mcp.my_server.import_"
     assert call_path("s", "get-user", ["get_user"]) == 'agent.mcp.s["get-user"]'
-    assert call_path("s", "2fa") == 'agent.mcp.s["2fa"]'
+    assert call_path("s", "2fa") == "agent.mcp.s._2fa"
 
 
 def test_help_shows_nested_fields_hints_and_the_result():

@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import pyjson5
-
 from codemode import paths
+from codemode.config.document import load_document
 from codemode.config.launch import project_folder
 from codemode.config.placeholders import Expander
 from codemode.errors import McpConfigError
+from codemode.schema.names import fold
 
 _PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec")
 _SYSTEM_FILES = ("/etc/ld.so.cache", "/etc/alternatives", "/etc/localtime", "/etc/fonts", "/etc/mime.types")
@@ -60,7 +60,7 @@ def runtime_folders() -> list[Path]:
 def _env_files(node: Any, depth: int = 0) -> Iterator[str]:
     """Taken from the raw document, since a disabled or broken entry's secrets are as real as any."""
     for key, value in node.items() if isinstance(node, Mapping) and depth < 6 else ():
-        if key in ("envFile", "env_file") and isinstance(value, str):
+        if fold(str(key)) == "envfile" and isinstance(value, str):
             yield value
         yield from _env_files(value, depth + 1)
 
@@ -74,11 +74,11 @@ def protected_paths(config: Path, private_servers: Mapping[str, Any]) -> dict[Pa
         paths.short_socket_folder(): "codemode's sockets",
     }
     try:
-        document = pyjson5.decode(config.read_text("utf-8-sig")) if config.is_file() else {}
-    except (OSError, ValueError, pyjson5.Json5Exception):
-        document = {}  # The daemon reports this, and keeps to the last good config, whose files we have seen.
+        data = document.parse() if (document := load_document(config)) else {}
+    except McpConfigError:
+        data = {}  # The daemon reports this, and keeps to the last good config, whose files we have seen.
     folder = project_folder(config)
-    for spelt in (*_env_files(document), *_env_files(private_servers)):
+    for spelt in (*_env_files(data), *_env_files(private_servers)):
         try:
             file = Expander("", folder, os.environ, lambda name: None).path(spelt, "envFile")
         except McpConfigError:

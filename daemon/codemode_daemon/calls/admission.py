@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import Any, Literal
 
 import msgspec
 
 from codemode.errors import McpArgumentError, McpError, McpNotFoundError, McpPermissionError
 from codemode.limits import MAX_DEPTH, too_deep
+from codemode_daemon.calls import rounds
 from codemode_daemon.calls.call import Call
 from codemode_daemon.calls.waiting import Binding
 from codemode_daemon.links import Request
@@ -42,18 +44,15 @@ async def serve_call(request: Request, asked: CallRequest) -> None:
     outcome = "error"
     try:
         server, offer, arguments = await _resolve(request, asked)
-        line.server, line.tool, line.argument_names = server.name, offer.shown.name, list(arguments)
-        if client.profile is not None:
-            line.argument_names = [name for name in arguments if name not in offer.bound]
-            await pass_guards(request, offer, arguments, line)
-            if line.decision == "approved":
-                server, offer = await _admit_again(request, asked, offer, arguments, line)
-        client.used.setdefault(server.name, set()).add(offer.shown.name)
+        line.server, line.tool = server.name, offer.shown.name
+        line.argument_names = [it for it in arguments if it not in offer.bound] if offer.bound else list(arguments)
         timeout_ms = asked.timeout_ms or (None if asked.method == "tools/call" else LISTING_TIMEOUT_S * 1000)
         call = Call(request, server, offer, asked.method, arguments, timeout_ms, line)
-        result = await call.run()
+        await _wait_for_turn(call, asked, line)
+        client.used.setdefault(server.name, set()).add(call.offer.shown.name)
+        result = await rounds.run(call)
         outcome = "ok"
-        call.request.finish(offer.labels, result)
+        call.request.finish(call.offer.labels, result)
     except McpError as error:
         error.server, error.tool = line.server, line.tool
         if getattr(error, "outcome_unknown", False):
@@ -66,13 +65,15 @@ async def serve_call(request: Request, asked: CallRequest) -> None:
         raise
     finally:
         journal.end(line, outcome)
-        if call and not call.request.done and call.request is not request:
-            call.request.fail(McpError("The call ended without a result. See `codemode daemon logs`."))
+        if call:
+            call.end()
+            if not call.request.done and call.request is not request:
+                call.request.fail(McpError("The call ended without a result. See `codemode daemon logs`."))
 
 
 async def _resolve(request: Request, asked: CallRequest) -> tuple[Server, Offer, dict[str, Any]]:
     link = request.link
-    access = link.daemon.access(link)
+    access = link.access
     server = access.use(asked.server, link.environ)
     pinned = server.usable_entry().pin
     if too_deep(asked.named) or too_deep(asked.positional):
@@ -98,15 +99,50 @@ def _bind(access: Access, server: Server, asked: CallRequest) -> tuple[Server, O
     return server, offer, offer.arguments(asked.positional, asked.named, asked.check)
 
 
-async def pass_guards(request: Request, offer: Offer, arguments: dict[str, Any], line: Line) -> None:
+async def _wait_for_turn(call: Call, asked: CallRequest, line: Line) -> None:
+    """An approval or a queue can take minutes, in which policy may be edited and a pinned tool may change."""
+    request = call.request
+    guard_state = request.link.client.guard_state
+    was_asked = await pass_guards(request, call.offer, call.arguments, line)
+    while True:
+        try:
+            if not (await call.take_slot() or was_asked):
+                return
+            server, offer, arguments = await _resolve(request, asked)
+            if (server, offer.tool.name, arguments) != (call.server, call.offer.tool.name, call.arguments):
+                raise McpPermissionError(f"{call.name} changed while the call waited, and did not run. Call it again.")
+        except BaseException:
+            guard_state.count(call.offer, -1)
+            raise
+        if offer is call.offer:
+            return
+        guard_state.count(call.offer, -1)
+        call.offer = offer
+        was_asked = await pass_guards(request, offer, arguments, line, before_asking=call.free_slot)
+
+
+async def pass_guards(
+    request: Request,
+    offer: Offer,
+    arguments: dict[str, Any],
+    line: Line,
+    before_asking: Callable[[], None] | None = None,
+) -> bool:
+    """Count the call, or refuse it. Return whether a person was asked, which happens once for a call."""
+    if request.link.client.profile is None:
+        return False
     state = request.link.client.guard_state
     guard = state.triggered(offer)
     if guard and guard.action == "deny":
         line.decision = "denied"
         raise McpPermissionError(f"{offer.server}.{offer.shown.name} was refused by a guard: {explain(guard)}")
     state.count(offer, +1)
-    if guard and line.decision != "approved":
+    if line.decision == "approved":
+        guard = None
+    if guard:
         line.decision = "notApproved"
+        if before_asking:
+            before_asking()
         try:
             if not await request.link.daemon.approvals.ask(request, offer, arguments, explain(guard)):
                 raise McpPermissionError(
@@ -118,22 +154,7 @@ async def pass_guards(request: Request, offer: Offer, arguments: dict[str, Any],
             raise
         line.decision = "approved"
     await state.expect(offer.labels)
-
-
-async def _admit_again(
-    request: Request, asked: CallRequest, approved: Offer, approved_arguments: dict[str, Any], line: Line
-) -> tuple[Server, Offer]:
-    """An approval can take minutes, in which policy may be edited and a pinned tool may change."""
-    try:
-        server, offer, arguments = await _resolve(request, asked)
-    finally:
-        request.link.client.guard_state.count(approved, -1)
-    if (offer.server, offer.tool.name, arguments) != (approved.server, approved.tool.name, approved_arguments):
-        raise McpPermissionError(
-            f"{offer.server}.{offer.shown.name} changed while it waited for approval, and did not run. Call it again."
-        )
-    await pass_guards(request, offer, arguments, line)
-    return server, offer
+    return guard is not None
 
 
 async def _resume(request: Request, asked: CallRequest) -> None:

@@ -9,9 +9,11 @@ import msgspec
 from codemode.errors import McpProtocolError, McpToolError
 from codemode.limits import MAX_DEPTH, MIB, too_deep
 from codemode.result import McpToolResult
+from codemode.schema.validation import Validator
+from codemode.text import one_line
 from codemode.wire.lenient import decode_leniently
-from codemode_daemon.calls.validation import Validator
 from codemode_daemon.channels.channel import Params, RpcError
+from codemode_daemon.masking import mask
 from codemode_daemon.policy.offers import Offer
 
 _CHECK_INLINE_BYTES = 8 * 1024
@@ -101,4 +103,5 @@ async def schema_problem(offer: Offer, result: Outline) -> str | None:
         value = decode_leniently(_ANYTHING, result.structured_content)
     except (ValueError, RecursionError):
         return None
-    return check(value) if size < _CHECK_INLINE_BYTES else await asyncio.to_thread(check, value)
+    problem = check(value) if size < _CHECK_INLINE_BYTES else await asyncio.to_thread(check, value)
+    return problem and one_line(mask(problem), 300)

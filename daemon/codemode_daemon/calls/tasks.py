@@ -15,18 +15,19 @@ from codemode_daemon.servers.connection import Connection
 from codemode_daemon.servers.handshake import read_object
 
 if TYPE_CHECKING:
-    from codemode_daemon.calls.call import Call
+    from codemode_daemon.calls.sending import Sender
 
 _POLL_RANGE_S = (0.05, 5.0)
 _ENDED = ("completed", "failed", "cancelled")
 
 
-async def follow(call: Call, connection: Connection, created: msgspec.Raw) -> msgspec.Raw:
+async def follow(sender: Sender, connection: Connection, created: msgspec.Raw) -> msgspec.Raw:
+    call = sender.call
     reply = read_object(call.server.name, "tools/call", created)
     state = reply if connection.modern else reply.get("task")
     if not isinstance(state, dict) or not isinstance(state.get("taskId"), str):
         raise McpProtocolError(f"{call.name} started a task, but did not say its id. Tell the server's author.")
-    task = _Task(call, connection, state)
+    task = _Task(sender, connection, state)
     try:
         return await (task.modern_result() if connection.modern else task.legacy_result())
     except (McpConnectionError, McpAuthRequiredError, McpTimeoutError) as error:
@@ -39,14 +40,15 @@ async def follow(call: Call, connection: Connection, created: msgspec.Raw) -> ms
 
 
 class _Task:
-    def __init__(self, call: Call, connection: Connection, state: Params) -> None:
-        self._call = call
+    def __init__(self, sender: Sender, connection: Connection, state: Params) -> None:
+        self._sender = sender
+        self._call = sender.call
         self._connection = connection
         self._state = state
         self._reference = {"taskId": state["taskId"]}
         self._reported: object = None
         self._updates = 0
-        call.task_id = state["taskId"]
+        sender.task_id = state["taskId"]
 
     def _report(self) -> None:
         """Only news counts as progress, or a stuck task would never time out."""
@@ -55,7 +57,7 @@ class _Task:
         if news != self._reported and status not in _ENDED:
             self._reported = news
             self._updates += 1
-            self._call.on_progress(self._updates, None, str(message or status))
+            self._call.report_progress(self._updates, None, str(message or status))
 
     async def _poll(self) -> None:
         self._report()
@@ -73,7 +75,7 @@ class _Task:
 
         polling = spawn(keep_polling())
         try:
-            result = await self._call.exchange(self._connection, "tasks/result", self._reference)
+            result = await self._sender.exchange(self._connection, "tasks/result", self._reference)
         finally:
             polling.cancel()
         self._state["status"] = "completed"

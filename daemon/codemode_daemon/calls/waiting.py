@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from codemode.errors import McpArgumentError, McpInputRequiredError, McpProtocolError, McpTimeoutError
 from codemode.limits import MAX_DEPTH, too_deep
 from codemode.schema.answers import form_fields
+from codemode.schema.validation import Validator
+from codemode.text import one_line
 from codemode.values import McpInputRequest
-from codemode_daemon.calls.validation import Validator
 from codemode_daemon.channels.channel import Params
 from codemode_daemon.links import Request
+from codemode_daemon.masking import mask
 
 if TYPE_CHECKING:
     from codemode_daemon.calls.call import Call
@@ -189,5 +191,6 @@ def _check(request: McpInputRequest, response: Any) -> Params:
     if isinstance(required := schema.get("required"), list):
         schema["required"] = [name for name in map(str, required) if name not in defaults]
     if problem := Validator(schema, formats=True).problem(given):
+        problem = one_line(mask(problem), 300)
         raise McpArgumentError(f"The answer does not fit the form: {problem}. Answer again; the call is still waiting.")
     return {"action": action, "content": defaults | given}

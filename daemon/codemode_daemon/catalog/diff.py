@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from codemode.schema.arguments import Parameters
-from codemode.schema.coercion import Schema, follow
+from codemode.schema.references import Schema, follow
 from codemode.values import McpTool, McpToolChange
 
 # What differs, and whether it breaks callers.

@@ -19,7 +19,6 @@ from codemode_daemon.servers.log import ServerLog
 Headers = dict[str, str]
 Params = dict[str, Any]
 
-MAY_HAVE_RUN = "The call may have run, and was not sent again: check its effect before you repeat it."
 TOO_LARGE = f"it is larger than {MAX_MESSAGE_BYTES // MIB} MiB. Ask the tool for less at a time"
 # SDKs write the id first or last.
 _ID_AT_START = re.compile(rb'\s*\{\s*(?:"jsonrpc"\s*:\s*"2\.0"\s*,\s*)?"id"\s*:\s*"?(\d{1,18})"?\s*,(?!\s*"method")')
@@ -166,13 +165,13 @@ class Channel(ABC):
             return
         except ValueError as error:
             if not self._reject(data, f"it is not valid JSON-RPC ({error})", carrier):
-                self.log.write_line(b"stdout: " + bytes(data[: 64 * 1024]))
+                self._log_stray(data)
             return
         if message.method is not None:
             self._handle(message, message.method, carrier)
         elif not (message.result or message.jsonrpc) and message.error is None:
             # A line of a JSON log, which may well carry the id of the request that it is about.
-            self.log.write_line(b"stdout: " + bytes(data[: 64 * 1024]))
+            self._log_stray(data)
         elif exchange := self._find(message.id) or (carrier if message.error else None):
             if message.error is not None:
                 self._settle(exchange, RpcError(self.server, message.error))
@@ -180,7 +179,10 @@ class Channel(ABC):
                 exchange.result = message.result
                 self._settle(exchange, None)
         elif message.id is None:
-            self.log.write_line(b"stdout: " + bytes(data[: 64 * 1024]))
+            self._log_stray(data)
+
+    def _log_stray(self, data: Any) -> None:
+        self.log.write_line(b"stdout: " + bytes(data[: 64 * 1024]))
 
     def _reject(self, data: Any, why: str, carrier: Exchange | None = None) -> bool:
         """Fail the request that an unusable message answers, if that can be told."""

@@ -21,7 +21,7 @@ async def open_door(
     host.client.only = only
     daemon, doors, door = host.daemon, host.client.doors, Door(host, sandboxed)
     # A wrong profile should stop a Repl at its start.
-    daemon.access(host).servers()
+    host.access.servers()
     if folder in doors and doors[folder].is_reachable():
         return
     if folder in doors:

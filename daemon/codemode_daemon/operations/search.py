@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from codemode.client.catalog import SearchHit, SearchResult, hit_for
-from codemode.values import CatalogEntry
+from codemode.schema.signature import hit_for
+from codemode.values import CatalogEntry, SearchHit, SearchResult
 from codemode_daemon.background import spawn
 from codemode_daemon.catalog.search import Index
 from codemode_daemon.links import Request
@@ -33,7 +33,7 @@ _first_tried: WeakKeyDictionary[Server, float] = WeakKeyDictionary()
 
 async def _discover(request: Request) -> dict[str, str]:
     """List the servers never seen, and say why some could not be. One that hangs holds up only the first search."""
-    servers = request.link.daemon.access(request.link).servers().values()
+    servers = request.link.access.servers().values()
     unseen, now = [server for server in servers if server.catalog.unseen], time.monotonic()
     if not unseen:
         return {}

@@ -34,7 +34,7 @@ _LISTINGS: dict[str, tuple[str, str, str, type]] = {
 @operation(Rank.SANDBOX)
 async def servers(request: Request, check: bool = False) -> McpServersResult:
     link = request.link
-    registry, access = link.daemon.registry, link.daemon.access(link)
+    registry, access = link.daemon.registry, link.access
     failures = await for_each(request, list(access.servers().values())) if check else {}
     statuses = [await _status(link, server, failures.get(server.name)) for server in access.servers().values()]
     link.client.withdraw_notice(registry.error_notice)
@@ -42,7 +42,7 @@ async def servers(request: Request, check: bool = False) -> McpServersResult:
 
 
 async def _status(link: Link, server: Server, failure: McpError | None) -> McpServerStatus:
-    access = link.daemon.access(link)
+    access = link.access
     configured = isinstance(server.entry, ServerEntry)
     disabled = isinstance(server.entry, ServerEntry) and server.entry.disabled
     distrust = access.why_not(server)
@@ -101,14 +101,14 @@ async def ping(request: Request, server: str) -> bool:
 
 @operation(Rank.KERNEL)
 async def logs(request: Request, server: str) -> str:
-    return request.link.daemon.access(request.link).find(server).log.read()
+    return request.link.access.find(server).log.read()
 
 
 @operation(Rank.KERNEL)
 async def restart(request: Request, server: str) -> McpServerStatus:
     link, found = request.link, use(request, server)
     await found.disconnect()
-    await link.daemon.access(link).relist(found, link.environ)
+    await link.access.relist(found, link.environ)
     return await _status(link, found, None)
 
 
@@ -117,7 +117,7 @@ async def disconnect(request: Request, server: str) -> str | None:
     client = request.link.client
     if server in client.disconnected:
         return server
-    found = request.link.daemon.access(request.link).find(server)
+    found = request.link.access.find(server)
     if found.private:
         del client.private_servers[found.name]
         client.disconnected.add(found.name)
@@ -131,13 +131,12 @@ async def listing(
 ) -> list[Any]:
     method, identity, feature, form = _LISTINGS[kind]
     link, found = request.link, use(request, server)
-    offer = link.daemon.access(link).feature(found, feature)
+    offer = link.access.feature(found, feature)
     journal = link.daemon.journal
     line = journal.begin(link.client.id, link.client.label, found.name, method, [])
     outcome = "refused"
     try:
-        if link.client.profile is not None:
-            await pass_guards(request, offer, {}, line)
+        await pass_guards(request, offer, {}, line)
         outcome = "error"
         link.client.guard_state.received.update(offer.labels)
         listed = await found.read(link.environ, lambda connection: connection.list_all(method, kind, identity))
@@ -156,7 +155,7 @@ async def listing(
 @operation(Rank.KERNEL)
 async def connect(request: Request, entry: dict[str, Any]) -> str:
     link = request.link
-    client, access = link.client, link.daemon.access(link)
+    client, access = link.client, link.access
     if client.profile is not None:
         raise McpPermissionError(
             "A client with a profile cannot add servers. Put the server in the config and profile."

@@ -19,7 +19,7 @@ _DISCOVERY_S = 15.0
 
 
 def use(request: Request, server: str) -> Server:
-    return request.link.daemon.access(request.link).use(server, request.link.environ)
+    return request.link.access.use(server, request.link.environ)
 
 
 def _is_enabled(server: Server) -> bool:
@@ -29,7 +29,7 @@ def _is_enabled(server: Server) -> bool:
 async def for_each(request: Request, servers: Sequence[Server], patience_s: float | None = None) -> dict[str, McpError]:
     """List these servers afresh, a few at a time, and return the failures by name."""
     link = request.link
-    access, turns = link.daemon.access(link), asyncio.Semaphore(_AT_A_TIME)
+    access, turns = link.access, asyncio.Semaphore(_AT_A_TIME)
     failures: dict[str, McpError] = {}
 
     async def relist(server: Server) -> None:
@@ -49,14 +49,14 @@ async def for_each(request: Request, servers: Sequence[Server], patience_s: floa
 
 
 def _chosen(request: Request, server: str | None) -> list[Server]:
-    access = request.link.daemon.access(request.link)
+    access = request.link.access
     return list(filter(_is_enabled, access.servers().values())) if server is None else [access.find(server)]
 
 
 @operation(Rank.SANDBOX)
 async def tools(request: Request, server: str) -> McpToolsResult:
     link, found = request.link, use(request, server)
-    client, access = link.client, link.daemon.access(link)
+    client, access = link.client, link.access
     view = await access.relist(found, link.environ)
     snapshot = found.catalog.snapshot
     assert snapshot
@@ -77,7 +77,7 @@ async def tools(request: Request, server: str) -> McpToolsResult:
 async def catalog(
     request: Request, server: str | None = None, discover: bool = False, fresh: bool = False
 ) -> list[CatalogEntry]:
-    access, chosen = request.link.daemon.access(request.link), _chosen(request, server)
+    access, chosen = request.link.access, _chosen(request, server)
     due = [it for it in chosen if fresh or (discover and it.catalog.unseen)]
     failures = await for_each(request, due, _DISCOVERY_S if server is None else None) if due else {}
     entries = []
@@ -101,7 +101,7 @@ async def catalog(
 @operation(Rank.SANDBOX)
 async def tool(request: Request, server: str, tool: str) -> CatalogEntry:
     """One tool, afresh. Unlike `tools`, this uses up no change."""
-    access, found = request.link.daemon.access(request.link), use(request, server)
+    access, found = request.link.access, use(request, server)
     await access.relist(found, request.link.environ)
     offer = access.tool(found, tool)
     shape = found.catalog.shapes.current().get(offer.tool.name)
@@ -110,7 +110,7 @@ async def tool(request: Request, server: str, tool: str) -> CatalogEntry:
 
 @operation(Rank.SANDBOX)
 async def changes(request: Request, server: str | None = None) -> list[DatedChanges]:
-    access, chosen = request.link.daemon.access(request.link), _chosen(request, server)
+    access, chosen = request.link.access, _chosen(request, server)
     for failure in (await for_each(request, [it for it in chosen if it.connection or server])).values():
         request.link.client.notice(failure.args[0])
     dated = []
@@ -124,7 +124,7 @@ async def changes(request: Request, server: str | None = None) -> list[DatedChan
 async def pin(request: Request, server: str | None = None) -> list[McpToolsResult]:
     """Accept the tools as they are now, and return how that differs from what was pinned."""
     link = request.link
-    access, pinned = link.daemon.access(link), []
+    access, pinned = link.access, []
     for it in _chosen(request, server):
         wants_pins = isinstance(it.entry, ServerEntry) and it.entry.pin
         if not wants_pins and server is None:

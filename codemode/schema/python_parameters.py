@@ -1,15 +1,16 @@
-"""A tool's parameters, as Python sees them."""
+"""A tool's parameters, as a Python signature can show them."""
 
 import unicodedata
 from dataclasses import dataclass
 
+from codemode.schema.arguments import Parameters
 from codemode.schema.names import identifiers
 from codemode.schema.shape import Shape, as_object, read_shape
 from codemode.values import McpTool
 
 
 @dataclass(frozen=True)
-class Parameter:
+class PythonParameter:
     name: str
     # None where only a mapping or ** can pass it.
     identifier: str | None
@@ -20,13 +21,13 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Parameters:
+class PythonParameters:
     # In positional order: the required ones, then the optional ones.
-    listed: list[Parameter]
+    listed: list[PythonParameter]
     takes_others: bool
 
     @property
-    def named(self) -> list[Parameter]:
+    def named(self) -> list[PythonParameter]:
         return [parameter for parameter in self.listed if parameter.identifier]
 
     @property
@@ -45,14 +46,17 @@ def _survives(word: str) -> bool:
     return word != "__debug__" and unicodedata.is_normalized("NFKC", word)
 
 
-def read_parameters(tool: McpTool) -> Parameters:
+def read_parameters(tool: McpTool) -> PythonParameters:
     shape = as_object(read_shape(tool.input_schema))
     spelt = {name: word if word and _survives(word) else None for name, word in identifiers(shape.fields).items()}
-    listed: list[Parameter] = []
+    listed: list[PythonParameter] = []
+    # Positions are those that a call gets. Fields that only some of a schema's choices have are given none.
+    binding = Parameters(tool.input_schema)
     keyword_only = False
-    for name in sorted(shape.fields, key=lambda name: name not in shape.required):
-        keyword_only = keyword_only or spelt[name] is None
-        listed.append(Parameter(name, spelt[name], name in shape.required, shape.fields[name], keyword_only))
+    for place, name in enumerate(dict.fromkeys([*binding.positional, *shape.fields])):
+        keyword_only = keyword_only or spelt.get(name) is None or place >= len(binding.positional)
+        required = name in binding.required or (name in shape.required and keyword_only)
+        listed.append(PythonParameter(name, spelt.get(name), required, shape.fields.get(name, Shape()), keyword_only))
     # A tool with no parameters is written as tool(), though the call would let others through.
     stated = bool(shape.fields or shape.parts) or tool.input_schema.get("additionalProperties") is True
-    return Parameters(listed, shape.open and stated)
+    return PythonParameters(listed, shape.open and stated)

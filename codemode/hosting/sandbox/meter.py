@@ -14,7 +14,7 @@ from codemode.errors import McpConnectionError
 _INTERVAL_S = 0.1
 
 
-class Warden:
+class Meter:
     """Watches the sandbox that the process `pid` made, and ends it if it passes a limit."""
 
     def __init__(self, pid: int, memory_mb: int, max_processes: int) -> None:

@@ -1,10 +1,7 @@
-"""Checking a value against a server's schema, without letting that schema stall the daemon or make it fetch."""
+"""Checking a value against a server's schema, without letting that schema stall us or make us fetch."""
 
 from collections.abc import Iterator
 from typing import Any
-
-from codemode.text import one_line
-from codemode_daemon.masking import mask
 
 _MAX_REFERENCES = 20_000
 
@@ -34,6 +31,7 @@ class Validator:
         self._validator = kind(plain if usable else {}, registry=Registry(), format_checker=checker)
 
     def problem(self, value: Any) -> str | None:
+        """The first thing that is wrong. It may quote the whole value, so mask it and then shorten it."""
         self._references = 0
         try:
             error = next(self._validator.iter_errors(value), None)
@@ -43,4 +41,4 @@ class Validator:
         if error is None:
             return None
         where = ".".join(map(str, error.absolute_path))
-        return one_line(mask(f"`{where}`: {error.message}" if where else error.message), 300)
+        return f"`{where}`: {error.message}" if where else str(error.message)

@@ -1,4 +1,4 @@
-"""What a command does when the server asks a question."""
+"""What a command does when its call gives no result: the server asks a question, or the call fails."""
 
 import json
 import shlex
@@ -8,8 +8,10 @@ from typing import Any
 import click
 
 from codemode.cli.output import note, on_terminal, print_json
-from codemode.errors import McpInputRequiredError
+from codemode.errors import McpError, McpInputRequiredError
 from codemode.schema.answers import example_answer
+from codemode.schema.names import camel_case
+from codemode.wire.messages import encode_error
 
 _INPUT_NEEDED = 4
 
@@ -22,11 +24,25 @@ def answering(call: Callable[[], Any], as_json: bool) -> Any:
         if on_terminal() and not as_json:
             return error.ask()
         if as_json:
-            print_json({"server": error.server, "tool": error.tool, "requests": error.requests})
+            print_json(_as_data(error))
+        from codemode.schema.notation import outline
+        from codemode.schema.shape import read_shape
+
         for request in error.requests:
             note(f"{error.server}.{error.tool} asks: {request.message}")
-            note(f"  {request.url or json.dumps(request.requested_schema, ensure_ascii=False)}")
+            note(f"  {request.url or outline(read_shape(request.requested_schema))}")
         answers = (f"{it.id}={json.dumps(example_answer(it), ensure_ascii=False)}" for it in error.requests)
         note("The call waits for 10 minutes. Run the same command again, with:")
         note("  " + " ".join(f"--input {shlex.quote(answer)}" for answer in answers))
         raise click.exceptions.Exit(_INPUT_NEEDED) from None
+    except McpError as error:
+        if as_json:
+            print_json(_as_data(error))
+        raise
+
+
+def _as_data(error: McpError) -> dict[str, Any]:
+    """An exit code cannot say whether a call may have run, nor carry a tool's structured error."""
+    encoded = encode_error(error)
+    fields = {camel_case(name): value for name, value in encoded["fields"].items()}
+    return {"error": encoded["type"], "message": encoded["message"], **fields}
