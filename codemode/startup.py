@@ -1,8 +1,11 @@
 """For the processes that are ours alone: the daemon and the command line."""
 
+import gc
 import sys
 
 
-def skip_iri_grammar() -> None:
-    """JupyterLab brings a package that builds a grammar for seconds when jsonschema is imported. We check no IRIs."""
+def start_quickly() -> None:
+    # Imports make many objects and little garbage. At the usual threshold, collections take a fifth of their time.
+    gc.set_threshold(50_000)
+    # JupyterLab brings a package that builds a grammar for seconds when jsonschema is imported. We check no IRIs.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]

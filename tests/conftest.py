@@ -5,9 +5,11 @@ import os
 import pytest
 from hypothesis import settings
 
+from codemode.startup import start_quickly
 from support.ledger import Ledger
 from support.project import Project
 
+start_quickly()
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -37,7 +39,7 @@ def shared_project(tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that no worker starts one when the others are about to finish."""
-    longest = ("test_soak.py", "test_sandbox.py", "test_serve.py", "test_real_servers.py", "test_docs.py")
+    longest = [f"test_{name}.py" for name in ("serve", "sandbox", "oauth", "real_servers", "docs", "soak", "secrets")]
     items.sort(key=lambda item: item.path.name not in longest)
 
 

@@ -9,6 +9,7 @@ import click
 import codemode
 from codemode import values
 from codemode.cli.main import codemode as command
+from codemode.cli.outcomes import error_data
 from codemode.client.servers import ServerHandle, SignIn
 from codemode.hosting.output import Cell, CellError, CellImage
 from codemode.hosting.run_agent import AgentResult
@@ -80,6 +81,8 @@ def surface():
     for kind in [*filter(inspect.isclass, exported.values()), *RETURNED]:
         lines.update(class_lines(kind))
     lines.update(f"McpToolResult JSON {key}" for key in codemode.McpToolResult().to_dict())
+    for kind in (it for it in exported.values() if inspect.isclass(it) and issubclass(it, Exception)):
+        lines.update(f"{kind.__name__} JSON {key}" for key in error_data(kind("")))
     return sorted({*lines, *command_lines("codemode", command), *config_lines()})
 
 

@@ -1,6 +1,7 @@
 """The entry point: the table of commands, and the exit code for each kind of failure."""
 
 import contextlib
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import click
 
 from codemode import errors
 from codemode.cli.groups import LazyGroup
-from codemode.startup import skip_iri_grammar
+from codemode.startup import start_quickly
 from codemode.text import inert
 from codemode.version import __version__
 
@@ -95,5 +96,8 @@ def _fail(message: str, code: int) -> int:
 
 
 def main() -> NoReturn:
-    skip_iri_grammar()
-    sys.exit(run())
+    start_quickly()
+    code = run()
+    # Python would otherwise collect every module on the way out.
+    gc.freeze()
+    sys.exit(code)

@@ -24,7 +24,7 @@ def answering(call: Callable[[], Any], as_json: bool) -> Any:
         if on_terminal() and not as_json:
             return error.ask()
         if as_json:
-            print_json(_as_data(error))
+            print_json(error_data(error))
         from codemode.schema.notation import outline
         from codemode.schema.shape import read_shape
 
@@ -37,11 +37,11 @@ def answering(call: Callable[[], Any], as_json: bool) -> Any:
         raise click.exceptions.Exit(_INPUT_NEEDED) from None
     except McpError as error:
         if as_json:
-            print_json(_as_data(error))
+            print_json(error_data(error))
         raise
 
 
-def _as_data(error: McpError) -> dict[str, Any]:
+def error_data(error: McpError) -> dict[str, Any]:
     """An exit code cannot say whether a call may have run, nor carry a tool's structured error."""
     encoded = encode_error(error)
     fields = {camel_case(name): value for name, value in encoded["fields"].items()}

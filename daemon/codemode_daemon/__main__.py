@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from codemode import paths
-from codemode.startup import skip_iri_grammar
+from codemode.startup import start_quickly
 from codemode_daemon.warden import Warden
 
 _LOCK_WAIT_S = 20
@@ -41,7 +41,7 @@ def main() -> None:
     try:
         _take_lock(paths.private_folder(paths.daemon_folder(config)))
         _allow_many_descriptors()
-        skip_iri_grammar()
+        start_quickly()
         # Forked before the heavy imports, to keep it small.
         warden = Warden.fork()
         from codemode_daemon.lifetime import run

@@ -31,6 +31,13 @@ class CodemodeKernel(IPythonKernel):
 class KernelApp(IPKernelApp):
     kernel_class = Type(CodemodeKernel, klass=IPythonKernel).tag(config=True)
 
+    def start(self) -> None:
+        super().start()  # type: ignore[no-untyped-call]
+        # On exit the output thread stops first. A control thread that is still flushing then waits 10 s for it.
+        if self.control_thread and self.control_thread.is_alive():
+            self.control_thread.stop()
+            self.control_thread.join(5)
+
     def init_path(self) -> None:
         # -P kept a user's own codemode.py from shadowing us. We are imported now, and cells expect their folder,
         # in the place that IPython gives it: after the standard library.

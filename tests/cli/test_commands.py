@@ -57,6 +57,17 @@ def test_a_failure_has_its_exit_code_and_no_traceback(cli, arguments, code, word
     assert done.stdout == "" and words in done.stderr and "Traceback" not in done.stderr
 
 
+def test_under_json_a_failure_is_data_too(cli, shared_project):
+    failed = shared_project.json("call", "s.fail", code=1)
+    assert (failed["error"], failed["message"], failed["structuredContent"]) == (
+        "McpToolError",
+        "it broke",
+        {"code": 42},
+    )
+    lost = shared_project.json("call", "s.write", "row=a", "then=die", code=3)
+    assert (lost["server"], lost["tool"], lost["outcomeUnknown"], lost["exitCode"]) == ("s", "write", True, 7)
+
+
 def test_the_printed_flag_answers_a_question(cli):
     flags = shlex.split(cli("call", "s.order", "item=tea", code=4).stderr.splitlines()[-1])
     assert json.loads(cli("call", "s.order", "item=tea", *flags).stdout)["answers"][0]["content"]["size"] == "small"

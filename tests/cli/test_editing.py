@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from support.notebook import SHOP
+from support.servers import unruly
 
 TOKEN = "tok-5ecret-value"
 
@@ -28,25 +28,28 @@ def servers_in(path):
 def test_from_nothing_to_a_call_and_back(project):
     project.cli("init")
     assert "exists already" in project.cli("init", code=2).stderr
-    project.cli("servers", "add", "shop", "--env", "A=${B:-c}", "--", SHOP["command"], "-u", *SHOP["args"])
+    project.cli("servers", "add", "shop", "--env", "A=${B:-c}", "--", sys.executable, "-u", *unruly()["args"])
     project.cli("servers", "add", "web", "https://example.com/mcp", "--header", "X-Key: ${secret:k}")
     assert servers_in(project.config) == {
-        "shop": {"command": SHOP["command"], "args": ["-u", *SHOP["args"]], "env": {"A": "${B:-c}"}},
+        "shop": {"command": sys.executable, "args": ["-u", *unruly()["args"]], "env": {"A": "${B:-c}"}},
         "web": {"url": "https://example.com/mcp", "headers": {"X-Key": "${secret:k}"}},
     }
-    assert "Dracula" in project.cli("call", "shop.get_book", "id=2").stdout
+    assert "Dracula" in project.cli("call", "shop.echo", "text=Dracula").stdout
     assert "--replace" in project.cli("servers", "add", "shop", "--", "other", code=2).stderr
     project.cli("servers", "remove", "shop")
-    assert "shop" in project.cli("call", "shop.get_book", "id=2", code=2).stderr
+    assert "shop" in project.cli("call", "shop.echo", "text=Dracula", code=2).stderr
 
 
 def test_import_finds_other_clients_and_moves_their_tokens(project, tmp_path):
     home = tmp_path / "user"
     guarded = f"import os, runpy; assert os.environ['API_TOKEN'] == {TOKEN[::-1]!r}[::-1]; "
-    guarded += f"runpy.run_path({SHOP['args'][0]!r}, run_name='__main__')"
+    guarded += f"runpy.run_path({unruly()['args'][-1]!r}, run_name='__main__')"
     shop = {"command": sys.executable, "args": ["-c", guarded], "env": {"API_TOKEN": TOKEN}}
     write(home / ".cursor" / "mcp.json", {"mcpServers": {"shop": shop, "mine": {"command": "theirs"}, "bad": {}}})
-    projects = {str(project.folder): {"mcpServers": {"here": {"command": "x"}}}, "/other": {"mcpServers": {"no": SHOP}}}
+    projects = {
+        str(project.folder): {"mcpServers": {"here": {"command": "x"}}},
+        "/other": {"mcpServers": {"no": unruly()}},
+    }
     write(home / ".claude.json", {"projects": projects})
     write(project.folder / ".vscode" / "settings.json", {"editor.tabSize": 2})
     project.cli("servers", "add", "mine", "--", "ours")
@@ -62,7 +65,7 @@ def test_import_finds_other_clients_and_moves_their_tokens(project, tmp_path):
         "here": "x",
         "shop": sys.executable,
     }
-    assert "Dracula" in project.cli("call", "shop.get_book", "id=2").stdout
+    assert "Dracula" in project.cli("call", "shop.echo", "text=Dracula").stdout
     assert "Did you mean `cursor`" in project.cli("servers", "import", "cursr", code=2).stderr
 
 

@@ -6,7 +6,7 @@ import sys
 import nbformat
 import pytest
 
-from support.notebook import DEADLINE_S, ROOT, SHOP
+from support.notebook import DEADLINE_S, SHOP
 
 
 @pytest.fixture(scope="module")
@@ -61,9 +61,3 @@ def test_ctrl_c_interrupts_the_cell(project):
         assert process.stdout.readline() == "waiting\n"
         process.send_signal(signal.SIGINT)
         assert (process.communicate(timeout=DEADLINE_S)[0], process.returncode) == ("tidied\n", 130)
-
-
-def test_the_notebook_pages_examples_run(project):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "notebooks.md").read_text(), re.DOTALL)
-    done = project.cli("run", "-c", "\n".join([*blocks, "print(wanted.title[1], receipt)"]))
-    assert "Dracula Order 1" in done.stdout

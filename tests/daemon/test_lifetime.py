@@ -56,6 +56,36 @@ def test_a_frozen_daemon_can_be_stopped(project, monkeypatch):
     assert not alive(daemon) and not alive(server)
 
 
+@pytest.mark.parametrize("blocking", [False, True])
+async def test_a_frozen_daemon_is_told_from_a_slow_server(project, monkeypatch, blocking):
+    for module in ("link", "async_link"):
+        monkeypatch.setattr(f"codemode.client.{module}.SILENCE_S", 2.5)
+    agent = project.write({"s": unruly()}).agent()
+
+    async def work(seconds):
+        return agent.sync.mcp.s.work(seconds) if blocking else await agent.mcp.s.work(seconds)
+
+    assert (await work(3)).text == "done"
+    os.kill(daemon := project.daemon_pid, signal.SIGSTOP)
+    try:
+        with pytest.raises(McpConnectionError, match=r"stopped answering.*may have run.*daemon stop") as lost:
+            await work(0)
+    finally:
+        os.kill(daemon, signal.SIGCONT)
+    assert lost.value.outcome_unknown and (await work(0)).text == "done"
+
+
+def test_a_notice_on_a_reply_that_came_too_late_is_still_given(project, capsys):
+    agent = project.write({"s": unruly()}).agent()
+    agent.sync.mcp.list()
+    project.config.write_text("{")
+    link = agent._session._idle[0]
+    link.post("notices", None)
+    link.socket.recv(1, socket.MSG_PEEK)
+    agent.sync.calls()
+    assert "last good config" in capsys.readouterr().err
+
+
 def test_a_daemon_that_cannot_start_gives_the_reason_and_its_log(project):
     project.write({})
     paths.daemon_log(project.config).mkdir(parents=True)

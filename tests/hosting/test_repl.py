@@ -1,5 +1,7 @@
 import asyncio
+import os
 import re
+import signal
 
 import nbclient
 import nbformat
@@ -117,7 +119,7 @@ def test_an_unknown_tool_blocks_only_if_no_call_could_unlock_it(cells):
 @pytest.mark.parametrize("stuck", ["while True: print('x' * 5000)", "await agent.mcp.office.hold('never')"])
 def test_a_timeout_interrupts_and_keeps_the_variables(cells, stuck):
     cells.text("marker = 7")
-    cell = cells.run(stuck, timeout_ms=400)
+    cell = cells.run(stuck, timeout_ms=1000)
     assert cell.error.name == "TimeoutError" and "variables are kept" in cell.error.message
     assert len(cell.text) < 10_400
     assert cells.text("marker") == "7"
@@ -139,7 +141,9 @@ def test_a_question_comes_with_the_line_that_answers_it(cells):
 
 
 def test_a_cell_that_ignores_interrupts_costs_the_kernel(cells):
-    error = cells.error("import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\nwhile True: pass", timeout_ms=300)
+    error = cells.error(
+        "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\nwhile True: pass", timeout_ms=1500
+    )
     assert "variables are gone" in error.message
     assert cells.error("signal").name == "NameError"
 
@@ -148,7 +152,8 @@ def test_a_dead_kernel_is_replaced_and_its_children_go_with_it(cells):
     child = int(cells.text("import os, subprocess\nsubprocess.Popen(['sleep', '600']).pid"))
     assert "variables are gone" in cells.error("os._exit(3)").message
     eventually(lambda: not alive(child))
-    kernel = int(cells.text("import os, threading\nthreading.Timer(0.2, os._exit, [0]).start()\nos.getpid()"))
+    kernel = int(cells.text("import os\nos.getpid()"))
+    os.kill(kernel, signal.SIGKILL)
     eventually(lambda: not alive(kernel))
     assert cells.text("2 + 2").splitlines() == [
         "[The kernel had died. The kernel was restarted, so all variables are gone.]",

@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from support.project import eventually
+
 PAINT = "studio.paint_wall"
 
 
@@ -40,7 +42,7 @@ def test_completion_starts_no_server_that_it_knows_and_waits_for_none(nb):
     assert nb.complete("agent.mcp.shop.ord") == ["agent.mcp.shop.order"]
     assert nb.complete("agent.mcp.silent.t") == ["agent.mcp.silent.tools"]
     statuses = "{s.name: s.status for s in (await agent.mcp.list()).servers if s.name != 'my-studio'}"
-    assert nb.run(statuses).value == "{'shop': 'idle', 'silent': 'connecting'}"
+    eventually(lambda: nb.run(statuses).value == "{'shop': 'idle', 'silent': 'connecting'}")
 
 
 def test_every_kind_of_help_shows_the_same(nb):

@@ -2,7 +2,8 @@ import ast
 
 import pytest
 
-from support.notebook import Notebook
+from support.notebook import DEADLINE_S, Notebook
+from support.project import eventually
 
 
 def test_our_names_survive_a_reset(nb):
@@ -18,6 +19,21 @@ def test_servers_outlive_a_kernel(nb):
     assert nb.run("'studio' in dir(), (await agent.mcp.my_studio.tally()).data").value == "(False, '[[1], 1]')"
 
 
+def test_a_kernel_has_finished_with_the_request_to_shut_down_before_it_exits(project):
+    with Notebook(project) as nb:
+        nb.run("""
+import atexit, pathlib, sys, threading, time
+control = get_ipython().kernel.control_thread
+def slow_flush(flush=sys.stderr.flush):
+    time.sleep(0.3 * (threading.current_thread() is control))
+    flush()
+sys.stderr.flush = slow_flush
+atexit.register(lambda: pathlib.Path("busy").write_text(str(control.is_alive())))""")
+        nb.manager.request_shutdown()
+        assert nb.manager.provisioner.process.wait(DEADLINE_S) == 0
+    assert (project.folder / "busy").read_text() == "False"
+
+
 def test_a_kernel_starts_light_beside_a_broken_config_and_a_file_of_our_name(project):
     (project.folder / "codemode.py").write_text("raise SystemExit('shadowed')")
     (project.folder / "helper.py").write_text("answer = 42")
@@ -28,52 +44,6 @@ def test_a_kernel_starts_light_beside_a_broken_config_and_a_file_of_our_name(pro
         )
         assert not project.home.exists()
         assert "line 1" in nb.run("agent.mcp").value
-
-
-BUSY = """
-import signal
-kept = 7
-async def block(): print('under way', flush=True); time.sleep(600)
-async def spin():
-  print('under way', flush=True)
-  while True: pass
-"""
-WAYS_TO_WAIT = {
-    "await": "print('under way', flush=True); await asyncio.sleep(600)",
-    "no-await": "print('under way', flush=True); time.sleep(600)",
-    "blocking": "await asyncio.sleep(0); await block()",
-    "spinning": "await asyncio.sleep(0); await spin()",
-    "gather": "await asyncio.gather(*(block() for _ in range(50)))",
-    "task-group": "async with asyncio.TaskGroup() as group: group.create_task(spin())",
-    "task-group-of-many": "async with asyncio.TaskGroup() as group: [group.create_task(block()) for _ in range(5)]",
-    "wait": "await asyncio.wait([asyncio.create_task(spin())])",
-}
-
-
-@pytest.mark.parametrize("way", WAYS_TO_WAIT)
-@pytest.mark.parametrize("early", [False, True], ids=["under-way", "just-before"])
-def test_an_interrupt_ends_a_cell_whatever_it_does(nb, way, early):
-    if early:
-        cell = nb.run(f"{BUSY}signal.raise_signal(signal.SIGINT)\n{WAYS_TO_WAIT[way]}")
-    else:
-        cell = nb.run(BUSY + WAYS_TO_WAIT[way], interrupt_at="under way")
-    assert cell.reply["ename"] == cell.of("error")[0]["ename"] == "KeyboardInterrupt"
-    assert nb.run("await asyncio.sleep(0.15); kept").value == "7"
-
-
-def test_one_interrupt_does_not_cut_off_the_cells_own_clean_up(nb):
-    code = f"try: {WAYS_TO_WAIT['await']}\nfinally: time.sleep(0.3); await asyncio.sleep(0.2); print('tidy')"
-    cell = nb.run(code, interrupt_at="under way")
-    assert (cell.reply["ename"], cell.stream("stdout")) == ("KeyboardInterrupt", "under way\ntidy\n")
-
-
-@pytest.mark.parametrize("call", ["await studio.row(-1)", "studio.row(-1)", "agent.sync.mcp.my_studio.row(-1)"])
-def test_an_interrupt_cancels_the_call_on_the_server(nb, call):
-    cell = nb.run(call, interrupt_at="halfway")
-    assert cell.reply["ename"] == "KeyboardInterrupt"
-    assert ".py" not in cell.traceback
-    assert "stopped" in cell.of("update_display_data")[-1]["data"]["text/plain"]
-    assert nb.run("await studio.tally()").value == "[[-1], 1]"
 
 
 @pytest.mark.parametrize(
@@ -122,12 +92,13 @@ def test_a_changed_tool_and_a_broken_config_are_each_mentioned_once(nb):
     assert nb.run("await studio.easel()").value == "old"
     nb.project.cli("call", "my-studio.replace_easel")
     nb.project.cli("tools", "list", "my-studio")
-    assert "easel" in nb.run("1").stream("stderr")
+    # A cell waits only a moment for notices. On a busy machine they come with a later one.
+    assert "easel" in eventually(lambda: nb.run("1").stream("stderr"))
     assert nb.run("1").stream("stderr") == ""
     good = nb.project.config.read_text()
     try:
         nb.project.config.write_text(good[:-1])
-        assert "line 1" in nb.run("1").stream("stderr")
+        assert "line 1" in eventually(lambda: nb.run("1").stream("stderr"))
         assert nb.run("1").stream("stderr") == ""
     finally:
         nb.project.config.write_text(good)

@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from codemode.schema.arguments import Parameters
+from codemode.schema.names import resolve
 from codemode.schema.signature import call_path, describe_tool, one_line_signature, python_signature
 from codemode.schema.stubs import write_stubs
 from codemode.values import CatalogEntry, McpTool
@@ -51,6 +53,11 @@ def test_no_position_is_promised_after_a_parameter_that_python_cannot_name():
     clashing = tool({"a": TEXT, "x-y": TEXT, "x.y": TEXT, "b": TEXT})
     assert one_line_signature(clashing) == "t(a: str = ..., *, b: str = ..., **kwargs: Any)"
     assert '**{"x-y": ...}: str' in describe_tool("s", clashing)
+
+
+def test_fields_that_only_some_choices_have_are_passed_by_keyword():
+    either = tool({"a": TEXT}, anyOf=[{"properties": {"id": NUMBER}}, {"properties": {"name": TEXT}}])
+    assert one_line_signature(either) == "t(a: str = ..., *, id: float = ..., name: str = ...)"
 
 
 def test_a_path_is_one_that_reaches_the_tool():
@@ -137,6 +144,8 @@ def test_any_schema_gives_valid_python_and_inert_text(name, properties, required
     arguments = ast.parse(source).body[0].args
     written = [argument.arg for argument in (*arguments.args, *arguments.kwonlyargs, arguments.kwarg) if argument]
     assert written == list(python_signature(odd).parameters)
+    positional = Parameters(odd.input_schema).positional
+    assert all(resolve(it.arg, positional) == positional[place] for place, it in enumerate(arguments.args))
     odd.name = name
     assert "\x1b" not in describe_tool(name, odd, observed)
     compile(write_stubs([CatalogEntry(name, tools=[odd], observed={name: observed})]), "stubs", "exec")

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 import time
 
 from codemode import McpError, McpInputRequiredError, agent
@@ -41,7 +42,9 @@ async def outcome_of(row, dice):
     if not isinstance(error, McpError) or type(error) is McpError:
         return f"untyped:{error!r}".replace(" ", "_")
     await asyncio.sleep(PAUSE_AFTER_FAILURE_S)
-    return "unknown" if getattr(error, "outcome_unknown", False) else f"failed:{type(error).__name__}"
+    if getattr(error, "outcome_unknown", False):
+        return "unknown"
+    return f"failed:{type(error).__name__}:" + "_".join(re.findall("[A-Za-z]+", str(error))[:9])
 
 
 async def main(name, calls, seed, log_path):

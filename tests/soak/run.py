@@ -26,9 +26,9 @@ FAULTS = {
     "edit config": 4,
     "break config": 3,
     "expire session": 3,
-    "expire token": 1,
     "kill daemon": 1,
     "kill kernel": 1,
+    "expire token": 1,
     "sign in again": 2,
 }
 MAX_RUN_S = 1500
@@ -112,12 +112,12 @@ class Soak:
             with contextlib.suppress(psutil.Error):
                 self.frozen.pop().resume()
 
-    def storm(self, pause_s):
+    def storm(self, pause_s, most_faults):
         began = time.monotonic()
         eventually(lambda: self.ledger.lines("write"), 120)
         # Each kind once, then at random.
         order = itertools.chain(FAULTS, iter(lambda: self.dice.choices(list(FAULTS), FAULTS.values())[0], None))
-        for fault in order:
+        for fault in itertools.islice(order, most_faults):
             if all(process.poll() is not None for process, *_ in self.clients.values()):
                 break
             assert time.monotonic() - began < MAX_RUN_S, "the clients did not finish"
@@ -126,6 +126,8 @@ class Soak:
             time.sleep(pause_s * (4 if fault in ("freeze server", "kill daemon") else 1) * (0.5 + self.dice.random()))
         self.thaw()
         self.project.write(self.servers)
+        for process, *_ in self.clients.values():
+            process.wait(MAX_RUN_S)
 
     def audit(self):
         lines = [line.split() for log in self.project.root.glob("c*.log") for line in log.read_text().splitlines()]
@@ -170,7 +172,7 @@ class Soak:
         return {"daemon after each calm batch (MB, descriptors)": [(round(mb, 1), fds) for mb, fds in samples]}
 
 
-def soak(folder, calls, clients, seed, pause_s=0.5):
+def soak(folder, calls, clients, seed, pause_s=0.5, most_faults=None):
     with Project(folder).active() as project, guarded() as issuer, contextlib.ExitStack() as stack:
         port, began = free_port(), time.monotonic()
         run = Soak(project, issuer, port, seed)
@@ -183,7 +185,7 @@ def soak(folder, calls, clients, seed, pause_s=0.5):
         browse(run.owner.servers["web"].sign_in(open_browser=False).url)
         for number in range(clients):
             run.start_client(-(-calls // clients), in_kernel=number % 5 == 0)
-        run.storm(pause_s)
+        run.storm(pause_s, most_faults)
         report = run.audit() | {"faults": dict(run.faults), "storm (s)": round(time.monotonic() - began)}
         report["calls left waiting"] = daemon_status(project.config).get("calls", 0)
         # A question outlives its client by design; any other call ends with it.

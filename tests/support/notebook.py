@@ -1,9 +1,9 @@
 """A real kernel, driven as a frontend drives one."""
 
 import re
+import shutil
 import socket
 import subprocess
-import sys
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,9 +11,12 @@ from pathlib import Path
 
 from jupyter_client.manager import KernelManager
 
+from codemode.hosting.kernel import scratch_folder
+from support.servers import sdk_server
+
 ROOT = Path(__file__).parents[2]
-SHOP = {"command": sys.executable, "args": [str(ROOT / "examples" / "bookshop.py")]}
-STUDIO = {"command": sys.executable, "args": [str(Path(__file__).with_name("studio_server.py"))]}
+SHOP = sdk_server(ROOT / "examples" / "bookshop.py")
+STUDIO = sdk_server(Path(__file__).with_name("studio_server.py"))
 DEADLINE_S = 60
 
 
@@ -44,7 +47,9 @@ class Cell:
 class Notebook:
     def __init__(self, project, kernel="codemode"):
         self.project = project
-        self.manager = KernelManager(kernel_name=kernel)
+        # Not TCP, where another test can take a port between its choice and the kernel's start.
+        self._sockets = scratch_folder()
+        self.manager = KernelManager(kernel_name=kernel, transport="ipc", ip=str(self._sockets / "k"))
         self.manager.start_kernel(cwd=project.folder, env=project.env)
         self.client = self.manager.client()
         self.client.start_channels()
@@ -102,6 +107,7 @@ class Notebook:
     def __exit__(self, *exception):
         self.client.stop_channels()
         self.manager.shutdown_kernel(now=True)
+        shutil.rmtree(self._sockets)
 
 
 @contextmanager

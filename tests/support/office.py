@@ -2,15 +2,14 @@
 
 import asyncio
 import contextlib
-import sys
 from pathlib import Path
 
 from codemode import Repl
+from support.servers import sdk_server
 
 
 def office(folder, **entry):
-    script = Path(__file__).with_name("office_server.py")
-    return {"command": sys.executable, "args": [str(script), str(folder)], **entry}
+    return sdk_server(Path(__file__).with_name("office_server.py"), folder, **entry)
 
 
 def lines(path):

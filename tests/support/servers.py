@@ -22,9 +22,18 @@ def unruly(*flags, **entry):
     return {"command": sys.executable, "args": ["-S", str(HERE / "unruly_server.py"), *map(str, flags)], **entry}
 
 
+def sdk_command(script, *args):
+    return [sys.executable, str(HERE / "quickly.py"), str(script), *map(str, args)]
+
+
+def sdk_server(script, *args, **entry):
+    command, *args = sdk_command(script, *args)
+    return {"command": command, "args": args, **entry}
+
+
 def modern(**entry):
     """A server built on the Python SDK."""
-    return {"command": sys.executable, "args": [str(HERE / "modern_server.py")], **entry}
+    return sdk_server(HERE / "modern_server.py", **entry)
 
 
 def npm(name, *args, **entry):
@@ -70,7 +79,7 @@ def everything_over(transport, port=None):
 @contextlib.contextmanager
 def modern_over_http(port=None):
     port = port or free_port()
-    with serving([sys.executable, HERE / "modern_server.py", "http"], port):
+    with serving(sdk_command(HERE / "modern_server.py", "http"), port):
         yield f"http://127.0.0.1:{port}/mcp"
 
 
@@ -80,7 +89,7 @@ class Guarded:
         self.url = f"{self.base}/mcp"
 
     def control(self, **changes):
-        return httpx2.post(f"{self.base}/control", json=changes, trust_env=False).json()
+        return httpx2.post(f"{self.base}/control", json=changes, trust_env=False, timeout=30).json()
 
     def count(self, what):
         return self.control()["counts"].get(what, 0)
@@ -90,7 +99,7 @@ class Guarded:
 def guarded():
     """A server that needs a sign-in, with its authorization server."""
     port = free_port()
-    with serving([sys.executable, HERE / "guarded_server.py"], port):
+    with serving(sdk_command(HERE / "guarded_server.py"), port):
         yield Guarded(port)
 
 

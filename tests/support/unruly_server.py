@@ -78,15 +78,17 @@ def progress(request, value, total=None, message=None):
     )
 
 
-def elicit(params, patience=None):
+def elicit(params, until=None):
+    """Ask, and withdraw the question once the gate `until` is released."""
     question = f"ask-{os.urandom(4).hex()}"
     answers[question] = queue.SimpleQueue()
     send(id=question, method="elicitation/create", params=params)
-    try:
-        return answers[question].get(timeout=patience)
-    except queue.Empty:
-        send(method="notifications/cancelled", params={"requestId": question})
-        return None
+    record("asked")
+    if until is None:
+        return answers[question].get()
+    gate(until).wait()
+    send(method="notifications/cancelled", params={"requestId": question})
+    return None
 
 
 def gate(name):
@@ -171,14 +173,14 @@ def count(request, value):
 
 
 @tool
-def order(request, item: str, rounds: int = 1, patience: float = 0, fallback: bool = False):
+def order(request, item: str, rounds: int = 1, impatient: bool = False, fallback: bool = False):
     record(f"order {item}")
     given = []
     for number in range(rounds):
         first_try = not gate(f"tried {item}").is_set()
         gate(f"tried {item}").set()
         question = {"message": f"Which size of {item}? ({number + 1})", "requestedSchema": FORM}
-        given.append(elicit(question, patience if patience and first_try else None))
+        given.append(elicit(question, "give up" if impatient and first_try else None))
         if given[-1] is None:
             record("gave up")
             return "the usual" if fallback else text("MCP error -32001: Request timed out", isError=True)
@@ -190,7 +192,7 @@ def bake(request):
     """Ask, do the work whether or not an answer comes, and then lose the call."""
     question = {"message": "Which size?", "requestedSchema": FORM}
     if "--modern" not in sys.argv:
-        elicit(question, 0.2)
+        elicit(question, "give up")
         record("write cake")
         os._exit(7)
     state = request["params"].get("requestState")

@@ -132,14 +132,17 @@ def test_fifty_calls_through_two_daemons_refresh_once(connect, issuer, shared_pr
     stop_daemon(other)
 
 
-def test_a_call_that_ends_in_mid_refresh_costs_no_tokens(connect, issuer):
+async def test_a_call_that_ends_in_mid_refresh_costs_no_tokens(connect, issuer, shared_project):
     agent = connect()
     sign_in(agent)
     agent.mcp.s.write("a")
     issuer.control(expire=True, slow=True)
-    with pytest.raises(TimeoutError):
-        agent.mcp.s.write.with_options(timeout_ms=500)("b")
-    eventually(lambda: issuer.count("refreshed"))
+    other = shared_project.agent()
+    call = asyncio.ensure_future(other.mcp.s.write("b"))
+    await asyncio.to_thread(eventually, lambda: issuer.count("refreshed"))
+    call.cancel()
+    await asyncio.wait([call])
+    await other.mcp.list()
     issuer.control(slow=False)
     assert (agent.mcp.s.write("c").text, issuer.count("refreshed")) == ("c", 1)
 

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import pickle
 
 import pytest
@@ -106,8 +107,8 @@ async def test_a_page_that_is_declined_leaves_the_tool_unrun(shop):
 
 
 async def test_the_clock_stops_while_a_person_thinks(shop):
-    asked = await question(shop.order.with_options(timeout_ms=500)("tea"))
-    await shop.work(0.8)
+    asked = await question(shop.order.with_options(timeout_ms=1500)("tea"))
+    await shop.work(1.7)
     assert (await answer(asked)).data["item"] == "tea"
 
 
@@ -139,10 +140,12 @@ async def test_two_waiting_calls_each_get_their_own_answer(shop):
 
 
 async def test_a_question_is_held_until_the_other_calls_finish(shop, ledger):
-    other = asyncio.ensure_future(shop.work(0.5))
-    await asyncio.to_thread(ledger.wait_for, "working")
-    assert "tea" in (await question(shop.order("tea"))).requests[0].message
-    assert (await other).text == "done"
+    other = asyncio.ensure_future(shop.hold("other"))
+    await asyncio.to_thread(ledger.wait_for, "holding")
+    asking = asyncio.ensure_future(question(shop.order("tea")))
+    await asyncio.to_thread(ledger.wait_for, "asked")
+    await shop.release("other")
+    assert "tea" in (await asking).requests[0].message and (await other).text.isdigit()
 
 
 async def test_a_question_whose_call_stays_unclear_is_cancelled(shop, ledger, capsys):
@@ -163,7 +166,8 @@ async def test_with_max_concurrent_one_gathered_questions_find_their_calls(confi
 
 
 async def test_a_server_that_gave_up_is_started_afresh_with_the_answer(shop, ledger, capsys):
-    asked = await question(shop.order("tea", patience=0.3))
+    asked = await question(shop.order("tea", impatient=True))
+    await shop.release("give up")
     ledger.wait_for("gave up")
     await shop.pid()
     assert (await answer(asked)).data["answers"][0]["content"]["size"] == "large"
@@ -171,7 +175,8 @@ async def test_a_server_that_gave_up_is_started_afresh_with_the_answer(shop, led
 
 
 async def test_a_server_that_went_on_without_the_answer_is_not_run_twice(shop, ledger, capsys):
-    asked = await question(shop.order("tea", patience=0.3, fallback=True))
+    asked = await question(shop.order("tea", impatient=True, fallback=True))
+    await shop.release("give up")
     ledger.wait_for("gave up")
     await shop.pid()
     assert (await answer(asked)).text == "the usual"
@@ -181,8 +186,11 @@ async def test_a_server_that_went_on_without_the_answer_is_not_run_twice(shop, l
 
 @pytest.mark.parametrize("flags", [(), ("--modern",)])
 async def test_a_call_that_is_lost_after_it_got_past_its_question_is_not_run_twice(configure, ledger, flags):
-    asked = await question(configure({"s": ledger.server(*flags)}).mcp.s.bake())
+    server = configure({"s": ledger.server(*flags)}).mcp.s
+    asked = await question(server.bake())
     if not flags:
+        with contextlib.suppress(McpConnectionError):
+            await server.release("give up")
         ledger.wait_for("write")
     with pytest.raises(McpConnectionError, match="may have run") as lost:
         await answer(asked)

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from codemode import McpConnectionError, McpInputRequiredError, McpPermissionError, McpToolError
+from codemode import McpInputRequiredError, McpPermissionError, McpToolError
 from support.project import eventually
 from support.servers import unruly
 
@@ -75,6 +75,41 @@ async def test_an_approval_does_not_outweigh_an_edit_made_while_it_waited(guarde
     assert ledger.lines("write") == []
 
 
+@pytest.mark.parametrize("action", ["deny", "ask"])
+async def test_a_queued_call_meets_a_guard_that_was_added_while_it_waited(shared_project, ledger, action):
+    def configure(*guards):
+        profile = {"tools": {"s.*": {}}, "guards": guards}
+        return shared_project.write({"s": ledger.server(maxConcurrent=1)}, profiles={"p": profile})
+
+    mcp = configure().agent(profile="p").mcp
+    await mcp.s.write("early")
+    slow = asyncio.ensure_future(mcp.s.work(60))
+    await asyncio.to_thread(ledger.wait_for, "working")
+    queued = asyncio.ensure_future(mcp.s.write("late"))
+    await asyncio.ensure_future(mcp.list())
+    configure({"tool": "s.write", "action": action})
+    slow.cancel()
+    if action == "ask":
+        approval = await asyncio.to_thread(waiting_approval, shared_project)
+        assert (await mcp.s.echo("the slot is free meanwhile")).text
+        shared_project.cli("approvals", "deny", approval["id"])
+    with pytest.raises(McpPermissionError):
+        await queued
+    assert ledger.lines("write") == ["write early"]
+
+
+async def test_queueing_does_not_change_which_calls_are_beyond_max_calls(shared_project, ledger):
+    profile = {"tools": {"s.*": {}}, "guards": [{"maxCalls": 5, "action": "ask"}]}
+    mcp = shared_project.write({"s": ledger.server(maxConcurrent=1)}, profiles={"p": profile}).agent(profile="p").mcp
+    calls = [asyncio.ensure_future(mcp.s.write(str(row))) for row in range(8)]
+    await asyncio.to_thread(ledger.wait_for, "write", 5)
+    assert len(shared_project.json("approvals", "list")) == 3
+    for call in calls:
+        call.cancel()
+    await asyncio.to_thread(eventually, lambda: not shared_project.json("approvals", "list"))
+    assert len(ledger.lines("write")) == 5
+
+
 def test_after_applies_from_anything_received_and_outlives_the_daemon(guarded, shared_project):
     mcp = guarded({"label": "writes", "after": "untrusted", "action": "deny"}).sync.mcp
     mcp.s.save("before")
@@ -104,7 +139,7 @@ async def test_max_calls_is_exact_under_gather(guarded, ledger):
 
 async def test_an_approval_is_asked_once_outside_the_client_with_the_clock_stopped(guarded, shared_project, capsys):
     agent = guarded({"tool": "s.order", "action": "ask", "message": "Spends money"})
-    call = asyncio.ensure_future(agent.mcp.s.order.with_options(timeout_ms=400)("tea", "1"))
+    call = asyncio.ensure_future(agent.mcp.s.order.with_options(timeout_ms=1500)("tea", "1"))
     approval = await asyncio.to_thread(waiting_approval, shared_project)
     assert (approval["tool"], approval["arguments"], approval["reason"]) == (
         "order",
@@ -113,12 +148,13 @@ async def test_an_approval_is_asked_once_outside_the_client_with_the_clock_stopp
     )
     with pytest.raises(McpPermissionError):
         await agent._session.request("approve", {"id": approval["id"], "allow": True})
+    await agent.mcp.s.work(1.6)
     assert approval["id"] in (await asyncio.to_thread(shared_project.cli, "approvals", "list")).stdout
     await asyncio.to_thread(shared_project.cli, "approvals", "allow", approval["id"])
     with pytest.raises(McpInputRequiredError) as asked:
         await call
     await asked.value.retry({asked.value.requests[0].id: {"action": "decline"}})
-    assert [(it.outcome, it.decision) for it in await agent.calls()] == [("ok", "approved")]
+    assert [(it.outcome, it.decision) for it in await agent.calls()] == [("ok", "approved"), ("ok", "allowed")]
     told = capsys.readouterr().err
     assert "waits for approval" in told and approval["id"] not in told
 
@@ -136,16 +172,3 @@ async def test_a_call_that_is_not_approved_does_not_run(guarded, shared_project,
     await asyncio.to_thread(eventually, lambda: not shared_project.json("approvals", "list"))
     shared_project.cli("approvals", "allow", approval["id"], code=2)
     assert ledger.lines("write") == []
-
-
-def test_the_journal_has_names_but_no_values_and_marks_the_unknown(configure, shared_project):
-    agent = configure({"s": unruly()}).sync
-    agent.mcp.s.echo("a private value")
-    with pytest.raises(McpConnectionError):
-        agent.mcp.s.write("a", then="die")
-    shared_project.stop_daemon()
-    echo, write = agent.calls()[-2:]
-    assert (echo.server, echo.tool, echo.argument_names, echo.outcome) == ("s", "echo", ["text"], "ok")
-    assert echo.duration_ms > 0 and echo.client == write.client and write.outcome == "unknown"
-    assert "UNKNOWN !" in shared_project.cli("calls").stdout
-    assert not any(b"a private value" in file.read_bytes() for file in shared_project.home.rglob("state.db*"))

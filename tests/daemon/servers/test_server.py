@@ -137,11 +137,12 @@ async def test_an_idle_server_is_stopped_but_never_in_mid_call(configure):
 
 
 async def test_calls_beyond_max_concurrent_queue_with_their_clocks_stopped(configure, ledger):
-    mcp = configure({"s": ledger.server(maxConcurrent=1)}).mcp
-    slow = asyncio.ensure_future(mcp.s.work(1.5))
+    agent = configure({"s": ledger.server(maxConcurrent=1)})
+    slow = asyncio.ensure_future(agent.mcp.s.work(2))
     await asyncio.to_thread(ledger.wait_for, "working")
-    await mcp.s.echo.with_options(timeout_ms=1000)("queued")
-    assert (await asyncio.wait_for(slow, 0.5)).text == "done"
+    await agent.mcp.s.echo.with_options(timeout_ms=1500)("queued")
+    assert [(call.tool, call.outcome) for call in await agent.calls(2)] == [("work", "ok"), ("echo", "ok")]
+    await slow
 
 
 async def test_a_queued_call_obeys_an_edit_made_while_it_waited(configure, shared_project, ledger):

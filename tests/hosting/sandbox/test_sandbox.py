@@ -207,6 +207,18 @@ async def test_links_through_the_workdir_are_refused(project, tmp_path):
     assert "through a link" in await refusal(workdir=tmp_path, transcript=tmp_path / "mcp.json")
 
 
+@pytest.mark.parametrize(
+    ("name", "encoding", "text"),
+    [
+        ("config.toml", "utf-8", '[mcp_servers.s]\ncommand = "x"\nenv_file = "work/.env"'),
+        ("mcp.json", "utf-16", '{"mcpServers": {"s": {"command": "x", "envfile": "work/.env"}}}'),
+    ],
+)
+async def test_an_env_file_is_protected_however_the_config_is_written(project, tmp_path, name, encoding, text):
+    (tmp_path / name).write_text(text, encoding)
+    assert "would expose an env file" in await refusal(config=tmp_path / name, workdir=tmp_path / "work")
+
+
 async def test_a_readable_path_is_under_the_same_rule(project, tmp_path):
     (tmp_path / "mcp.json").write_text(json.dumps({"codemode": {"sandbox": {"read": ["."]}}}))
     assert "readable path" in await refusal(config=tmp_path / "mcp.json")
@@ -232,7 +244,7 @@ def openings(folders):
 if os.getuid() == 0:
 
     def test_all_of_this_holds_for_an_ordinary_user():
-        needed = {Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve(), Path(__file__).resolve().parents[2]}
+        needed = {Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve(), Path(__file__).resolve().parents[3]}
         with tempfile.TemporaryDirectory(dir="/tmp") as home:
             os.chown(home, 65534, 65534)
             command = ["bwrap", "--dev-bind", "/", "/", "--cap-add", "ALL", *openings(needed), "--chdir", home]

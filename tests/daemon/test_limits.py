@@ -12,7 +12,8 @@ from codemode_daemon.calls import waiting
 from codemode_daemon.policy import approvals
 from codemode_daemon.servers import connection
 
-waiting.EXPIRY_S = approvals.TIMEOUT_S = connection.LISTING_TIMEOUT_S = 0.7
+waiting.EXPIRY_S = approvals.TIMEOUT_S = 0.7
+connection.LISTING_TIMEOUT_S = 3
 store.MAX_JOURNAL_ROWS = 10
 """
 

@@ -1,0 +1,46 @@
+import pytest
+
+BUSY = """
+import signal
+kept = 7
+async def block(): print('under way', flush=True); time.sleep(600)
+async def spin():
+  print('under way', flush=True)
+  while True: pass
+"""
+WAYS_TO_WAIT = {
+    "await": "print('under way', flush=True); await asyncio.sleep(600)",
+    "no-await": "print('under way', flush=True); time.sleep(600)",
+    "blocking": "await asyncio.sleep(0); await block()",
+    "spinning": "await asyncio.sleep(0); await spin()",
+    "gather": "await asyncio.gather(*(block() for _ in range(50)))",
+    "task-group": "async with asyncio.TaskGroup() as group: group.create_task(spin())",
+    "task-group-of-many": "async with asyncio.TaskGroup() as group: [group.create_task(block()) for _ in range(5)]",
+    "wait": "await asyncio.wait([asyncio.create_task(spin())])",
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_WAIT)
+@pytest.mark.parametrize("early", [False, True], ids=["under-way", "just-before"])
+def test_an_interrupt_ends_a_cell_whatever_it_does(nb, way, early):
+    if early:
+        cell = nb.run(f"{BUSY}signal.raise_signal(signal.SIGINT)\n{WAYS_TO_WAIT[way]}")
+    else:
+        cell = nb.run(BUSY + WAYS_TO_WAIT[way], interrupt_at="under way")
+    assert cell.reply["ename"] == cell.of("error")[0]["ename"] == "KeyboardInterrupt"
+    assert nb.run("await asyncio.sleep(0.15); kept").value == "7"
+
+
+def test_one_interrupt_does_not_cut_off_the_cells_own_clean_up(nb):
+    code = f"try: {WAYS_TO_WAIT['await']}\nfinally: time.sleep(0.3); await asyncio.sleep(0.2); print('tidy')"
+    cell = nb.run(code, interrupt_at="under way")
+    assert (cell.reply["ename"], cell.stream("stdout")) == ("KeyboardInterrupt", "under way\ntidy\n")
+
+
+@pytest.mark.parametrize("call", ["await studio.row(-1)", "studio.row(-1)", "agent.sync.mcp.my_studio.row(-1)"])
+def test_an_interrupt_cancels_the_call_on_the_server(nb, call):
+    cell = nb.run(call, interrupt_at="halfway")
+    assert cell.reply["ename"] == "KeyboardInterrupt"
+    assert ".py" not in cell.traceback
+    assert "stopped" in cell.of("update_display_data")[-1]["data"]["text/plain"]
+    assert nb.run("await studio.tally()").value == "[[-1], 1]"
