@@ -8,13 +8,15 @@ import time
 from pathlib import Path
 
 from codemode import paths
+from codemode.client.launch import dial
 from codemode.startup import start_quickly
 from codemode_daemon.warden import Warden
 
 _LOCK_WAIT_S = 20
 
 
-def _take_lock(folder: Path) -> None:
+def _take_lock(config: Path) -> None:
+    folder = paths.private_folder(paths.daemon_folder(config))
     # Never closed. The warden inherits it, so a successor also waits until a killed daemon's servers are gone.
     descriptor = os.open(folder / "daemon.lock", os.O_CREAT | os.O_RDWR, 0o600)
     deadline = time.monotonic() + _LOCK_WAIT_S
@@ -22,6 +24,10 @@ def _take_lock(folder: Path) -> None:
         try:
             return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
+            # A client that was interrupted while it started a daemon leaves the next one to start a second.
+            if other := dial(paths.daemon_socket(config)):
+                other.close()
+                sys.exit()
             if time.monotonic() > deadline:
                 sys.exit("another daemon holds the lock, but does not listen. Run `codemode daemon stop`")
             time.sleep(0.02)
@@ -39,7 +45,7 @@ def main() -> None:
     if os.fork():
         os._exit(0)
     try:
-        _take_lock(paths.private_folder(paths.daemon_folder(config)))
+        _take_lock(config)
         _allow_many_descriptors()
         start_quickly()
         # Forked before the heavy imports, to keep it small.

@@ -25,6 +25,13 @@ def test_twenty_cold_clients_share_one_daemon_and_one_server(project, ledger):
     assert project.cli("daemon", "logs").stdout.count(" serves ") == 1
 
 
+def test_a_second_daemon_gives_way_to_one_that_listens(project):
+    project.write({}).cli("daemon", "start")
+    first = project.daemon_pid
+    second = project.run([sys.executable, "-m", "codemode_daemon", project.config])
+    assert (second.stderr, project.daemon_pid) == ("", first)
+
+
 async def test_a_killed_daemon_takes_its_servers_along_and_is_replaced(project, ledger):
     agent = project.write({"s": ledger.server("--grandchild")}).agent()
     holding = asyncio.ensure_future(agent.mcp.s.hold("x"))

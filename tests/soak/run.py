@@ -85,7 +85,8 @@ class Soak:
         elif fault == "expire token":
             self.issuer.control(expire=True)
         elif fault == "sign in again":
-            # As a person would. The issuer rotates tokens, so a daemon that is killed in mid-refresh loses them.
+            # As a person would. We stop refreshing once three new tokens in a row are refused within a minute each,
+            # and a daemon that is killed in mid-refresh loses its single-use token.
             if self.owner.mcp.list().servers[-2].auth != "signedOut":
                 return
             browse(self.owner.servers["web"].sign_in(open_browser=False).url)

@@ -161,6 +161,18 @@ def test_a_restart_refreshes_silently_and_an_outage_costs_no_tokens(connect, iss
     assert (agent.mcp.s.write("a").text, issuer.count("refreshed")) == ("a", 1)
 
 
+def test_a_server_that_keeps_refusing_new_tokens_is_not_refreshed_for_ever(connect, issuer):
+    agent = connect()
+    sign_in(agent)
+    for row in "abc":
+        issuer.control(expire=True)
+        assert agent.mcp.s.write(row).text == row
+    issuer.control(expire=True)
+    with pytest.raises(McpAuthRequiredError, match="no longer accepts"):
+        agent.mcp.s.write("d")
+    assert (issuer.count("refreshed"), auth_of(agent)) == (3, "signedOut")
+
+
 def test_a_tool_that_needs_more_scopes_gets_them_by_signing_in_again(connect):
     agent = connect()
     sign_in(agent)
