@@ -109,7 +109,7 @@ NAMES = st.text('ab"\\/{},: é\n', min_size=1, max_size=3).map("s{}".format)
 GAPS = st.sampled_from(["", " ", "\n", "\r\n\t", ' /* note } " */ ', " // note, {\n"])
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(max_examples=200)
 @given(st.lists(NAMES, unique=True, max_size=3), st.lists(NAMES, max_size=4), st.booleans(), st.data())
 def test_any_edits_of_any_layout_keep_order_and_comments(names, toggled, trailing_comma, data):
     def gap():

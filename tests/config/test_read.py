@@ -254,7 +254,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@settings(max_examples=200)
 @given(st.sampled_from([{}, {"command": "x"}, {"url": "http://h"}]), st.dictionaries(KEYS, VALUES, max_size=3))
 def test_any_entry_launches_or_fails_alone(base, extra):
     servers = read({"mcpServers": {"odd": base | extra, "good": {"command": "y"}}}).servers

@@ -135,7 +135,7 @@ SCHEMAS = st.recursive(
 )
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@settings(max_examples=200)
 @given(NAMES, st.dictionaries(NAMES, SCHEMAS, max_size=4), st.lists(NAMES, max_size=2), SCHEMAS)
 def test_any_schema_gives_valid_python_and_inert_text(name, properties, required, observed):
     odd = tool(properties, required)

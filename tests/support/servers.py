@@ -15,6 +15,8 @@ from support.project import eventually
 
 HERE = Path(__file__).parent
 NODE_MODULES = HERE.parent / "node" / "node_modules"
+# There is no TLS on loopback, and loading the authorities would take most of the time of a request.
+PLAIN = {"trust_env": False, "verify": False, "timeout": 30}
 
 
 def unruly(*flags, **entry):
@@ -89,7 +91,7 @@ class Guarded:
         self.url = f"{self.base}/mcp"
 
     def control(self, **changes):
-        return httpx2.post(f"{self.base}/control", json=changes, trust_env=False, timeout=30).json()
+        return httpx2.post(f"{self.base}/control", json=changes, **PLAIN).json()
 
     def count(self, what):
         return self.control()["counts"].get(what, 0)
@@ -104,4 +106,4 @@ def guarded():
 
 
 def browse(url, follow=True):
-    return httpx2.get(url, follow_redirects=follow, trust_env=False, timeout=30)
+    return httpx2.get(url, follow_redirects=follow, **PLAIN)

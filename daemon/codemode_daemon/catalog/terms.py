@@ -3,8 +3,6 @@
 import functools
 import re
 
-import snowballstemmer
-
 _IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _RUN = re.compile(rf"([{_IDEOGRAPHS}]+)|([^\W_{_IDEOGRAPHS}]+)")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
@@ -56,6 +54,8 @@ _SYNONYMS = (
 
 @functools.lru_cache(maxsize=65_536)
 def _stem(word: str) -> str:
+    import snowballstemmer
+
     # A stemmer holds state while it works, so threads must not share one.
     stem: str = snowballstemmer.stemmer("english").stemWord(word)
     return stem

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import ipaddress
+import os
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
@@ -36,9 +38,9 @@ class HttpStatusError(McpConnectionError):
 
 def http_client(url: str, environ: Mapping[str, str]) -> httpx2.AsyncClient:
     """A client with the proxy and CA settings of whoever started the connection, not the daemon's own."""
-    authorities = environ.get("SSL_CERT_FILE") or None, environ.get("SSL_CERT_DIR") or None
+    file, folder = environ.get("SSL_CERT_FILE") or None, environ.get("SSL_CERT_DIR") or None
     return httpx2.AsyncClient(
-        verify=ssl.create_default_context(cafile=authorities[0], capath=authorities[1]) if any(authorities) else True,
+        verify=_authorities(file, folder, os.stat(file).st_mtime_ns if file else 0),
         proxy=_proxy(httpx2.URL(url), environ),
         trust_env=False,
         # The call's own clock applies, and each waiting call holds a connection.
@@ -46,6 +48,14 @@ def http_client(url: str, environ: Mapping[str, str]) -> httpx2.AsyncClient:
         limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=_KEEP_ALIVE_S),
         headers={"User-Agent": f"codemode/{__version__}"},
     )
+
+
+@functools.lru_cache(maxsize=8)
+def _authorities(file: str | None, folder: str | None, edited: int) -> ssl.SSLContext:
+    """Reading them takes 50 ms, and OAuth asks for a new client, on the event loop, at each of its steps."""
+    if file or folder:
+        return ssl.create_default_context(cafile=file, capath=folder)
+    return httpx2.create_ssl_context(trust_env=False)
 
 
 def _proxy(url: httpx2.URL, environ: Mapping[str, str]) -> str | None:

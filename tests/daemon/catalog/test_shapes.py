@@ -54,7 +54,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=60, deadline=None, database=None)
+@settings(max_examples=60)
 @given(VALUES, VALUES)
 def test_learning_gives_a_valid_schema_and_leaves_the_old_one_alone(first, second):
     shape = learn(None, first)
