@@ -1,19 +1,27 @@
-"""The manual's Python blocks run, against the example bookshop, and its links lead somewhere."""
+"""The manual's examples run, against the example bookshop, and its links lead somewhere."""
 
 import ast
 import re
+import shlex
 import shutil
 from pathlib import Path
 
+import click
 import nbformat
 import pytest
+
+from codemode.cli.main import codemode
+from codemode.config.document import Document
+from codemode.config.models import Broken
+from codemode.config.read import read_document
+from support.servers import pypi
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+def blocks(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def is_script(block):
@@ -24,10 +32,13 @@ def is_script(block):
     return any(getattr(node, "module", None) == "codemode" for node in ast.parse(block).body)
 
 
+@pytest.fixture(scope="module")
+def folder(shared_project):
+    return shutil.copytree(ROOT / "examples", shared_project.folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_the_examples_run(shared_project, page):
-    folder = shared_project.folder
-    shutil.copytree(ROOT / "examples", folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+def test_the_examples_run(shared_project, folder, page):
     cells = [nbformat.v4.new_code_cell(block) for block in blocks(page) if not is_script(block)]
     if cells:
         nbformat.write(nbformat.v4.new_notebook(cells=cells), folder / "page.ipynb")
@@ -35,6 +46,45 @@ def test_the_examples_run(shared_project, page):
     for script in filter(is_script, blocks(page)):
         (folder / "block.py").write_text(script)
         assert "Traceback" not in shared_project.run(["python", "block.py"]).stderr
+
+
+def test_the_calls_from_a_shell_run(shared_project, folder):
+    calls, answer = blocks(ROOT / "docs" / "cli.md", "sh")
+    assert "Dracula" in shared_project.run(["sh", "-ec", re.sub(r"\| jq .*", "", calls)]).stdout
+    [request] = shared_project.json(*shlex.split(answer.partition(" --input")[0])[1:], code=4)["requests"]
+    assert "by post" in shared_project.run(["sh", "-ec", answer.replace("ID=", f"{request['id']}=")]).stdout
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+def test_every_command_line_parses(page):
+    for line in re.findall(r"(?:^|\| |-- )codemode ([^|\n]*)", "".join(blocks(page, "sh")), re.MULTILINE):
+        command, words = codemode, shlex.split(line, comments=True)
+        while isinstance(command, click.Group):
+            # A group's own `parse_args` keeps the name of the subcommand to itself.
+            context = click.Context(command, allow_extra_args=True, allow_interspersed_args=False)
+            name, *words = click.Command.parse_args(command, context, words)
+            command = command.get_command(context, name)
+            assert command, line
+        command.make_context(name, words)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "jsonc?")], ids=lambda page: page.name)
+def test_every_config_reads_without_complaint(page):
+    for text in blocks(page, "jsonc?"):
+        config = read_document(Document(Path("mcp.json"), text))
+        parts = [*config.servers.values(), *config.settings.profiles.values()]
+        assert (config.notices, [part for part in parts if isinstance(part, Broken)]) == ([], [])
+
+
+def test_the_history_notebook_draws_its_chart(shared_project, folder, tmp_path):
+    # In place of uvx, which would fetch the server.
+    (tmp_path / "uvx").write_text(f"#!/bin/sh\nexec {shlex.quote(pypi('mcp-server-git')['command'])}\n")
+    (tmp_path / "uvx").chmod(0o700)
+    git = "git -c user.name=Tester -c user.email=tester@example.com -c commit.gpgsign=false"
+    shared_project.run(["sh", "-ec", f"git init -q; git add mcp.json; {git} commit -qm 'A first commit'"])
+    path = f"{tmp_path}:{shared_project.env['PATH']}"
+    shown = shared_project.cli("run", "git-history.ipynb", env={"PATH": path, "MPLCONFIGDIR": str(tmp_path)}).stdout
+    assert "A first commit" in shown and "<Figure size 900x800 with 2 Axes>" in shown
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -3,13 +3,11 @@
 import contextlib
 import json
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from codemode import McpInputRequiredError
-from support.servers import everything_over, npm
+from support.servers import everything_over, npm, pypi
 
 FORM = {"action": "accept", "content": {"name": "Kim"}}
 ARGUMENTS = {
@@ -22,13 +20,6 @@ ARGUMENTS = {
     "simulate-research-query": {"topic": "python", "ambiguous": True},
     "trigger-url-elicitation": {"url": "https://example.com/confirm"},
 }
-
-
-def pypi(name, *args):
-    program = Path(sys.prefix) / name / "bin" / name
-    if not program.exists():
-        pytest.skip(f"needs {name}, which `make test` installs")
-    return {"command": str(program), "args": list(map(str, args))}
 
 
 def answering(call):

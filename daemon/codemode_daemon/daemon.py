@@ -37,7 +37,9 @@ class Daemon:
         self.journal = Journal(self.store)
         self.approvals = Approvals()
         self.waiting = WaitingRoom()
-        self.services = Services(self.store, Vault(paths.state_folder()), warden, folder / "logs", self._tools_changed)
+        self.services = Services(
+            self.store, Vault(paths.state_folder()), warden, folder / "logs", self._tools_changed, self.waiting.dismiss
+        )
         self.registry = Registry(config, self.services, self._tell_everyone)
         GuardState.prune(self.store)
 
@@ -104,7 +106,6 @@ class Daemon:
 
     async def close(self) -> None:
         await self.registry.close()
-        self.waiting.close()
         for link in list(self.links):
             link.close()
         await self.services.close()

@@ -46,6 +46,13 @@ def npm(name, *args, **entry):
     return {"command": shutil.which("node"), "args": [str(script), *map(str, args)], **entry}
 
 
+def pypi(name, *args):
+    program = Path(sys.prefix) / name / "bin" / name
+    if not program.exists():
+        pytest.skip(f"needs {name}, which `make test` installs")
+    return {"command": str(program), "args": list(map(str, args))}
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

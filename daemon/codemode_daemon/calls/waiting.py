@@ -52,9 +52,11 @@ class WaitingRoom:
             )
         interview.resume(request, responses, timeout_ms)
 
-    def close(self) -> None:
+    def dismiss(self, server: Server) -> None:
+        """Nobody can answer a call whose server is gone, and it would keep that server's process until it expired."""
         for interview in set(self.by_request_id.values()):
-            interview.task.cancel()
+            if interview.binding.server is server:
+                interview.task.cancel()
 
 
 class Interview:

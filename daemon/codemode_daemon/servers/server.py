@@ -247,6 +247,7 @@ class Server:
     def remove(self) -> None:
         self._removed = True
         self._retire()
+        self._services.on_removed(self)
         if self.sign_in:
             self.sign_in.abandon()
 

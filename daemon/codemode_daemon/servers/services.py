@@ -25,6 +25,7 @@ class Services:
     warden: Warden
     log_folder: Path
     on_tools_changed: Callable[[Server, list[McpTool]], None]
+    on_removed: Callable[[Server], None]
     # Asks that a change to this file, which a running server was launched from, be noticed.
     watch_file: Callable[[Path], None] = lambda path: None
     allowed_commands: list[str] | None = None

@@ -5,6 +5,7 @@ import pickle
 import pytest
 
 from codemode import McpArgumentError, McpConnectionError, McpError, McpInputRequiredError, McpToolError
+from support.project import alive, eventually
 from support.servers import modern, unruly
 
 LARGE = {"action": "accept", "content": {"size": "large"}}
@@ -195,6 +196,13 @@ async def test_a_call_that_is_lost_after_it_got_past_its_question_is_not_run_twi
     with pytest.raises(McpConnectionError, match="may have run") as lost:
         await answer(asked)
     assert lost.value.outcome_unknown and ledger.lines("write") == ["write cake"]
+
+
+async def test_a_question_does_not_keep_a_removed_server_alive(shop, ledger, shared_project):
+    await question(shop.order("tea"))
+    shared_project.write({})
+    eventually(lambda: not any(map(alive, ledger.pids())))
+    assert ledger.lines("cancelled")
 
 
 def test_a_waiting_call_outlives_its_client(configure, shared_project):
