@@ -38,9 +38,13 @@ def _digest(path: Path) -> str:
     return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
 
 
+def daemons_folder() -> Path:
+    return state_folder() / "daemons"
+
+
 def daemon_folder(config: Path) -> Path:
     """Holds the database, logs, lock and socket of the daemon for `config`."""
-    return state_folder() / "daemons" / _digest(config)
+    return daemons_folder() / _digest(config)
 
 
 def daemon_log(config: Path) -> Path:

@@ -54,10 +54,11 @@ def read_object(text: str, flag: str) -> dict[str, Any]:
 
 
 def read_inputs(inputs: Sequence[str]) -> dict[str, Any]:
+    """The options that carry the answers given with --input."""
     answers = {}
     for item in inputs:
         request_id, equals, text = item.partition("=")
         if not equals:
             raise McpArgumentError("""--input takes ID=JSON, such as --input 'ID={"action": "decline"}'.""")
         answers[request_id] = read_object(text, "--input")
-    return answers
+    return {"input_responses": answers} if answers else {}

@@ -1,10 +1,12 @@
 """`codemode call`."""
 
+from typing import Any
+
 import click
 
 from codemode.cli.arguments import input_option, read_inputs, read_object, read_pairs, split_tool
 from codemode.cli.outcomes import answering
-from codemode.cli.output import json_option, note, open_agent, print_json, say
+from codemode.cli.output import json_option, note, open_agent, print_json, say_whole
 from codemode.cli.progress import show_progress
 from codemode.result import McpToolResult
 
@@ -26,20 +28,24 @@ def call(
 ) -> None:
     """Call a tool, and print its result."""
     agent = open_agent()
-    # First, so that `call SERVER TOOL` is told about the missing dot rather than about its arguments.
-    server, name = split_tool(agent, tool)
-    named = read_object(arguments, "--args") if arguments is not None else {}
-    named |= read_pairs(pairs, takes_json=True)
-    options = {"timeout_ms": timeout_ms, "input_responses": read_inputs(inputs) or None}
+
+    def make_call() -> Any:
+        # First, so that `call SERVER TOOL` is told about the missing dot rather than about its arguments.
+        server, name = split_tool(agent, tool)
+        named = read_object(arguments, "--args") if arguments is not None else {}
+        named |= read_pairs(pairs, takes_json=True)
+        options = read_inputs(inputs) | {"timeout_ms": timeout_ms}
+        return agent.sync.mcp[server].call(name, named, options)
+
     show_progress()
-    result = answering(lambda: agent.sync.mcp[server].call(name, named, options), as_json)
+    result = answering(make_call, as_json)
     print_json(result) if as_json else _print_result(result)
 
 
 def _print_result(result: McpToolResult) -> None:
     # In a pipe too, which often ends on a terminal. --json is exact.
     if result.text:
-        say(result.text.removesuffix("\n"))
+        say_whole(result.text)
     elif result.structured_content is not None:
         print_json(result.structured_content)
     for block in result.content:

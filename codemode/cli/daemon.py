@@ -4,7 +4,7 @@ import click
 
 from codemode import paths
 from codemode.cli.output import ask_daemon, found_config, json_option, note, open_agent, print_json, say
-from codemode.client.control import daemon_status, stop_daemon
+from codemode.client.control import daemon_status, running_configs, stop_daemon
 
 
 @click.group()
@@ -32,9 +32,11 @@ def start() -> None:
 
 
 @daemon.command()
-def stop() -> None:
+@click.option("--all", "every", is_flag=True, help="Stop your daemons for all configs.")
+def stop(every: bool) -> None:
     """Stop it and its servers. Open notebooks start a new one on their next call."""
-    note("Stopped." if stop_daemon(found_config().path) else "Not running.")
+    stopped = [config for config in (running_configs() if every else [found_config().path]) if stop_daemon(config)]
+    note("\n".join(f"Stopped the daemon for {config}" for config in stopped) or "Not running.")
 
 
 @daemon.command()

@@ -6,7 +6,7 @@ import click
 
 from codemode.cli.arguments import input_option, read_inputs, read_pairs
 from codemode.cli.outcomes import answering
-from codemode.cli.output import json_option, note, open_agent, print_json, print_table, say
+from codemode.cli.output import json_option, note, open_agent, print_json, print_table, say, say_whole
 
 
 @click.group()
@@ -38,14 +38,14 @@ def list_resources(server: str, templates: bool, as_json: bool) -> None:
 @json_option
 def read(server: str, uri: str, inputs: tuple[str, ...], as_json: bool) -> None:
     """Print a resource. Redirect a binary one to a file."""
-    handle, options = open_agent().sync.servers[server], {"input_responses": read_inputs(inputs) or None}
-    contents = answering(lambda: handle.read_resource(uri, options), as_json)
+    handle = open_agent().sync.servers[server]
+    contents = answering(lambda: handle.read_resource(uri, read_inputs(inputs)), as_json)
     if as_json:
         print_json(contents)
         return
     for part in contents:
         if part.text is not None:
-            say(part.text.removesuffix("\n"))
+            say_whole(part.text)
         elif not sys.stdout.isatty():
             sys.stdout.buffer.write(part.blob or b"")
         else:
@@ -83,8 +83,8 @@ def list_prompts(server: str, as_json: bool) -> None:
 @json_option
 def get(server: str, name: str, pairs: tuple[str, ...], inputs: tuple[str, ...], as_json: bool) -> None:
     """Print a prompt's messages."""
-    handle, options = open_agent().sync.servers[server], {"input_responses": read_inputs(inputs) or None}
-    prompt = answering(lambda: handle.get_prompt(name, read_pairs(pairs), options), as_json)
+    handle = open_agent().sync.servers[server]
+    prompt = answering(lambda: handle.get_prompt(name, read_pairs(pairs), read_inputs(inputs)), as_json)
     if as_json:
         print_json(prompt)
         return

@@ -48,6 +48,11 @@ def say(text: str) -> None:
     click.echo(inert(text))
 
 
+def say_whole(text: str) -> None:
+    """Text that may end in a line break of its own."""
+    click.echo(inert(text).removesuffix("\n"))
+
+
 def note(text: str) -> None:
     click.echo(inert(text), err=True)
 

@@ -66,7 +66,8 @@ class _Run:
         self._pipe_closed = False
 
     async def all(self, cells: list[str], env: dict[str, str]) -> int:
-        self._kernel = kernel = Kernel(env=env)
+        # A terminal stays ours, for `input()`.
+        self._kernel = kernel = Kernel(env=env, shares_stdin=not os.isatty(0))
         loop = asyncio.get_running_loop()
         try:
             await kernel.start()

@@ -43,13 +43,20 @@ def stop_daemon(config: Path) -> bool:
     with contextlib.suppress(TimeoutError):
         _ask(config, "stop")
         _wait_for_exit(pid, _STOP_S)
-    if pid and _is_daemon(pid, config):
+    if pid and _config_of(pid) == config:
         # Its warden ends the servers.
         os.kill(pid, signal.SIGKILL)
     # An open notebook may have started a successor already.
     if not _is_gone(folder, _STOP_S, unless_not=pid):
         raise McpConnectionError(f"The daemon did not stop. Its log is {paths.daemon_log(config)}")
     return True
+
+
+def running_configs() -> list[Path]:
+    """The config of each of this user's daemons, also of one whose project has been deleted."""
+    pids = map(_recorded_pid, paths.daemons_folder().glob("*"))
+    configs = {_config_of(pid) for pid in pids if pid}
+    return sorted(config for config in configs if config)
 
 
 def _recorded_pid(folder: Path) -> int | None:
@@ -59,13 +66,15 @@ def _recorded_pid(folder: Path) -> int | None:
         return None
 
 
-def _is_daemon(pid: int, config: Path) -> bool:
+def _config_of(pid: int) -> Path | None:
+    """None if that is no daemon, as when a dead one's id has gone to another process."""
     import psutil
 
     try:
-        return psutil.Process(pid).cmdline()[-2:] == ["codemode_daemon", str(config)]
+        command = psutil.Process(pid).cmdline()
     except psutil.Error:
-        return False
+        return None
+    return Path(command[-1]) if command[-2:-1] == ["codemode_daemon"] else None
 
 
 def _wait_for_exit(pid: int | None, seconds: float) -> None:

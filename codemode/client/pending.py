@@ -9,6 +9,8 @@ from codemode.client import observer
 from codemode.text import inert
 
 T = TypeVar("T")
+# By id, the label of each call that exists, has not run, and has not been complained of.
+UNSTARTED: dict[int, str] = {}
 
 
 class NotAwaitedError(AttributeError, TypeError):
@@ -16,40 +18,42 @@ class NotAwaitedError(AttributeError, TypeError):
 
 
 class PendingCall(Coroutine[Any, Any, T]):
-    __slots__ = ("__weakref__", "_coroutine", "_label", "_reported", "_started")
+    __slots__ = ("__weakref__", "_coroutine", "_label", "_started")
 
     def __init__(self, coroutine: Coroutine[Any, Any, T], label: str) -> None:
         self._coroutine = coroutine
         self._label = label
-        self._started = self._reported = False
+        self._started = False
+        UNSTARTED[id(self)] = label
+
+    def _start(self) -> Coroutine[Any, Any, T]:
+        self._started = True
+        UNSTARTED.pop(id(self), None)
+        return self._coroutine
 
     def __await__(self) -> Generator[Any, None, T]:
-        self._started = True
-        return self._coroutine.__await__()
+        return self._start().__await__()
 
     def send(self, value: Any, /) -> Any:
-        self._started = True
-        return self._coroutine.send(value)
+        return self._start().send(value)
 
     def throw(self, *error: Any) -> Any:
-        self._started = True
-        return self._coroutine.throw(*error)
+        return self._start().throw(*error)
 
     def close(self) -> None:
-        self._started = True
-        self._coroutine.close()
+        self._start().close()
 
     def __del__(self) -> None:
         if not self._started:
             # Closing it keeps Python's own warning, which names our function and not the tool, quiet.
             self._coroutine.close()
-            if not self._reported:
+            if UNSTARTED.pop(id(self), None):
                 observer.current.dropped(self._label)
 
     def _misused(self, use: str) -> NotAwaitedError:
-        self._reported = True
+        UNSTARTED.pop(id(self), None)
         state = "is a call, not its result" if self._started else "has not run"
-        return NotAwaitedError(inert(f"{self._label}(...) {state}. Add `await`: (await {self._label}(...)){use}"))
+        return NotAwaitedError(inert(f"{self._label}(...) {state}. Add `await`, as in (await tool(...)){use}"))
 
     # Hidden from type checkers, which should report these uses themselves.
     if not TYPE_CHECKING:

@@ -13,7 +13,7 @@ from codemode.config import sensitive
 from codemode.config.dialects import DIALECTS, Dialect
 from codemode.config.document import load_document
 from codemode.config.launch import project_folder
-from codemode.config.models import Broken
+from codemode.config.models import Broken, ServerEntry
 from codemode.config.read import read_servers
 from codemode.errors import McpConfigError
 from codemode.limits import MAX_MESSAGE_BYTES
@@ -24,7 +24,7 @@ _WORKSPACE = re.compile(r"(?<!\$)\$\{workspace(?:Folder|Root)\}")
 
 @dataclass
 class Found:
-    """One server in another file. `entry` is None where it is wrong, and `problem` then says why."""
+    """One server in another file. `entry` is None where it cannot be imported, and `problem` then says why."""
 
     name: str
     source: Path
@@ -72,10 +72,18 @@ def read_source(source: Path, project: Path, target_folder: Path) -> list[Found]
             found.append(Found(name, source, None, reading.checked.message))
             continue
         entry = reading.translation.entry
+        if _is_codemode_serve(reading.checked):
+            found.append(Found(name, source, None, "it is codemode itself"))
+            continue
         if not is_users_own and project_folder(source).resolve() != target_folder.resolve():
             entry = anchored(_with_workspace(entry, project_folder(source)), project_folder(source))
         found.append(Found(name, source, entry, notices=reading.translation.notices))
     return found
+
+
+def _is_codemode_serve(entry: ServerEntry) -> bool:
+    words = [os.path.basename(word) for word in (*(entry.command or "").split(), *entry.args)]
+    return "codemode" in words and "serve" in words[words.index("codemode") :]
 
 
 def _with_workspace(value: Any, folder: Path) -> Any:

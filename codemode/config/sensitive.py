@@ -58,8 +58,14 @@ def in_setting(name: str, value: str) -> Iterator[str]:
         and len(value) >= _SHORTEST_NAMED
         and value.lower() not in _SWITCHES
         and not _is_path(value)
+        and not _is_amount(name, value)
     ):
         yield value
+
+
+def _is_amount(name: str, value: str) -> bool:
+    """As MAX_TOKENS=4096 is. Only a password can be a short number."""
+    return value.isdigit() and len(value) < _SHORTEST_UNNAMED and not re.search("pass|pwd", name, re.IGNORECASE)
 
 
 def in_urls(text: str) -> Iterator[str]:

@@ -9,8 +9,8 @@ from codemode.client import catalog
 from codemode.client.session import Session
 from codemode.errors import McpNotFoundError
 from codemode.hosting.output import Cell, ends
-from codemode.schema.names import RESERVED_ON_MCP, fold
-from codemode.schema.signature import accessor
+from codemode.schema.names import RESERVED_ON_MCP, RESERVED_ON_SERVER, fold
+from codemode.schema.signature import accessor, accessors
 from codemode.text import one_line
 from codemode.values import CatalogEntry
 
@@ -27,14 +27,15 @@ and variables last between calls. Use `search` first, then call tools with keywo
 
 r = await agent.mcp.<server>.<tool>(key=value)  # or agent.mcp["my-server"]["odd.name"](...)
 r.data  # parsed JSON, else the text; r.text is always text
-rs = await agent.mcp.<server>.<tool>.map([{"key": 1}, {"key": 2}])  # in parallel
+rs = await agent.mcp.<server>.<tool>.map([{"key": 1}, {"key": 2}])  # 8 at a time; for writes, concurrency=1
 agent.view_image(r)  # shows you an image
 
 You see only what you print and the last expression, up to 10,000 characters. \
 So chain calls and filter in one cell, keep large results in variables, and print only what you need. \
 A failed tool raises McpToolError. Lines before an error have run: do not repeat their writes."""
 
-SLOW_CELLS = " A slow cell returns early and keeps running: call `wait`, and never send it again."
+_SCRATCH = " Files that a cell writes are deleted at the end: to keep one, use a tool."
+_SLOW_CELLS = " A slow cell returns early and keeps running: call `wait`, and never send it again."
 
 
 def _definition(name: str, description: str, parameter: str | None = None, **more: Any) -> dict[str, Any]:
@@ -42,12 +43,18 @@ def _definition(name: str, description: str, parameter: str | None = None, **mor
     return {"name": name, "description": description, "inputSchema": schema}
 
 
-DEFINITIONS = [
-    _definition("search", _SEARCH, "query") | {"annotations": {"readOnlyHint": True}},
-    _definition("execute", _EXECUTE + SLOW_CELLS, "code", required=["code"]),
-    _definition("wait", "Collect further output from a cell that is still running."),
-    _definition("reset", "Stop any running cell and restart the kernel. All variables are lost."),
-]
+def definitions(*, keeps_files: bool, returns_early: bool) -> list[dict[str, Any]]:
+    """`search` and `execute`; and, where a slow cell returns early, `wait` and `reset`."""
+    execute = _EXECUTE + ("" if keeps_files else _SCRATCH) + (_SLOW_CELLS if returns_early else "")
+    always = [
+        _definition("search", _SEARCH, "query") | {"annotations": {"readOnlyHint": True}},
+        _definition("execute", execute, "code", required=["code"]),
+    ]
+    for_slow_cells = [
+        _definition("wait", "Collect further output from a cell that is still running."),
+        _definition("reset", "Stop any running cell and restart the kernel. All variables are lost."),
+    ]
+    return always + for_slow_cells if returns_early else always
 
 
 def report(text: str, cell: Cell) -> str:
@@ -111,6 +118,7 @@ def _overview(entries: list[CatalogEntry], config: str) -> str:
         if entry.tools is None:
             lines.append(f"{name}: unavailable. {one_line(entry.error or 'It has not answered yet.', 200)}")
             continue
-        about = one_line(", ".join(tool.name for tool in entry.tools), min(width, 300)) if width > 10 else ""
+        spelt = accessors([tool.name for tool in entry.tools], RESERVED_ON_SERVER).values()
+        about = one_line(", ".join(it.removeprefix(".") for it in spelt), min(width, 300)) if width > 10 else ""
         lines.append(f"{name} ({len(entry.tools)} tools) {about}".strip())
     return ends("\n".join(lines), _MAX_REPLY_CHARS)

@@ -19,8 +19,14 @@ _FIXES = (
     (r"^(TypeError|AttributeError).*McpToolResult", _DATA),
     (
         r"string indices must be integers|'str' object has no attribute '(get|items|keys|values)'",
-        "This is text, not a dict. Use the result's `.data`, which parses JSON, or `json.loads(text)`.",
+        "This is text, not a dict. A result's `.data` is parsed if the text is JSON; if it is not, print some of it.",
     ),
+    (
+        r"'dict' object has no attribute '(text|type)'",
+        "Content blocks are dicts. For the text, use the result's `.text`.",
+    ),
+    (r"'Agent' object has no attribute", "Servers are on `agent.mcp`: write `await agent.mcp.<server>.<tool>(...)`."),
+    (r"(McpToolFunction|McpServer)\b.*'await'|for -: 'Mcp", "Call the tool, and write a `-` in a name as `_`."),
     (r"JSON object must be str, bytes or bytearray, not (dict|list)", "`.data` is parsed already: drop `json.loads`."),
     (r"^StdinNotImplementedError|^EOFError: EOF when", "Nobody can type here. Ask the user in your own reply."),
     (r"No module named '(agents?|mcp\w*|servers?|tools?|codemode)(\.[\w.]+)?'", _NO_IMPORT),

@@ -53,9 +53,11 @@ class Kernel:
         env: Mapping[str, str] | None = None,
         arguments: Sequence[str] = (),
         wrap: Wrap | None = None,
+        shares_stdin: bool = False,
     ) -> None:
         """`env` is the kernel's whole environment (by default, this process's); `arguments` go to IPython."""
         self._cwd, self._arguments, self._wrap = cwd, arguments, wrap
+        self._stdin = None if shares_stdin else subprocess.DEVNULL
         self._env = dict(os.environ if env is None else env)
         self._process: subprocess.Popen[bytes] | None = None
         self._readers: list[asyncio.Task[None]] = []
@@ -107,7 +109,7 @@ class Kernel:
             self._wrap(command, folder) if self._wrap else command,
             cwd=self._cwd,
             env=self._env,
-            stdin=subprocess.DEVNULL,
+            stdin=self._stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,

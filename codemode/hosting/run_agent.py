@@ -194,7 +194,8 @@ def _code_tools(repl: Repl) -> list[_Offer]:
         return _Outcome(cell, code_mode.report(cell.text, cell), cell.images)
 
     # No host cuts a call short here, so there is nothing to wait for.
+    definitions = code_mode.definitions(keeps_files=repl._workspace.keeps_files, returns_early=False)
     return [
-        _Offer(each["name"], each["description"].removesuffix(code_mode.SLOW_CELLS), each["inputSchema"], run)
-        for each, run in zip(code_mode.DEFINITIONS, (search, execute), strict=False)
+        _Offer(each["name"], each["description"], each["inputSchema"], run)
+        for each, run in zip(definitions, (search, execute), strict=True)
     ]

@@ -30,6 +30,7 @@ class Workspace:
             raise McpConfigError(f'`sandbox` is "auto", "on" or "off", not {mode!r}.')
         self._session, self._mode = session, mode
         self._named_workdir = None if workdir is None else Path(workdir).expanduser().absolute()
+        self.keeps_files = workdir is not None
         self._scratch: list[Path] = []
         self.sandbox: Sandbox | None = None
         # By server: the only tools that exist for this client, if it has been narrowed.

@@ -78,5 +78,7 @@ def near(spelling: str, names: Collection[str]) -> list[str]:
 
 def suggestion(spelling: str, names: Collection[str]) -> str:
     """A sentence, with a leading space, that suggests near names; or nothing."""
-    matches = near(spelling, names)
+    word = spelling.lower()
+    # Servers often put their own name before each tool's, as in `git_log`.
+    matches = near(spelling, names) or [it for it in names if word in _NOT_ALPHANUMERIC.split(snake_case(it))][:3]
     return f" Did you mean {' or '.join(f'`{name}`' for name in matches)}?" if matches else ""

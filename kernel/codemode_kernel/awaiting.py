@@ -1,9 +1,11 @@
 """Runs a call that is a cell's last expression, though its `await` was forgotten."""
 
 import ast
+import inspect
 from types import CoroutineType
 from typing import Any
 
+from codemode.client import observer
 from codemode.client.pending import PendingCall
 from codemode.client.questions import set_blocking
 from codemode.client.sync import run_blocking
@@ -34,6 +36,8 @@ def _is_ours(value: object) -> bool:
 def settle(value: Any) -> Any:
     """It blocks rather than awaits, so that it works in a cell that is not a coroutine, and under %time."""
     if not _is_ours(value):
+        if type(value) is CoroutineType and inspect.getcoroutinestate(value) == inspect.CORO_CREATED:
+            observer.current.notice(f"{value.__name__}(...) has not run. Add `await` before it.")
         return value
     try:
         result = run_blocking(value)

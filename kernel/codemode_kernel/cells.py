@@ -9,12 +9,13 @@ import os
 import sys
 from collections import Counter
 from typing import Any
+from weakref import WeakSet
 
 from codemode import paths
 from codemode.client.agent import agent
 from codemode.client.browse import within
 from codemode.client.observer import Observer, not_run
-from codemode.client.pending import PendingCall
+from codemode.client.pending import UNSTARTED
 from codemode.errors import McpError
 from codemode_kernel.progress import Boards
 
@@ -45,12 +46,14 @@ class CellObserver(Observer):
         self._held: list[str] = []
         self._dropped: Counter[str] = Counter()
         self._mentioned: set[int] = set()
+        self._earlier_tasks: WeakSet[asyncio.Task[Any]] = WeakSet()
         # What a `map` that stopped in this cell had finished.
         self.partial_results: list[Any] | None = None
 
     def begin(self, info: object) -> None:
         self._running += 1
         self.partial_results = None
+        self._earlier_tasks = WeakSet(asyncio.all_tasks() if self._kernel else ())
         while self._held:
             super().notice(self._held.pop(0))
         _fetch_notices()
@@ -61,20 +64,25 @@ class CellObserver(Observer):
         dropped, self._dropped = self._dropped, Counter()
         for label, count in dropped.items():
             super().notice(not_run(label, count))
-        self._mention_unawaited_variables()
+        self._mention_unawaited_calls()
         self._running = max(self._running - 1, 0)
 
-    def _mention_unawaited_variables(self) -> None:
-        waiting = {
-            name: value
-            for name, value in list(self._shell.user_ns.items())
-            if type(value) is PendingCall and not value._started and not name.startswith("_")
-        }
-        scheduled = [task.get_coro() for task in asyncio.all_tasks()] if waiting and self._kernel else []
-        for name, call in waiting.items():
-            if id(call) not in self._mentioned and call not in scheduled:
-                super().notice(f"`{name}` holds a call of {call._label} that has not run. Use `await {name}`.")
-        self._mentioned = {id(call) for call in waiting.values()}
+    def _mention_unawaited_calls(self) -> None:
+        unmentioned = {key: label for key, label in UNSTARTED.copy().items() if key not in self._mentioned}
+        self._mentioned = set(UNSTARTED)
+        if not unmentioned:
+            return
+        tasks = asyncio.all_tasks() if self._kernel else set()
+        for task in tasks:
+            unmentioned.pop(id(task.get_coro()), None)
+        for name, value in list(self._shell.user_ns.items()):
+            if (label := unmentioned.pop(id(value), None)) and not name.startswith("_"):
+                super().notice(f"`{name}` holds a call of {label} that has not run. Use `await {name}`.")
+        # The rest are in lists, columns or the like. A task that this cell started may be about to await them.
+        if all(task in self._earlier_tasks for task in tasks):
+            for label, count in Counter(unmentioned.values()).items():
+                calls = "A call" if count == 1 else f"{count:,} calls"
+                super().notice(f"{calls} of {label} did not run yet. Use `await` on each, `asyncio.gather` or `map`.")
 
     def notice(self, text: str) -> None:
         # One that comes with a completion would be shown nowhere.

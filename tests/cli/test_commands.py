@@ -4,7 +4,7 @@ import shlex
 import pexpect
 import pytest
 
-from support.project import BIN
+from support.project import BIN, alive
 from support.servers import unruly
 
 
@@ -29,6 +29,7 @@ def test_call_keeps_text_as_text_and_converts_the_rest(cli, shared_project):
     assert cli("call", "s.echo", "text=\x1b[2Jé\x9b").stdout == "é\\x9b\n"
     exact = cli("call", "s.echo", "text=\x1b[2Jé\x9b", "--json").stdout
     assert json.loads(exact)["text"] == "\x1b[2Jé\x9b" and exact.replace("\n", "").isprintable()
+    assert cli("call", "s.echo", "text=a\r\nb\r\n").stdout == "a\nb\n"
     assert cli("call", "s.dotted.big", "size=3").stdout == "xxx\n"
     assert shared_project.json("call", "s.big", "letter=y", "--args", "-", stdin='{"size": 2}')["text"] == "yy"
 
@@ -64,6 +65,7 @@ def test_under_json_a_failure_is_data_too(cli, shared_project):
         "it broke",
         {"code": 42},
     )
+    assert shared_project.json("call", "s.echo", "--args", "{bad", code=2)["error"] == "McpArgumentError"
     lost = shared_project.json("call", "s.write", "row=a", "then=die", code=3)
     assert (lost["server"], lost["tool"], lost["outcomeUnknown"], lost["exitCode"]) == ("s", "write", True, 7)
 
@@ -87,6 +89,16 @@ def test_daemon_commands(project):
     assert project.json("daemon", "status")["pid"] == project.daemon_pid is not None
     assert "Running" in project.cli("daemon", "status").stdout
     assert "Stopped" in project.cli("daemon", "stop").stderr and "Not running" in project.cli("daemon", "stop").stderr
+
+
+def test_every_daemon_can_be_stopped_at_once(project):
+    configs = [project.config, project.root / "gone" / "mcp.json"]
+    pids = []
+    for config in configs:
+        project.cli("--config", config, "daemon", "start")
+        pids.append(project.json("--config", config, "daemon", "status")["pid"])
+    said = project.cli("daemon", "stop", "--all").stderr
+    assert all(str(config) in said for config in configs) and not any(map(alive, pids))
 
 
 def test_a_terminal_is_asked_for_trust_and_gets_no_escapes(project):

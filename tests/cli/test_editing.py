@@ -51,12 +51,14 @@ def test_import_finds_other_clients_and_moves_their_tokens(project, tmp_path):
         "/other": {"mcpServers": {"no": unruly()}},
     }
     write(home / ".claude.json", {"projects": projects})
+    ourselves = {"command": "/venv/bin/codemode", "args": ["--config", "mcp.json", "serve"]}
+    write(project.folder / ".cursor" / "mcp.json", {"mcpServers": {"codemode": ourselves}})
     write(project.folder / ".vscode" / "settings.json", {"editor.tabSize": 2})
     project.cli("servers", "add", "mine", "--", "ours")
     config = project.home / "mcp.json"
     planned = project.cli("servers", "import", "--dry-run")
     assert list(servers_in(config)) == ["mine"]
-    assert "--replace" in planned.stdout
+    assert "--replace" in planned.stdout and "it is codemode itself" in planned.stdout
     done = project.cli("servers", "import")
     assert done.stdout == planned.stdout
     assert TOKEN not in done.stdout + done.stderr + config.read_text()

@@ -84,7 +84,8 @@ def test_an_env_file_is_part_of_the_launch(tmp_path):
 def test_secrets_are_told_from_harmless_values():
     env = {"API_TOKEN": "t0ken", "DB": "postgres://app:pa%24s@db/app", "LOG": "debug", "WHO": "${USER}", "X": "${V}"}
     args = ["--api-key", "k3y-one", "--password=two2", "--header", "Authorization: Bearer three", "--root", "${HOME}"]
-    local = launch({"command": "x", "args": args, "env": env | {"KEY_FILE": "id.pem"}}, V="from a variable")
+    harmless = {"KEY_FILE": "id.pem", "MAX_TOKENS": "4096", "SESSION_TTL": "3600"}
+    local = launch({"command": "x", "args": args, "env": env | harmless}, V="from a variable")
     assert local.secrets == {"t0ken", "pa%24s", "pa$s", "from a variable", "k3y-one", "two2", "three"}
     remote = launch(
         {

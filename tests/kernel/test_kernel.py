@@ -138,6 +138,15 @@ def test_a_forgotten_await_is_never_silent(nb):
     assert nb.run("await held; await studio.tally()").value == "[[5], 1]"
 
 
+def test_calls_that_wait_in_a_list_or_a_function_are_mentioned_once(nb):
+    kept = nb.run("kept = {'rows': [studio.row(n) for n in range(3)]}")
+    assert "3 calls of my_studio.row did not run yet" in kept.stream("stderr")
+    assert nb.run("1").stream("stderr") == nb.run("await asyncio.gather(*kept['rows'])").stream("stderr") == ""
+    assert nb.run("later = asyncio.create_task(asyncio.wait_for(studio.row(3), 30))").stream("stderr") == ""
+    assert "main(...) has not run" in nb.run("async def main(): await later\nmain()").stream("stderr")
+    assert nb.run("await Out[max(Out)]; await studio.tally()").value.startswith("[[0, 1, 2, 3]")
+
+
 def test_misusing_a_call_or_a_result_shows_no_frame_of_ours(nb):
     assert "Add `await` before it" in nb.run("len(studio.row(1))").traceback
     for misuse, said in (("txt", "no attribute 'txt'"), ("to_frame()", "not JSON")):

@@ -12,7 +12,7 @@ from unittest import mock
 import psutil
 
 from codemode import Agent
-from codemode.client.control import daemon_status, stop_daemon
+from codemode.client.control import daemon_status, running_configs, stop_daemon
 
 BIN = Path(sys.executable).parent
 
@@ -115,10 +115,7 @@ class Project:
 
     def _stop_daemons(self):
         os.environ["CODEMODE_HOME"] = str(self.home)
-        for pid_file in self.home.glob("state/daemons/*/pid"):
-            with contextlib.suppress(psutil.Error, OSError, ValueError):
-                command = psutil.Process(int(pid_file.read_text())).cmdline()
-                if command[-2:-1] == ["codemode_daemon"]:
-                    stop_daemon(Path(command[-1]))
+        for config in running_configs():
+            stop_daemon(config)
         logs = "".join(log.read_text() for log in self.home.glob("state/daemons/*/daemon.log"))
         assert "Traceback" not in logs, logs

@@ -50,7 +50,8 @@ class CellTools:
         )
 
     async def _list(self, context: Context, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[types.Tool.model_validate(each) for each in code_mode.DEFINITIONS])
+        definitions = code_mode.definitions(keeps_files=self._repl._workspace.keeps_files, returns_early=True)
+        return types.ListToolsResult(tools=[types.Tool.model_validate(each) for each in definitions])
 
     async def _call(self, context: Context, params: types.CallToolRequestParams) -> _Reply:
         self._host.meet(context)

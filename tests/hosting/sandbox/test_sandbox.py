@@ -162,6 +162,7 @@ def test_memory_is_limited_for_one_process_and_for_all(cells):
 def test_processes_are_limited(cells):
     error = cells.error("import subprocess\nfor _ in range(60): subprocess.Popen(['sleep', '60'])")
     assert "limit of 40 processes" in error.message if os.getuid() == 0 else error.name == "BlockingIOError"
+    cells.wait(cells.repl.reset())
 
 
 def test_guards_remember_across_a_new_kernel_and_a_new_daemon(cells, project, asked):
