@@ -1,13 +1,21 @@
 """Writing to a socket or pipe from an event loop."""
 
 import asyncio
+import math
 import os
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from itertools import islice
+from typing import Protocol
 
 # Below IOV_MAX everywhere.
 _CHUNKS_PER_WRITE = 512
+_MAX_BATCH_BYTES = 64 * 1024
+
+
+class Request(Protocol):
+    # Where it starts in the stream: infinite while it is held back.
+    offset: float
 
 
 class Outbox:
@@ -23,6 +31,8 @@ class Outbox:
         self._on_broken = on_broken
         self._on_drained = on_drained
         self._chunks: deque[bytes | memoryview] = deque()
+        self._held: OrderedDict[Request, bytes] = OrderedDict()
+        self._held_bytes = 0
         self._batching = False
         self._blocked = False
         self._closed = False
@@ -31,7 +41,7 @@ class Outbox:
 
     @property
     def backlog_bytes(self) -> int:
-        return self.queued_bytes - self.written_bytes
+        return self.queued_bytes - self.written_bytes + self._held_bytes
 
     def write(self, *chunks: bytes | memoryview, alone: bool = False) -> None:
         """`alone` says that nothing else is under way, which spares a lone call a turn of the loop."""
@@ -44,6 +54,23 @@ class Outbox:
             if not alone:
                 self._batching = True
                 self._loop.call_soon(self._end_batch)
+
+    def write_request(self, request: Request, data: bytes, *, alone: bool = False) -> None:
+        """While the peer takes nothing, a request is held back: it can be withdrawn, and `write` overtakes it."""
+        if self._blocked:
+            request.offset, self._held[request] = math.inf, data
+            self._held_bytes += len(data)
+            return
+        request.offset = self.queued_bytes
+        self.write(data, alone=alone)
+        if self.queued_bytes - self.written_bytes > _MAX_BATCH_BYTES:
+            self.flush()
+
+    def withdraw(self, request: Request) -> bool:
+        """Return whether the peer will never see `request`."""
+        data = self._held.pop(request, None)
+        self._held_bytes -= len(data or b"")
+        return data is not None
 
     def _end_batch(self) -> None:
         self._batching = False
@@ -74,6 +101,10 @@ class Outbox:
                 chunks[0] = memoryview(chunks[0])[taken:]
         if self._blocked:
             self._unblock()
+            while self._held and not (self._blocked or self._closed):
+                request, data = self._held.popitem(last=False)
+                self._held_bytes -= len(data)
+                self.write_request(request, data)
             if self._on_drained:
                 self._on_drained()
 

@@ -16,11 +16,13 @@ _CHECKS = 4
 class Inbox:
     """The frames of one request. Its own task takes them, so that callbacks and output run in the caller's cell."""
 
-    __slots__ = ("end_offset", "frames", "id", "lost", "waiter")
+    __slots__ = ("frames", "id", "lost", "offset", "size", "waiter")
 
-    def __init__(self, request_id: int, end_offset: int) -> None:
+    offset: float
+
+    def __init__(self, request_id: int, size: int) -> None:
         self.id = request_id
-        self.end_offset = end_offset
+        self.size = size
         self.frames: deque[Frame] = deque()
         self.lost: LinkLostError | None = None
         self.waiter: asyncio.Future[None] | None = None
@@ -41,6 +43,7 @@ class AsyncLink:
         self._last_id = 0
         # From the replies to requests that were given up.
         self._notices: tuple[str, ...] = ()
+        self._swept = False
         self._silent_checks = 0
         self._next_check: asyncio.TimerHandle | None = None
         self.socket.setblocking(False)
@@ -56,8 +59,9 @@ class AsyncLink:
 
     def send(self, operation: str, data: Any) -> Inbox:
         self._last_id += 1
-        self._outbox.write(request_frame(self._last_id, operation, data), alone=not self._inboxes)
-        inbox = self._inboxes[self._last_id] = Inbox(self._last_id, self._outbox.queued_bytes)
+        frame = request_frame(self._last_id, operation, data)
+        inbox = self._inboxes[self._last_id] = Inbox(self._last_id, len(frame))
+        self._outbox.write_request(inbox, frame, alone=len(self._inboxes) == 1)
         if self._next_check is None:
             self._silent_checks = 0
             self._check_for_life()
@@ -81,10 +85,24 @@ class AsyncLink:
 
     def release(self, inbox: Inbox) -> None:
         """Cancel the request, unless it has been answered."""
-        if self._inboxes.pop(inbox.id, None) and not self.loop.is_closed():
-            self._outbox.write(request_frame(inbox.id, "cancel", None))
+        if not self._inboxes.pop(inbox.id, None) or self.loop.is_closed():
+            return
+        if ids := [it.id for it in (inbox, *self._sweep()) if not self._outbox.withdraw(it)]:
+            self._outbox.write(request_frame(0, "cancel", ids))
             # The loop may never turn again, as at the end of `asyncio.run`.
             self._outbox.flush()
+
+    def _sweep(self) -> list[Inbox]:
+        """Take out the requests whose tasks are cancelled but have not run since, as in a cancelled `gather`.
+
+        They are cancelled together. One by one, each would make room for the next to start.
+        """
+        if self._swept:
+            return []
+        self._swept = True
+        self.loop.call_soon(setattr, self, "_swept", False)
+        cancelled = [it for it in self._inboxes.values() if it.waiter and it.waiter.cancelled()]
+        return [self._inboxes.pop(it.id) for it in cancelled]
 
     def _read(self) -> bool:
         try:
@@ -122,7 +140,7 @@ class AsyncLink:
             self.loop.remove_reader(self.socket.fileno())
             self._outbox.close()
             for inbox in self._inboxes.values():
-                inbox.lost = LinkLostError(inbox.end_offset <= self._outbox.written_bytes, frozen)
+                inbox.lost = LinkLostError(inbox.offset + inbox.size <= self._outbox.written_bytes, frozen)
                 inbox.wake()
         self._inboxes.clear()
         self.socket.close()

@@ -79,7 +79,7 @@ class Link:
         """
         if self._in_step:
             with contextlib.suppress(LinkLostError, TimeoutError):
-                self._send(request_frame(self._last_id, "cancel", None))
+                self._send(request_frame(0, "cancel", [self._last_id]))
                 self.busy = False
                 return True
         self.close()
@@ -114,6 +114,11 @@ class Link:
             if not data:
                 raise LinkLostError(sent=True)
         return self._frames.popleft()
+
+    def break_off(self) -> None:
+        """End the wait of the thread that is using this link, which then closes it."""
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self.socket.close()

@@ -8,7 +8,7 @@ from typing import Any
 from codemode.client import observer, reference
 from codemode.client.session import Session
 from codemode.client.sync import run_blocking
-from codemode.errors import McpInputRequiredError
+from codemode.errors import McpArgumentError, McpInputRequiredError
 from codemode.values import McpInputResponse
 
 _HOW = "\nTo answer, put your own values in"
@@ -29,6 +29,9 @@ class Resume:
     async def _answer(self, answers: Mapping[str, McpInputResponse]) -> Any:
         from codemode.client.call import read_options, send
 
+        # With no answers, the daemon would take this for a new call.
+        if not answers:
+            raise McpArgumentError("`retry` needs an answer for a request's id. The call is still waiting.")
         return await send(self._session, self._request, self._options | read_options({"input_responses": answers}))
 
     def ask(self, error: McpInputRequiredError) -> Any:

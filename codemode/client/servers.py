@@ -75,7 +75,9 @@ class ServerHandle(Mirrored):
 
     async def disconnect(self) -> None:
         """Stop the server. A configured one starts again on its next use; a private one is gone."""
-        self._session.private_servers.pop(await self._ask("disconnect"), None)
+        name = await self._ask("disconnect")
+        if self._session.private_servers.pop(name, None) is not None:
+            self._session.disconnected.add(name)
 
     async def resources(self) -> list[Resource]:
         return msgspec.convert(await self._ask("listing", kind="resources"), list[Resource])

@@ -45,6 +45,7 @@ class Session:
         self.profile = profile
         # Sent with every hello, so that a restarted daemon learns of them again.
         self.private_servers = dict(servers or {})
+        self.disconnected: set[str] = set()
         self.door = os.environ.get("CODEMODE_SOCKET")
         self.folder = working_folder()
         self.finder = ConfigFinder(config, self.folder)
@@ -72,6 +73,8 @@ class Session:
             if not (known and notice in known.notices):
                 observer.current.notice(notice)
         if known and found.path != known.path:
+            if self.private_servers and self.connected:
+                observer.current.notice(f"{found.path} applies from now on, so your private servers start afresh.")
             self._drop_links(keep_busy=True)
         return found
 
@@ -81,11 +84,11 @@ class Session:
         try:
             return await self._request(operation, args, on_event)
         except LinkLostError as lost:
-            _raise_unless_repeatable(operation, args, lost)
+            self._raise_unless_repeatable(operation, args, lost)
         try:
             return await self._request(operation, args, on_event)
         except LinkLostError as lost:
-            raise _daemon_lost(operation, args, lost) from None
+            raise self._lost(operation, args, lost) from None
 
     def request_blocking(
         self, operation: str, args: Any = None, timeout_s: float | None = None, on_event: OnEvent | None = None
@@ -93,13 +96,30 @@ class Session:
         try:
             return self._request_blocking(operation, args, timeout_s, on_event)
         except LinkLostError as lost:
-            _raise_unless_repeatable(operation, args, lost)
+            self._raise_unless_repeatable(operation, args, lost)
         while self._idle:
             self._idle.pop().close()
         try:
             return self._request_blocking(operation, args, timeout_s, on_event)
         except LinkLostError as lost:
-            raise _daemon_lost(operation, args, lost) from None
+            raise self._lost(operation, args, lost) from None
+
+    def _raise_unless_repeatable(self, operation: str, args: Any, lost: LinkLostError) -> None:
+        if lost.frozen or (lost.sent and operation in _UNREPEATABLE):
+            raise self._lost(operation, args, lost) from None
+
+    def _lost(self, operation: str, args: Any, lost: LinkLostError) -> McpConnectionError:
+        if self.closed:
+            what, advice = "This Agent was closed", "Make a new one."
+        elif lost.frozen:
+            what, advice = "The daemon stopped answering", "Run `codemode daemon stop`; the next call starts a new one."
+        else:
+            what, advice = "The daemon went away", "The next call starts a new one. See `codemode daemon logs`."
+        if not (operation == "call" and lost.sent):
+            return McpConnectionError(f"{what}. {advice}")
+        server, tool = args["server"], args["tool"]
+        message = f"{what} during {server}.{tool}. {MAY_HAVE_RUN} {advice}"
+        return McpConnectionError(message, server=server, tool=tool, outcome_unknown=True)
 
     async def _request(self, operation: str, args: Any, on_event: OnEvent | None) -> Reply:
         import asyncio
@@ -163,6 +183,7 @@ class Session:
             folder=str(self.folder),
             environ=_environ(),
             servers=self.private_servers,
+            disconnected=self.disconnected,
         )
         link = handshake.open_door(self.door, hello) if self.door else handshake.open_link(config.path, hello)
         link.environ = raw_environ
@@ -196,10 +217,13 @@ class Session:
 
     async def close(self) -> None:
         """End this client: its running calls are cancelled, and its private servers are stopped."""
-        if self.connected and self.private_servers and not self.door:
+        if self._all and not self.closed and self.private_servers and not self.door:
             await self.request("goodbye")
         self.closed = True
         self._drop_links(keep_busy=False)
+        for link in list(self._all):
+            if isinstance(link, Link):
+                link.break_off()
 
     def _forget_links(self) -> None:
         """After a fork. The sockets and the loop's selector are the parent's, so only our copies are closed."""
@@ -254,22 +278,3 @@ def _update_environ(link: Link | AsyncLink) -> None:
     if link.environ != _raw_environ():
         link.environ = dict(_raw_environ())
         link.post("environ", _environ())
-
-
-def _raise_unless_repeatable(operation: str, args: Any, lost: LinkLostError) -> None:
-    if lost.frozen or (lost.sent and operation in _UNREPEATABLE):
-        raise _daemon_lost(operation, args, lost) from None
-
-
-def _daemon_lost(operation: str, args: Any, lost: LinkLostError) -> McpConnectionError:
-    what = "stopped answering" if lost.frozen else "went away"
-    advice = "Run `codemode daemon stop`, and the next call" if lost.frozen else "The next call"
-    advice += " starts a new one. If this recurs, see `codemode daemon logs`."
-    if operation == "call" and lost.sent:
-        return McpConnectionError(
-            f"The daemon {what} during {args['server']}.{args['tool']}. {MAY_HAVE_RUN} {advice}",
-            server=args["server"],
-            tool=args["tool"],
-            outcome_unknown=True,
-        )
-    return McpConnectionError(f"The daemon {what}. {advice}")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
+import threading
 from collections.abc import Awaitable, Coroutine
 from typing import Any, TypeVar
 
@@ -10,6 +12,7 @@ from codemode.client.browse import PerInstance
 from codemode.client.session import BLOCKING
 
 T = TypeVar("T")
+_CLEAN_UP_S = 0.7
 
 
 class Mirrored:
@@ -38,22 +41,31 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
 def run_elsewhere(awaitable: Awaitable[T]) -> T:
     """Wait for something that does need a loop, which it gets in a thread of its own. An interrupt cancels it."""
     import asyncio
-    from concurrent.futures import ThreadPoolExecutor
+
+    loop, ended = asyncio.new_event_loop(), threading.Event()
 
     async def run() -> T:
         BLOCKING.set(False)
         return await awaitable
 
-    loop = asyncio.new_event_loop()
-    task = loop.create_task(run(), context=contextvars.copy_context())
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            try:
-                return pool.submit(loop.run_until_complete, task).result()
-            finally:
-                loop.call_soon_threadsafe(task.cancel)
-    finally:
+    def turn_loop() -> None:
+        # The outcome is read from the task.
+        with contextlib.suppress(BaseException):
+            loop.run_until_complete(task)
         loop.close()
+        ended.set()
+
+    task = loop.create_task(run(), context=contextvars.copy_context())
+    threading.Thread(target=turn_loop, daemon=True).start()
+    try:
+        ended.wait()
+    except BaseException:
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(task.cancel)
+        # Not for ever: a callback of the user's may be blocking that loop.
+        ended.wait(_CLEAN_UP_S)
+        raise
+    return task.result()
 
 
 class Sync:

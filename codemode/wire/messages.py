@@ -20,6 +20,8 @@ class Hello(msgspec.Struct):
     folder: str = "/"
     environ: dict[str, str] = {}
     servers: dict[str, Any] = {}
+    # Private servers that are gone. Their names are not used again, or an old handle would reach a new server.
+    disconnected: set[str] = set()
 
 
 class Reply(NamedTuple):

@@ -52,6 +52,7 @@ class Daemon:
         if not link.door:
             if hello.profile != client.profile:
                 raise McpPermissionError("A client cannot change its profile. Make a new Agent.")
+            client.disconnected |= hello.disconnected
             for name, raw in hello.servers.items():
                 if name not in client.private_servers:
                     self.add_private_server(client, name, raw)

@@ -28,7 +28,8 @@ _READ_BYTES = 64 * 1024
 _WINDOW = 64
 # Slow calls are no flood: when nothing has come back for this long, the next window opens.
 _STALL_S = 0.02
-_MAX_QUEUED = 2_000
+# Generous, since a cancellation comes behind the requests that it is about.
+_MAX_QUEUED_BYTES = 16 * MIB
 _MAX_RUNNING = 20_000
 _PAUSE_AT_BACKLOG = 8 * MIB
 _MAX_BACKLOG = 2 * MAX_MESSAGE_BYTES
@@ -85,6 +86,8 @@ class Link:
         self._reader = FrameReader()
         self._outbox = Outbox(sock.fileno(), self.close, self._admit)
         self._queued: OrderedDict[int, Head] = OrderedDict()
+        # Read since the queue was last empty.
+        self._read_ahead_bytes = 0
         self._running: dict[int, Request] = {}
         self._credit = _WINDOW
         self._stall_timer: asyncio.TimerHandle | None = None
@@ -113,6 +116,7 @@ class Link:
             data = self._socket.recv(_READ_BYTES)
             if not data:
                 raise ConnectionResetError
+            self._read_ahead_bytes += len(data)
             frames = self._reader.feed(data)
             for head, _ in frames:
                 self._take(head)
@@ -130,16 +134,24 @@ class Link:
 
     def _take(self, head: Head) -> None:
         if head.kind == "cancel":
-            self._queued.pop(head.id, None)
-            if request := self._running.get(head.id):
-                self.ended(request)
-                request.task.cancel()
+            self._cancel(head.data)
         elif head.kind == "environ":
             self.set_environ(head.data)
         elif head.id in self._queued or head.id in self._running:
             raise FrameError("a request id is in use")
         else:
             self._queued[head.id] = head
+
+    def _cancel(self, ids: object) -> None:
+        if not (isinstance(ids, list) and all(type(it) is int for it in ids)):
+            raise FrameError("a cancellation lists request ids")
+        # Those in the queue first, or the end of a running one would let them in.
+        for request_id in ids:
+            self._queued.pop(request_id, None)
+        for request_id in ids:
+            if request := self._running.get(request_id):
+                self.ended(request)
+                request.task.cancel()
 
     def _admit(self) -> None:
         if self.closed:
@@ -153,7 +165,9 @@ class Link:
         if self._queued and not self._stall_timer:
             self._answered = False
             self._stall_timer = self._loop.call_later(_STALL_S, self._check_stall)
-        wants_more = keeping_up and len(self._queued) < _MAX_QUEUED
+        if not self._queued:
+            self._read_ahead_bytes = 0
+        wants_more = keeping_up and self._read_ahead_bytes < _MAX_QUEUED_BYTES
         if wants_more != self._reading:
             self._reading = wants_more
             if wants_more:

@@ -76,10 +76,10 @@ class _Delivery:
     def break_in(self, frame: FrameType | None) -> None:
         """Raise in the code that keeps the loop from getting to the cell."""
         running = asyncio.current_task(self._loop)
-        if running is self._cell:
-            if self._cancelled:
-                self.over.set()  # It is cleaning up.
-            elif _in_cell_code(frame):
+        if self._cancelled and running is not None and running.cancelling():
+            self.over.set()  # It is cleaning up.
+        elif running is self._cell:
+            if _in_cell_code(frame):
                 self.over.set()
                 raise KeyboardInterrupt
         elif running is not None:

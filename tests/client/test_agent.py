@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import codemode
-from codemode import McpArgumentError, McpConnectionError, McpError, McpTimeoutError
+from codemode import McpArgumentError, McpConnectionError, McpError, McpNotFoundError, McpTimeoutError
+from support.project import alive
 from support.servers import unruly
 
 
@@ -100,6 +101,27 @@ def test_a_closed_agent_says_so(agent):
     agent.sync.close()
     with pytest.raises(McpConnectionError, match="closed"):
         agent.sync.mcp.list()
+
+
+def test_closing_ends_a_call_that_another_thread_waits_for(configure, shared_project, ledger):
+    configure({})
+    agent = shared_project.agent(servers={"own": ledger.server()}).sync
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(agent.mcp.own.work, 60)
+        ledger.wait_for("working")
+        agent.close()
+        assert isinstance(call.exception(), McpConnectionError) and not any(map(alive, ledger.pids()))
+
+
+def test_a_disconnected_private_server_stays_gone_under_a_new_daemon(configure, shared_project):
+    agent, command = configure({}).sync, [unruly()["command"], *unruly()["args"]]
+    old = agent.connect(*command)
+    agent.servers[old.name].disconnect()
+    shared_project.stop_daemon()
+    agent.servers[old.name].disconnect()
+    assert agent.connect(*command).name != old.name
+    with pytest.raises(McpNotFoundError):
+        old.pid()
 
 
 def test_every_error_pickles_whole():

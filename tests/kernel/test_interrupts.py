@@ -31,10 +31,27 @@ def test_an_interrupt_ends_a_cell_whatever_it_does(nb, way, early):
     assert nb.run("await asyncio.sleep(0.15); kept").value == "7"
 
 
-def test_one_interrupt_does_not_cut_off_the_cells_own_clean_up(nb):
-    code = f"try: {WAYS_TO_WAIT['await']}\nfinally: time.sleep(0.3); await asyncio.sleep(0.2); print('tidy')"
+@pytest.mark.parametrize("start", ["await tidy()", "await asyncio.gather(tidy())"])
+def test_one_interrupt_does_not_cut_off_a_clean_up(nb, start):
+    # Only once the cell waits, or on a busy machine the interrupt could land before its `await`.
+    code = f"""
+async def tidy():
+  asyncio.get_running_loop().call_soon(lambda: print('under way', flush=True))
+  try: await asyncio.sleep(600)
+  finally: time.sleep(0.3); await asyncio.sleep(0.2); print('tidy')
+{start}"""
     cell = nb.run(code, interrupt_at="under way")
     assert (cell.reply["ename"], cell.stream("stdout")) == ("KeyboardInterrupt", "under way\ntidy\n")
+
+
+def test_an_interrupt_ends_a_blocking_map_whose_callback_blocks(nb):
+    code = """
+import threading
+go_on = threading.Event()
+def block(*_): get_ipython().display_pub.publish({'text/plain': 'blocked'}); go_on.wait()
+agent.sync.mcp.my_studio.row.with_options(on_progress=block).map([{'n': 1, 'steps': 1}])"""
+    assert nb.run(code, interrupt_at="blocked").reply["ename"] == "KeyboardInterrupt"
+    nb.run("go_on.set()")
 
 
 @pytest.mark.parametrize("call", ["await studio.row(-1)", "studio.row(-1)", "agent.sync.mcp.my_studio.row(-1)"])

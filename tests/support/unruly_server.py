@@ -1,9 +1,11 @@
 """A legacy MCP server on stdio, written by hand so that it can misbehave in every way that real ones do.
 
 Flags: --ledger FILE (a line for each thing that happens), --tools FILE (more definitions, read at each listing),
---probe error|silent|exit, --pages N|loop, --noisy, --grandchild, --die TEXT, --mute, --modern.
+--probe error|silent|exit, --pages N|loop, --noisy, --grandchild, --die TEXT, --mute, --modern,
+--serial (one request at a time).
 """
 
+import contextlib
 import json
 import os
 import queue
@@ -19,6 +21,7 @@ def flag(name, default=None):
 TOOLS = {}
 unlocked = []
 writing = threading.Lock()
+turn = threading.Lock()
 answers = {}
 cancelled = {}
 gates = {}
@@ -341,7 +344,9 @@ def answer(request):
 
 def serve(request):
     try:
-        if (result := answer(request)) is not None:
+        with turn if "--serial" in sys.argv else contextlib.nullcontext():
+            result = answer(request)
+        if result is not None:
             send(id=request["id"], result=result)
     except RpcError as error:
         send(id=request["id"], error=error.args[0])

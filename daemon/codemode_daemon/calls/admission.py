@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import msgspec
 
+from codemode.config.models import Guard
 from codemode.errors import McpArgumentError, McpError, McpNotFoundError, McpPermissionError
 from codemode.limits import MAX_DEPTH, too_deep
 from codemode_daemon.calls import rounds
@@ -114,11 +115,11 @@ async def _wait_for_turn(call: Call, asked: CallRequest, line: Line) -> None:
         except BaseException:
             guard_state.count(call.offer, -1)
             raise
-        if offer is call.offer:
-            return
         guard_state.count(call.offer, -1)
-        call.offer = offer
-        was_asked = await pass_guards(request, offer, arguments, line, before_asking=call.free_slot)
+        # By now the counts include later calls, so a limit that this call has passed is not put to it again.
+        passed = [guard for guard, _ in call.offer.guards if guard.max_calls is not None]
+        call.take_settings(offer)
+        was_asked = await pass_guards(request, offer, arguments, line, passed, before_asking=call.free_slot)
 
 
 async def pass_guards(
@@ -126,13 +127,14 @@ async def pass_guards(
     offer: Offer,
     arguments: dict[str, Any],
     line: Line,
+    passed: Sequence[Guard] = (),
     before_asking: Callable[[], None] | None = None,
 ) -> bool:
     """Count the call, or refuse it. Return whether a person was asked, which happens once for a call."""
     if request.link.client.profile is None:
         return False
     state = request.link.client.guard_state
-    guard = state.triggered(offer)
+    guard = state.triggered(offer, passed)
     if guard and guard.action == "deny":
         line.decision = "denied"
         raise McpPermissionError(f"{offer.server}.{offer.shown.name} was refused by a guard: {explain(guard)}")

@@ -12,6 +12,7 @@ from codemode_daemon.links import Request
 from codemode_daemon.masking import mask
 from codemode_daemon.policy.journal import Line
 from codemode_daemon.policy.offers import Offer
+from codemode_daemon.servers.connection import Connection
 from codemode_daemon.servers.server import Server
 
 
@@ -26,30 +27,34 @@ class Call:
         timeout_ms: float | None,
         line: Line,
     ) -> None:
-        self.entry = server.usable_entry()
         # Replaced by each retry that brings answers.
         self.request = request
         self.server = server
-        self.offer = offer
         self.method = method
         self.is_tool = method == "tools/call"
         self.arguments = arguments
-        self.clock = Clock(request.task, timeout_ms or self.entry.timeout_ms, self.entry.max_total_ms)
         self.sent = False
         self.asking = False
         self._line = line
         self._interview: Interview | None = None
         self._has_slot = False
+        self._timeout_ms = timeout_ms
+        self.take_settings(offer)
+
+    def take_settings(self, offer: Offer) -> None:
+        """Until a call is sent, an edit to the config applies to it."""
+        self.offer, self.entry = offer, self.server.usable_entry()
+        self.clock = Clock(self.request.task, self._timeout_ms or self.entry.timeout_ms, self.entry.max_total_ms)
 
     @property
     def name(self) -> str:
         return f"{self.server.name}.{self.offer.shown.name}"
 
-    async def take_slot(self) -> bool:
+    async def take_slot(self, *, regardless: bool = False) -> bool:
         """Return whether it had to queue."""
         if self._has_slot:
             return False
-        queued = await self.server.slots.take()
+        queued = await self.server.slots.take(regardless=regardless)
         self._has_slot = True
         return queued
 
@@ -83,8 +88,11 @@ class Call:
     def notice(self, text: str, *, once: object = None) -> None:
         self.request.link.client.notice(text, once=once)
 
-    async def ask(self, questions: list[Params]) -> list[Params]:
-        """Put questions to the caller. The clock stops, and the slot goes to a call that can use it."""
+    async def ask(self, questions: list[Params], open_on: Connection | None = None) -> list[Params]:
+        """Put questions to the caller. The clock stops, and the slot goes to a call that can use it.
+
+        `open_on` is where a legacy server waits for the answers.
+        """
         binding = Binding(self.request.link.client.profile, self.server, self.offer.tool.name, self.arguments)
         self._interview = self._interview or Interview(self, binding)
         self.clock.stop()
@@ -93,7 +101,9 @@ class Call:
         self._mark("inputRequired")
         self.asking = True
         responses = await self._interview.ask(questions)
-        await self.take_slot()
+        # A server that does one thing at a time cannot finish the call in our slot until it has these answers.
+        stuck = open_on is not None and self.server.slots.full and not await open_on.is_attentive()
+        await self.take_slot(regardless=stuck)
         self.asking = False
         self._mark("unknown")
         self.clock.start()

@@ -64,7 +64,7 @@ class Exchange:
 
     result: msgspec.Raw
     # Where it starts in a byte stream.
-    offset: int
+    offset: float
 
     def __init__(self, request_id: int, method: str, listener: Listener | None) -> None:
         self.id = request_id
@@ -118,8 +118,9 @@ class Channel(ABC):
     @abstractmethod
     def _transmit(self, data: bytes, exchange: Exchange | None, headers: Headers | None) -> None: ...
 
-    def _abandon(self, exchange: Exchange) -> None:  # noqa: B027
-        """Release what the transport holds for a cancelled request."""
+    @abstractmethod
+    def _abandon(self, exchange: Exchange) -> bool:
+        """Release what is held for a cancelled request, and return whether the server will never see it."""
 
     async def begin_session(self) -> None:
         """The last step of the legacy handshake."""
@@ -141,10 +142,11 @@ class Channel(ABC):
 
     def cancel(self, exchange: Exchange, *, quietly: bool = False) -> None:
         """Stop waiting, and tell the server, unless it has answered."""
-        if self.pending.pop(exchange.id, None):
-            if self.cancels_by_notification and not quietly:
-                self.notify("notifications/cancelled", {"requestId": exchange.id, "reason": "The caller gave up"})
-            self._abandon(exchange)
+        if not self.pending.pop(exchange.id, None):
+            return
+        withdrawn = self._abandon(exchange)
+        if self.cancels_by_notification and not (quietly or withdrawn):
+            self.notify("notifications/cancelled", {"requestId": exchange.id, "reason": "The caller gave up"})
 
     def notify(self, method: str, params: Params) -> None:
         self._send({"method": method, "params": params} if params else {"method": method})

@@ -63,9 +63,10 @@ class WebChannel(Channel):
             if exchange:
                 self._posts.pop(exchange.id, None)
 
-    def _abandon(self, exchange: Exchange) -> None:
+    def _abandon(self, exchange: Exchange) -> bool:
         if task := self._posts.pop(exchange.id, None):
             task.cancel()
+        return False
 
     async def _refused(self, response: httpx2.Response, exchange: Exchange | None, *, in_session: bool) -> None:
         body = await self._web.error_body(response)

@@ -97,10 +97,15 @@ class StdioChannel(Channel):
         return super().start(method, params, listener, headers)
 
     def _transmit(self, data: bytes, exchange: Exchange | None, headers: Headers | None) -> None:
-        if exchange:
-            exchange.offset = self._outbox.queued_bytes
         # Beside a lone call there may be a subscription.
-        self._outbox.write(data, b"\n", alone=len(self.pending) < 3)
+        alone = len(self.pending) < 3
+        if exchange:
+            self._outbox.write_request(exchange, data + b"\n", alone=alone)
+        else:
+            self._outbox.write(data, b"\n", alone=alone)
+
+    def _abandon(self, exchange: Exchange) -> bool:
+        return self._outbox.withdraw(exchange)
 
     def _read(self, descriptor: int) -> bool:
         try:

@@ -1,6 +1,7 @@
 """Guards: rules that depend on what a client has already done."""
 
 import time
+from collections.abc import Sequence
 
 import msgspec
 
@@ -34,14 +35,14 @@ class GuardState:
             if saved is None or saved.time < time.time() - _KEEP_S:
                 store.put("guards", client_id, None)
 
-    def triggered(self, offer: Offer) -> Guard | None:
+    def triggered(self, offer: Offer, passed: Sequence[Guard]) -> Guard | None:
         """The guard that stops this call; one that denies goes before one that asks."""
         asking = None
         counts = self._saved.counts
         for guard, counter in offer.guards:
             if guard.after is not None and guard.after not in self.received:
                 continue
-            if guard.max_calls is not None and counts.get(counter, 0) < guard.max_calls:
+            if guard.max_calls is not None and (counts.get(counter, 0) < guard.max_calls or guard in passed):
                 continue
             if guard.action == "deny":
                 return guard

@@ -70,6 +70,10 @@ class Server:
             return "connected"
         return "connecting" if self._connecting else "error" if self.error else "idle"
 
+    @property
+    def is_read_only(self) -> bool:
+        return isinstance(self.entry, ServerEntry) and self.entry.effect == "read_only"
+
     def usable_entry(self) -> ServerEntry:
         if self._removed:
             raise McpNotFoundError(f"`{self.name}` is gone. See `await agent.mcp.list()`.", server=self.name)

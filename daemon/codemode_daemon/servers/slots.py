@@ -14,9 +14,13 @@ class Slots:
         self._limit = limit
         self._hand_out()
 
-    async def take(self) -> bool:
+    @property
+    def full(self) -> bool:
+        return self._limit is not None and self._taken >= self._limit
+
+    async def take(self, *, regardless: bool = False) -> bool:
         """Return whether it had to wait."""
-        if not self._queue and (self._limit is None or self._taken < self._limit):
+        if regardless or not (self._queue or self.full):
             self._taken += 1
             return False
         turn = asyncio.get_running_loop().create_future()
@@ -35,7 +39,7 @@ class Slots:
         self._hand_out()
 
     def _hand_out(self) -> None:
-        while self._queue and (self._limit is None or self._taken < self._limit):
+        while self._queue and not self.full:
             if not (turn := self._queue.popleft()).done():
                 self._taken += 1
                 turn.set_result(None)

@@ -1,5 +1,7 @@
 import asyncio
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -64,6 +66,48 @@ async def test_cancelling_the_task_cancels_the_call(server, ledger):
     task.cancel()
     await asyncio.to_thread(ledger.wait_for, "cancelled")
     assert task.cancelled()
+
+
+async def test_cancelling_many_calls_starts_none_of_those_that_queue(configure, ledger):
+    mcp = configure({"s": ledger.server(maxConcurrent=1)}).mcp
+    await mcp.s.pid()
+    calls = asyncio.gather(mcp.s.work(60), *(mcp.s.write(str(row)) for row in range(5000)))
+    await asyncio.to_thread(ledger.wait_for, "working")
+    calls.cancel()
+    await asyncio.gather(calls, return_exceptions=True)
+    await mcp.s.write("afterwards")
+    assert ledger.lines("write") == ["write afterwards"]
+
+
+@pytest.mark.parametrize("slow", ["server", "daemon"])
+async def test_a_call_that_is_cancelled_before_it_could_be_written_is_never_sent(
+    configure, shared_project, ledger, slow
+):
+    mcp = configure({"s": ledger.server()}).mcp
+    server = int((await mcp.s.pid()).text)
+    os.kill(pid := server if slow == "server" else shared_project.daemon_pid, signal.SIGSTOP)
+    try:
+        calls = asyncio.gather(*(mcp.s.write(str(row), then="x" * MIB) for row in range(8)))
+        await (asyncio.ensure_future(mcp.list()) if slow == "server" else asyncio.sleep(0))
+        calls.cancel()
+        await asyncio.gather(calls, return_exceptions=True)
+        if slow == "server":
+            await mcp.list()
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    await mcp.s.write("afterwards")
+    assert set(ledger.lines("write")) <= {"write 0", "write afterwards"}
+
+
+async def test_a_call_is_not_retried_once_its_server_is_no_longer_read_only(configure, shared_project, ledger):
+    mcp = configure({"s": ledger.server(effect="read_only")}).mcp
+    running = asyncio.ensure_future(mcp.s.hold("x"))
+    await asyncio.to_thread(ledger.wait_for, "holding")
+    await configure({"s": ledger.server()}).mcp.list()
+    os.kill(ledger.pids()[0], signal.SIGKILL)
+    with pytest.raises(McpConnectionError, match="may have run"):
+        await running
+    assert ledger.lines("holding") == ["holding x"]
 
 
 async def test_a_progress_callback_that_raises_ends_the_call(server, ledger):

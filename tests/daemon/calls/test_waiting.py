@@ -124,6 +124,8 @@ async def test_a_wrong_answer_is_refused_and_the_call_keeps_waiting(shop):
     ):
         with pytest.raises(McpArgumentError, match="still waiting"):
             await answer(asked, wrong)
+    with pytest.raises(McpArgumentError, match="still waiting"):
+        await asked.retry({})
     with pytest.raises(McpArgumentError, match="other arguments"):
         await shop.order({"item": "coffee"}, {"input_responses": {asked.requests[0].id: LARGE}})
     assert (await answer(asked)).data["item"] == "tea"
@@ -164,6 +166,14 @@ async def test_with_max_concurrent_one_gathered_questions_find_their_calls(confi
     asked = await asyncio.gather(*(question(shop.order(item, rounds=2)) for item in "abc"))
     again = await asyncio.gather(*(question(answer(error)) for error in asked))
     assert [error.requests[0].message for error in again] == [f"Which size of {item}? (2)" for item in "abc"]
+
+
+async def test_an_answer_reaches_a_server_that_is_stuck_on_it_with_another_call_in_its_slot(configure, ledger):
+    mcp = configure({"shop": ledger.server("--serial", maxConcurrent=1)}).mcp
+    asked = await question(mcp.shop.order("tea"))
+    behind = asyncio.ensure_future(mcp.shop.write("behind"))
+    await asyncio.ensure_future(mcp.list())
+    assert ((await answer(asked)).data["item"], (await behind).text) == ("tea", "behind")
 
 
 async def test_a_server_that_gave_up_is_started_afresh_with_the_answer(shop, ledger, capsys):

@@ -98,16 +98,21 @@ async def test_a_queued_call_meets_a_guard_that_was_added_while_it_waited(shared
     assert ledger.lines("write") == ["write early"]
 
 
-async def test_queueing_does_not_change_which_calls_are_beyond_max_calls(shared_project, ledger):
+async def test_neither_a_queue_nor_a_save_changes_which_calls_are_beyond_max_calls(shared_project, ledger):
     profile = {"tools": {"s.*": {}}, "guards": [{"maxCalls": 5, "action": "ask"}]}
     mcp = shared_project.write({"s": ledger.server(maxConcurrent=1)}, profiles={"p": profile}).agent(profile="p").mcp
-    calls = [asyncio.ensure_future(mcp.s.write(str(row))) for row in range(8)]
-    await asyncio.to_thread(ledger.wait_for, "write", 5)
+    slow = asyncio.ensure_future(mcp.s.work(60))
+    await asyncio.to_thread(ledger.wait_for, "working")
+    calls = [asyncio.ensure_future(mcp.s.write(str(row))) for row in range(7)]
+    await asyncio.to_thread(eventually, lambda: len(shared_project.json("approvals", "list")) == 3)
+    shared_project.config.write_text(shared_project.config.read_text() + "\n")
+    slow.cancel()
+    await asyncio.to_thread(ledger.wait_for, "write", 4)
     assert len(shared_project.json("approvals", "list")) == 3
     for call in calls:
         call.cancel()
     await asyncio.to_thread(eventually, lambda: not shared_project.json("approvals", "list"))
-    assert len(ledger.lines("write")) == 5
+    assert len(ledger.lines("write")) == 4
 
 
 def test_after_applies_from_anything_received_and_outlives_the_daemon(guarded, shared_project):
