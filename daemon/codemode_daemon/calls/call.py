@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+
 from codemode.errors import McpProtocolError
 from codemode.limits import MIB
 from codemode_daemon.calls import results
@@ -12,8 +14,9 @@ from codemode_daemon.links import Request
 from codemode_daemon.masking import mask
 from codemode_daemon.policy.journal import Line
 from codemode_daemon.policy.offers import Offer
-from codemode_daemon.servers.connection import Connection
 from codemode_daemon.servers.server import Server
+
+_SLOT_PATIENCE_S = 3.0
 
 
 class Call:
@@ -50,11 +53,11 @@ class Call:
     def name(self) -> str:
         return f"{self.server.name}.{self.offer.shown.name}"
 
-    async def take_slot(self, *, regardless: bool = False) -> bool:
+    async def take_slot(self) -> bool:
         """Return whether it had to queue."""
         if self._has_slot:
             return False
-        queued = await self.server.slots.take(regardless=regardless)
+        queued = await self.server.slots.take()
         self._has_slot = True
         return queued
 
@@ -88,10 +91,10 @@ class Call:
     def notice(self, text: str, *, once: object = None) -> None:
         self.request.link.client.notice(text, once=once)
 
-    async def ask(self, questions: list[Params], open_on: Connection | None = None) -> list[Params]:
+    async def ask(self, questions: list[Params], *, still_open: bool = False) -> list[Params]:
         """Put questions to the caller. The clock stops, and the slot goes to a call that can use it.
 
-        `open_on` is where a legacy server waits for the answers.
+        `still_open` says that the server, a legacy one, keeps the request open meanwhile.
         """
         binding = Binding(self.request.link.client.profile, self.server, self.offer.tool.name, self.arguments)
         self._interview = self._interview or Interview(self, binding)
@@ -101,9 +104,13 @@ class Call:
         self._mark("inputRequired")
         self.asking = True
         responses = await self._interview.ask(questions)
-        # A server that does one thing at a time cannot finish the call in our slot until it has these answers.
-        stuck = open_on is not None and self.server.slots.full and not await open_on.is_attentive()
-        await self.take_slot(regardless=stuck)
+        try:
+            async with asyncio.timeout(_SLOT_PATIENCE_S if still_open else None):
+                await self.take_slot()
+        except TimeoutError:
+            # A server that does one thing at a time cannot finish the call in our slot until it has these answers.
+            self.server.slots.overdraw()
+            self._has_slot = True
         self.asking = False
         self._mark("unknown")
         self.clock.start()

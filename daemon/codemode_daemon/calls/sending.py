@@ -93,7 +93,7 @@ class Sender:
         self.call.mark_sent()
         try:
             while not exchange.done:
-                await (self._answer_questions(connection, exchange) if self._questions else exchange.changed())
+                await (self._answer_questions(exchange) if self._questions else exchange.changed())
             return await exchange.outcome()
         finally:
             # The call first: a server that gets "cancel" for its question might carry on with a default.
@@ -103,9 +103,9 @@ class Sender:
             if connection.desk.held:
                 connection.desk.review()
 
-    async def _answer_questions(self, connection: Connection, exchange: Exchange) -> None:
+    async def _answer_questions(self, exchange: Exchange) -> None:
         questions = list(self._questions)
-        responses = await self.call.ask([question.params for question in questions], connection)
+        responses = await self.call.ask([question.params for question in questions], still_open=True)
         self._went_on = not all(question.open for question in questions)
         self._answered_too_late = exchange.done or self._went_on
         for question, response in zip(questions, responses, strict=True):

@@ -18,7 +18,6 @@ from codemode_daemon.servers.services import Services
 
 LISTING_TIMEOUT_S = 10.0
 METHOD_NOT_FOUND = -32601
-_PROMPTLY_S = 2.0
 _MAX_LISTEN_DELAY_S = 60.0
 _NAME_IN_HEADER = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"} | dict.fromkeys(
     ("tasks/get", "tasks/update", "tasks/cancel"), "taskId"
@@ -93,16 +92,6 @@ class Connection:
         """A request that changes nothing and should be quick."""
         async with self._briefly(method):
             return (await self._fetch(method, params))[0]
-
-    async def is_attentive(self) -> bool:
-        """Whether a legacy server answers a ping promptly, if only with an error."""
-        try:
-            async with asyncio.timeout(_PROMPTLY_S):
-                with contextlib.suppress(McpProtocolError):
-                    await self._fetch("ping", {})
-        except (TimeoutError, McpError):
-            return False
-        return True
 
     async def list_all(self, method: str, key: str, identity: str) -> list[Params]:
         """Every page of a listing, each item once. A server that lacks the method has none."""

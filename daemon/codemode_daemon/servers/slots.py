@@ -14,13 +14,9 @@ class Slots:
         self._limit = limit
         self._hand_out()
 
-    @property
-    def full(self) -> bool:
-        return self._limit is not None and self._taken >= self._limit
-
-    async def take(self, *, regardless: bool = False) -> bool:
+    async def take(self) -> bool:
         """Return whether it had to wait."""
-        if regardless or not (self._queue or self.full):
+        if not self._queue and (self._limit is None or self._taken < self._limit):
             self._taken += 1
             return False
         turn = asyncio.get_running_loop().create_future()
@@ -34,12 +30,15 @@ class Slots:
             raise
         return True
 
+    def overdraw(self) -> None:
+        self._taken += 1
+
     def give_back(self) -> None:
         self._taken -= 1
         self._hand_out()
 
     def _hand_out(self) -> None:
-        while self._queue and not self.full:
+        while self._queue and (self._limit is None or self._taken < self._limit):
             if not (turn := self._queue.popleft()).done():
                 self._taken += 1
                 turn.set_result(None)
