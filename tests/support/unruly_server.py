@@ -2,7 +2,7 @@
 
 Flags: --ledger FILE (a line for each thing that happens), --tools FILE (more definitions, read at each listing),
 --probe error|silent|exit, --pages N|loop, --noisy, --grandchild, --die TEXT, --mute, --modern,
---serial (one request at a time).
+--refuse TEXT (the handshake), --serial (one request at a time).
 """
 
 import contextlib
@@ -316,6 +316,8 @@ def answer(request):
         if flag("--probe") == "silent":
             return None
     if method == "initialize":
+        if flag("--refuse"):
+            raise RpcError({"code": -32000, "message": flag("--refuse")})
         info = {"name": "unruly", "version": "1.0"}
         return {
             "protocolVersion": "2025-11-25",

@@ -95,7 +95,7 @@ class _Task:
         if status == "completed":
             return msgspec.Raw(msgspec.json.encode(self._state.get("result")))
         if self._state.get("error"):
-            raise RpcError(self._call.server.name, self._state["error"])
+            raise RpcError.from_reply(self._call.server.name, self._state["error"])
         raise McpToolError(f"The task of {self._call.name} ended as {status}: {self._state.get('statusMessage', '')}")
 
     def cancel(self) -> None:

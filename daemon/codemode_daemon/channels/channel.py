@@ -30,14 +30,17 @@ class UndeliveredError(McpConnectionError):
 
 
 class RpcError(McpProtocolError):
-    def __init__(self, server: str, error: object) -> None:
+    # No constructor of its own: an error is copied for each of those who waited on one connection.
+    said = ""
+    data: Any = None
+
+    @classmethod
+    def from_reply(cls, server: str, error: object) -> RpcError:
         fields = error if isinstance(error, dict) else {"message": error}
-        code = fields.get("code")
-        self.said = str(fields.get("message"))[:4000]
-        self.data = fields.get("data")
-        super().__init__(
-            f"`{server}` answered with error {code}: {self.said}", code=code if type(code) is int else None
-        )
+        code, said = fields.get("code"), str(fields.get("message"))[:4000]
+        made = cls(f"`{server}` answered with error {code}: {said}", code=code if type(code) is int else None)
+        made.said, made.data = said, fields.get("data")
+        return made
 
 
 class _Message(msgspec.Struct, gc=False):
@@ -176,7 +179,7 @@ class Channel(ABC):
             self._log_stray(data)
         elif exchange := self._find(message.id) or (carrier if message.error else None):
             if message.error is not None:
-                self._settle(exchange, RpcError(self.server, message.error))
+                self._settle(exchange, RpcError.from_reply(self.server, message.error))
             else:
                 exchange.result = message.result
                 self._settle(exchange, None)

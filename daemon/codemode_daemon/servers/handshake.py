@@ -27,6 +27,8 @@ MODERN_META = {
 }
 # A silent server may be old, or just slow to start. After this long it gets the old greeting as well.
 _PROBE_PATIENCE_S = 2.0
+# Long enough to load OAuth, if the probe was answered with a 401.
+_LATE_PROBE_S = 8.0
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -52,16 +54,18 @@ class Handshake:
             except McpError as error:
                 if self.channel.failure or not _may_be_legacy(error):
                     raise
+            return await self.legacy()
         try:
             return await self.legacy()
         except McpProtocolError as error:
             # A slow modern server took the probe first, and now refuses to go back.
-            if probe.done and (probe.error or not hasattr(probe, "result")):
-                raise
             try:
-                return await self._modern(probe)
-            except McpError:
+                async with asyncio.timeout(_LATE_PROBE_S):
+                    return await self._modern(probe)
+            except TimeoutError:
                 raise error from None
+            except McpError as refusal:
+                raise (error if _may_be_legacy(refusal) else refusal) from None
         finally:
             self.channel.cancel(probe, quietly=True)
 

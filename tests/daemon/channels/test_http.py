@@ -39,6 +39,12 @@ class Scripted(http.server.BaseHTTPRequestHandler):
             return self.reply(307, Location="/mcp")
         if self.path == "/away":
             return self.reply(307, Location=f"http://localhost:{self.server.server_port}/mcp")
+        if self.path == "/late" and method == "server/discover":
+            self.server.greeted.wait()
+            return self.reply(401)
+        if self.path == "/late":
+            self.reply(400, b'{"jsonrpc": "2.0", "id": null, "error": {"code": -32022, "message": "Too old"}}')
+            return self.server.greeted.set()
         if self.path == "/page":
             return self.reply(200, b"<html>Sign in</html>", "text/html")
         if self.path != "/mcp":
@@ -68,7 +74,7 @@ class Scripted(http.server.BaseHTTPRequestHandler):
 def scripted(tls=None):
     http.server.ThreadingHTTPServer.request_queue_size = 128
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as server:
-        server.session, server.seen = "one", []
+        server.session, server.seen, server.greeted = "one", [], threading.Event()
         server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
@@ -111,6 +117,11 @@ def test_a_refused_authorization_header_starts_no_oauth(configure, web):
     with pytest.raises(McpAuthRequiredError, match="HTTP 401: its `Authorization` header was refused"):
         mcp.s.key()
     assert mcp.list().servers[0].auth == "notRequired"
+
+
+def test_a_modern_server_that_is_slow_to_want_a_sign_in_is_not_taken_for_a_broken_one(configure, web):
+    with pytest.raises(McpAuthRequiredError):
+        configure({"s": {"url": f"{web.url}/late", "oauth": False}}).sync.mcp.s.key()
 
 
 def test_a_port_where_nobody_listens_is_named(configure):

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from codemode import McpConnectionError, McpNotFoundError, McpPermissionError, McpTimeoutError
+from codemode import McpConnectionError, McpNotFoundError, McpPermissionError, McpProtocolError, McpTimeoutError
 from support.project import alive, eventually
 from support.servers import unruly
 
@@ -96,6 +96,14 @@ def test_an_old_server_is_probed_only_once(configure, shared_project, ledger, pr
     shared_project.stop_daemon()
     assert mcp.s.echo("hi").text == "hi"
     assert ledger.lines("probe") == ["probe"]
+
+
+@pytest.mark.parametrize("probe", ["error", "silent"])
+def test_a_refused_handshake_is_quoted(configure, probe):
+    agent = configure({"s": unruly("--probe", probe, "--refuse", "licence expired")})
+    with pytest.raises(McpProtocolError, match="licence expired") as refused:
+        agent.sync.mcp.s.pid()
+    assert refused.value.code == -32000 and "licence expired" in status_of(agent).error
 
 
 def test_noise_goes_to_a_log_of_limited_size(configure, shared_project):
