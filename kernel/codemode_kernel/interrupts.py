@@ -6,8 +6,10 @@ ipykernel's own handler neither wakes an idle loop nor reaches code that blocks 
 from __future__ import annotations
 
 import asyncio
+import os
 import signal
 import threading
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -98,6 +100,25 @@ class _Delivery:
         while not self.over.wait(_PATIENCE_S):
             # A real signal, aimed at that thread, since only that ends a blocking system call.
             signal.pthread_kill(thread, signal.SIGINT)
+
+
+def never_sleep_through_one() -> None:
+    """Python misses a signal that lands just before a blocking system call, until that call returns.
+
+    So each interrupt is followed by a signal that does nothing but end such a call, after which Python looks again.
+    """
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    signal.signal(signal.SIGURG, lambda number, frame: None)
+
+    def follow_up(thread: int) -> None:
+        while numbers := os.read(signals, 64):
+            if signal.SIGINT in numbers:
+                time.sleep(_PATIENCE_S)
+                signal.pthread_kill(thread, signal.SIGURG)
+
+    threading.Thread(target=follow_up, args=(threading.get_ident(),), daemon=True).start()
 
 
 def _in_cell_code(frame: FrameType | None) -> bool:

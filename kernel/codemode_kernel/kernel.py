@@ -8,6 +8,7 @@ from ipykernel.kernelapp import IPKernelApp
 from traitlets import Type
 
 from codemode.version import __version__
+from codemode_kernel.interrupts import never_sleep_through_one
 
 
 class CodemodeKernel(IPythonKernel):
@@ -32,6 +33,7 @@ class KernelApp(IPKernelApp):
     kernel_class = Type(CodemodeKernel, klass=IPythonKernel).tag(config=True)
 
     def start(self) -> None:
+        never_sleep_through_one()
         super().start()  # type: ignore[no-untyped-call]
         # On exit the output thread stops first. A control thread that is still flushing then waits 10 s for it.
         if self.control_thread and self.control_thread.is_alive():

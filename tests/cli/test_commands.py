@@ -80,6 +80,7 @@ def test_tools_are_listed_and_shown(cli, shared_project):
     assert "s.dotted.echo" in everything.stdout and "Say it back" in everything.stdout and "no key" in everything.stderr
     assert shared_project.json("tools", "list", "s")["server"]["implementation"] == {"name": "unruly", "version": "1.0"}
     assert "text: str" in cli("tools", "show", "s.echo").stdout
+    assert "agent.mcp.s.echo(text: str)" in cli("tools", "search", "say", "it", "back").stdout
     assert shared_project.json("tools", "show", "s.rpcError")["name"] == "rpc_error"
 
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import nbformat
+import pexpect
 import pytest
 
 from support.notebook import DEADLINE_S, SHOP
@@ -50,6 +51,14 @@ def test_what_cannot_be_run_is_named(project):
 def test_running_does_not_trust_a_config_that_was_found(project):
     done = project.cli("run", "-c", "await agent.mcp.shop.get_book(1)", code=1, env={"CODEMODE_CONFIG": None})
     assert "McpPermissionError" in done.stderr
+
+
+def test_on_a_terminal_input_is_asked_for(project):
+    arguments = ["-m", "codemode", "run", "-c", "print(input('Name? ').upper())"]
+    with pexpect.spawn(sys.executable, arguments, env=project.env, encoding="utf-8", timeout=DEADLINE_S) as terminal:
+        terminal.expect_exact("Name? ")
+        terminal.sendline("kim")
+        assert "KIM" in terminal.read()
 
 
 def test_ctrl_c_interrupts_the_cell(project):

@@ -31,6 +31,12 @@ def test_an_interrupt_ends_a_cell_whatever_it_does(nb, way, early):
     assert nb.run("await asyncio.sleep(0.15); kept").value == "7"
 
 
+def test_an_interrupt_that_does_not_wake_the_sleeping_thread_is_not_slept_through(nb):
+    # Another thread takes the signal, which leaves the sleeper just as one that came an instant too early does.
+    later = "threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()"
+    assert nb.run(f"import signal, threading; {later}; time.sleep(600)").reply["ename"] == "KeyboardInterrupt"
+
+
 @pytest.mark.parametrize("start", ["await tidy()", "await asyncio.gather(tidy())"])
 def test_one_interrupt_does_not_cut_off_a_clean_up(nb, start):
     # Only once the cell waits, or on a busy machine the interrupt could land before its `await`.

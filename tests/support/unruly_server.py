@@ -2,7 +2,7 @@
 
 Flags: --ledger FILE (a line for each thing that happens), --tools FILE (more definitions, read at each listing),
 --probe error|silent|exit, --pages N|loop, --noisy, --grandchild, --die TEXT, --mute, --modern,
---refuse TEXT (the handshake), --serial (one request at a time).
+--refuse TEXT (the handshake), --version V, --serial (one request at a time).
 """
 
 import contextlib
@@ -215,6 +215,14 @@ def chatter(request):
 
 
 @tool
+def request_of_ours(request, method: str):
+    """Send the client a request, and then reply with the call's id written as text."""
+    answers["ours"] = queue.SimpleQueue()
+    send(id="ours", method=method)
+    send(id=str(request["id"]), result=text({"reply": answers["ours"].get()}))
+
+
+@tool
 def visit(request, by_error: bool = False):
     page = {"mode": "url", "message": "Please pay", "url": "https://shop.example/pay", "elicitationId": "pay"}
     if not by_error:
@@ -253,9 +261,9 @@ def leak(request, how: str):
 
 
 @tool(execution={"taskSupport": "required"})
-def research(request, polls: int = 2, ask: bool = False):
+def research(request, polls: int = 2, ask: bool = False, ending: str = "{}"):
     task = {"taskId": f"task-{len(tasks)}", "status": "working", "statusMessage": "starting"}
-    tasks[task["taskId"]] = {"state": task, "left": polls, "ask": ask, "done": threading.Event()}
+    tasks[task["taskId"]] = {"state": task, "left": polls, "ask": ask, "ending": ending, "done": threading.Event()}
     if "--modern" in sys.argv:
         return {"resultType": "task", "pollIntervalMs": 10, **task}
     assert "task" in request["params"]
@@ -280,6 +288,7 @@ def follow_task(method, params):
         state["statusMessage"] = f"{task['left']} to go"
     else:
         state.update(status="completed", result=text(task.get("answer", "findings")))
+        state.update(json.loads(task["ending"]))
         task["done"].set()
     return {"pollInterval": 10, **state}
 
@@ -320,7 +329,7 @@ def answer(request):
             raise RpcError({"code": -32000, "message": flag("--refuse")})
         info = {"name": "unruly", "version": "1.0"}
         return {
-            "protocolVersion": "2025-11-25",
+            "protocolVersion": flag("--version", "2025-11-25"),
             "capabilities": {"tools": {}},
             "serverInfo": info,
             "instructions": "Mind out.",
@@ -386,8 +395,9 @@ def main():
     for line in sys.stdin.buffer:
         message = json.loads(line)
         if "method" not in message:
-            record(f"answer {message['result']['action']}")
-            answers[message["id"]].put(message["result"])
+            reply = message.get("result", message.get("error"))
+            record(f"answer {reply.get('action')}")
+            answers[message["id"]].put(reply)
         elif message["method"] == "notifications/cancelled":
             record("cancelled")
             cancelled.get(message["params"]["requestId"], threading.Event()).set()

@@ -217,6 +217,23 @@ async def test_a_task_is_called_like_any_tool(configure, ledger, era):
     await asyncio.to_thread(ledger.wait_for, "task cancelled")
 
 
+@pytest.mark.parametrize(
+    ("ending", "kind", "words"),
+    [
+        ({"status": "failed", "error": {"code": -32001, "message": "no funds"}}, McpProtocolError, "no funds"),
+        ({"status": "cancelled", "statusMessage": "by an admin"}, McpToolError, "ended as cancelled: by an admin"),
+    ],
+)
+async def test_a_task_that_ends_badly_says_how(configure, ending, kind, words):
+    with pytest.raises(kind, match=words):
+        await configure({"s": unruly("--modern")}).mcp.s.research(polls=0, ending=json.dumps(ending))
+
+
+async def test_a_servers_own_requests_are_answered(server):
+    assert (await server.request_of_ours("ping")).data == {"reply": {}}
+    assert (await server.request_of_ours("sampling/createMessage")).data["reply"]["code"] == -32601
+
+
 async def test_a_json_log_line_with_the_calls_id_is_not_its_reply(server):
     assert (await server.chatter()).text == "done"
 

@@ -28,13 +28,20 @@ class Scripted(http.server.BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def do_GET(self):
-        self.reply(405)
+        if self.path == "/sse":
+            return self.reply(200, b"event: endpoint\ndata: http://localhost:1/messages\n\n", "text/event-stream")
+        if (last := self.headers["Last-Event-ID"]) and last.startswith("resume-"):
+            reply = {"jsonrpc": "2.0", "id": int(last[7:]), "result": {"content": [{"type": "text", "text": "rest"}]}}
+            return self.reply(200, f"data: {json.dumps(reply)}\n\n".encode(), "text/event-stream")
+        return self.reply(405)
 
     do_DELETE = do_GET
 
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         method, name = message["method"], message.get("params", {}).get("name")
+        # A request to a proxy names the whole address.
+        self.path = self.path.removeprefix("http://behind-a-proxy.invalid")
         if self.path == "/moved":
             return self.reply(307, Location="/mcp")
         if self.path == "/away":
@@ -56,11 +63,13 @@ class Scripted(http.server.BaseHTTPRequestHandler):
         self.server.seen.append(name or method)
         if name == "drop":
             return self.connection.close()
+        if name in ("resume", "cut"):
+            return self.reply(200, f"id: {name}-{message['id']}\nretry: 10\ndata:\n\n".encode(), "text/event-stream")
         if name == "crash":
             return self.reply(502, b"Bad gateway", "text/plain")
         result = {
             "initialize": {"protocolVersion": "2025-06-18", "capabilities": {}},
-            "tools/list": {"tools": [{"name": name} for name in ("key", "drop", "crash")]},
+            "tools/list": {"tools": [{"name": name} for name in ("key", "drop", "crash", "resume", "cut")]},
             "tools/call": {"content": [{"type": "text", "text": self.headers.get("X-Key", "none")}]},
         }[method]
         body = json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}).encode()
@@ -154,13 +163,29 @@ def test_headers_follow_a_redirect_at_home_and_loopback_needs_no_proxy(configure
     assert configure({"s": {"url": f"{web.url}/moved", "headers": {"X-Key": "k"}}}).sync.mcp.s.key().text == "k"
 
 
-@pytest.mark.parametrize("tool", ["drop", "crash"])
+@pytest.mark.parametrize("tool", ["drop", "crash", "cut"])
 def test_a_call_that_may_have_run_is_not_sent_again(configure, web, tool):
     server = configure({"s": {"url": f"{web.url}/mcp"}}).sync.mcp.s
     with pytest.raises(McpConnectionError, match="may have run") as lost:
         server[tool]()
     assert lost.value.outcome_unknown and web.seen.count(tool) == 1
     assert server.key().text == "none"
+
+
+def test_a_stream_that_breaks_is_resumed_without_repeating_the_call(configure, web):
+    assert configure({"s": {"url": f"{web.url}/mcp"}}).sync.mcp.s.resume().text == "rest"
+    assert web.seen.count("resume") == 1
+
+
+def test_the_clients_proxy_is_used(configure, web, monkeypatch):
+    for name, value in {"http_proxy": web.url, "no_proxy": "elsewhere.invalid"}.items():
+        monkeypatch.setenv(name, value)
+    assert configure({"s": {"url": "http://behind-a-proxy.invalid/mcp"}}).sync.mcp.s.key().text == "none"
+
+
+def test_an_event_stream_cannot_send_our_messages_to_another_host(configure, web):
+    with pytest.raises(McpError, match="another host"):
+        configure({"s": {"url": f"{web.url}/sse", "type": "sse"}}).sync.mcp.s.key()
 
 
 async def test_an_expired_session_is_renewed_once(configure, web):

@@ -70,6 +70,14 @@ def test_what_a_profile_does_not_list_does_not_exist(under):
             attempt()
 
 
+def test_a_pattern_can_span_servers(under):
+    agent = under({"db1": unruly(), "db.two": unruly(), "other": unruly()}, tools={"db*.pid": {}})
+    assert {server.name: names(agent.mcp[server.name]) for server in agent.mcp.list().servers} == {
+        "db1": ["pid"],
+        "db.two": ["pid"],
+    }
+
+
 def test_resources_pass_the_same_guards_as_tools(under):
     guards = [{"tool": "s.write", "after": "untrusted", "action": "deny"}]
     agent = under(

@@ -106,6 +106,18 @@ def test_a_refused_handshake_is_quoted(configure, probe):
     assert refused.value.code == -32000 and "licence expired" in status_of(agent).error
 
 
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        (unruly("--version", "2001-01-01"), "speaks protocol 2001-01-01"),
+        (unruly(protocol="modern"), "Method not found"),
+    ],
+)
+def test_a_protocol_that_does_not_fit_is_named(configure, entry, words):
+    with pytest.raises(McpProtocolError, match=words):
+        configure({"s": entry}).sync.mcp.s.pid()
+
+
 def test_noise_goes_to_a_log_of_limited_size(configure, shared_project):
     agent = configure({"noisy": unruly("--noisy")}).sync
     assert agent.mcp.noisy.echo("hi").text == "hi"
