@@ -83,7 +83,7 @@ def test_nothing_waits_for_a_keyboard_or_misses_the_output(cells):
         ("(await agent.mcp.office.list_tickets())[0]", ".data"),
         ("from mcp_tools import office", "import nothing"),
         ("import office", "agent.mcp.office.<tool>"),
-        ("import asyncio; asyncio.run(asyncio.sleep(0))", "await main()"),
+        ("import asyncio; main = asyncio.sleep(0); main.close(); asyncio.run(main)", "await main()"),
         ("(await agent.mcp.office.list_tickets()).content[0].text", "blocks are dicts"),
         ("await agent.office.photo()", "Servers are on `agent.mcp`"),
         ("await agent.mcp.office.list-tickets()", "as `_`"),
