@@ -1,7 +1,6 @@
 """The entry point: the table of commands, and the exit code for each kind of failure."""
 
 import contextlib
-import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -97,7 +96,4 @@ def _fail(message: str, code: int) -> int:
 
 def main() -> NoReturn:
     start_quickly()
-    code = run()
-    # Python would otherwise collect every module on the way out.
-    gc.freeze()
-    sys.exit(code)
+    sys.exit(run())
