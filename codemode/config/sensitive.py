@@ -13,6 +13,7 @@ _SECRET_NAME = re.compile(
 )
 # TOKEN_FILE and AUTH_MODE say something about a secret without being one.
 _ABOUT_A_SECRET = re.compile(r"(?<![a-z])(file|path|dir|url|uri|endpoint|mode|type|method|name|header|enabled)$")
+_AN_AMOUNT = re.compile(r"(?<![a-z])(max|min|tokens|limit|budget|count|size|ttl|timeout|seconds|ms)(?![a-z])")
 _RANDOM_RUN = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _ONE_WORD = re.compile(r"[\w.+=:-]+")
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token|apikey)\s+(\S+)")
@@ -64,8 +65,8 @@ def in_setting(name: str, value: str) -> Iterator[str]:
 
 
 def _is_amount(name: str, value: str) -> bool:
-    """As MAX_TOKENS=4096 is. Only a password can be a short number."""
-    return value.isdigit() and len(value) < _SHORTEST_UNNAMED and not re.search("pass|pwd", name, re.IGNORECASE)
+    """As MAX_TOKENS=4096 is, and API_KEY=123456 is not."""
+    return value.isdigit() and len(value) < _SHORTEST_UNNAMED and bool(_AN_AMOUNT.search(snake_case(name)))
 
 
 def in_urls(text: str) -> Iterator[str]:

@@ -99,5 +99,9 @@ def test_secrets_are_told_from_harmless_values():
     assert "five" not in repr(remote)
 
 
+def test_a_short_number_is_a_secret_unless_its_name_is_that_of_an_amount():
+    assert launch({"command": "x", "env": {"API_KEY": "123456", "TOKEN_LIMIT": "8000"}}).secrets == {"123456"}
+
+
 def test_an_editors_folder_is_not_the_project():
     assert project_folder(Path("/app/.vscode/mcp.json")) == project_folder(Path("/app/mcp.json")) == Path("/app")
