@@ -42,8 +42,8 @@ def test_from_nothing_to_a_call_and_back(project):
 
 def test_import_finds_other_clients_and_moves_their_tokens(project, tmp_path):
     home = tmp_path / "user"
-    guarded = f"import os, runpy; assert os.environ['API_TOKEN'] == {TOKEN[::-1]!r}[::-1]; "
-    guarded += f"runpy.run_path({unruly()['args'][-1]!r}, run_name='__main__')"
+    guarded = f"import os, sys; assert os.environ['API_TOKEN'] == {TOKEN[::-1]!r}[::-1]; "
+    guarded += f"os.execv(sys.executable, {[sys.executable, *unruly()['args']]!r})"
     shop = {"command": sys.executable, "args": ["-c", guarded], "env": {"API_TOKEN": TOKEN}}
     write(home / ".cursor" / "mcp.json", {"mcpServers": {"shop": shop, "mine": {"command": "theirs"}, "bad": {}}})
     projects = {
