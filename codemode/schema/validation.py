@@ -1,9 +1,25 @@
 """Checking a value against a server's schema, without letting that schema stall us or make us fetch."""
 
+import re
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
+from urllib.parse import urlsplit
 
 _MAX_REFERENCES = 20_000
+
+
+def _is_uri(value: object) -> bool:
+    return not isinstance(value, str) or bool(urlsplit(value).scheme)
+
+
+def _is_date_time(value: object) -> bool:
+    """The zone may be missing, since some servers give this format to a local time."""
+    if not isinstance(value, str):
+        return True
+    # RFC 3339 allows small letters and a leap second, and Python neither.
+    datetime.fromisoformat(re.sub(r"(\d\d:\d\d):60", r"\1:59", value.upper()))
+    return ":" in value
 
 
 class Validator:
@@ -24,7 +40,12 @@ class Validator:
         kind = jsonschema.validators.extend(  # type: ignore[no-untyped-call]
             base, {"pattern": lambda *_: (), "$ref": counted_reference}
         )
-        checker = jsonschema.FormatChecker(("email", "date")) if formats else None
+        checker = None
+        if formats:
+            # The four that a form may use. jsonschema checks these two only where optional packages are installed.
+            checker = jsonschema.FormatChecker(("email", "date"))
+            checker.checks("uri", ValueError)(_is_uri)
+            checker.checks("date-time", ValueError)(_is_date_time)
         # Without `$schema`, which would switch back to a stock validator, or an `$id` that stops one being made.
         plain = {key: it for key, it in schema.items() if key != "$schema" and (key != "$id" or isinstance(it, str))}
         usable = "patternProperties" not in repr(schema)
