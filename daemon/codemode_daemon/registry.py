@@ -80,7 +80,9 @@ class Registry:
 
     def _apply(self, environ: Mapping[str, str] | None) -> None:
         self._launch_stamps = {path: _stamp(path) for path in self._launch_stamps}
-        self._services.allowed_commands = self.config.settings.allow_commands
+        # A file that is missing, as in the middle of a save, must not let private servers start any command.
+        if self._config_stamp is not None:
+            self._services.allowed_commands = self.config.settings.allow_commands
         previous, self.servers = self._parted | self.servers, {}
         for name, entry in self.config.servers.items():
             server = previous.pop(name, None) or Server(name, entry, project_folder(self.path), self._services)

@@ -54,6 +54,9 @@ def test_allow_commands_bounds_configured_and_private_servers(configure, shared_
     shared_project.write({"s": unruly()}, allowCommands=[])
     with pytest.raises(McpPermissionError):
         agent.mcp.s.echo("already running")
+    shared_project.config.unlink()
+    with pytest.raises(McpPermissionError, match="allowCommands"):
+        agent.connect("cat")
 
 
 def test_what_a_profile_does_not_list_does_not_exist(under):
