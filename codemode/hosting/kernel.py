@@ -100,7 +100,9 @@ class Kernel:
             str(folder / "kernel.json"), ip=str(folder / "k"), transport="ipc", key=secrets.token_hex(32).encode()
         )
         command = [sys.executable, "-P", "-m", "codemode_kernel", "-f", file, "--HistoryManager.enabled=False"]
-        command += self._arguments
+        command += ["--KernelApp.debuggable=False", *self._arguments]
+        if self._stdin is None:
+            command.append("--CodemodeKernel.reads_stdin=True")
         # ipykernel stops capturing descriptors 1 and 2 if it thinks that it is itself under test.
         self._env.pop("PYTEST_CURRENT_TEST", None)
         if not self._wrap:

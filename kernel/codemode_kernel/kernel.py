@@ -1,24 +1,32 @@
 """The kernel: IPython's own, with the extension loaded before the first cell."""
 
+import importlib
 import sys
 from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
 from ipykernel.kernelapp import IPKernelApp
-from traitlets import Type
+from traitlets import Bool, Type
 
 from codemode.version import __version__
 from codemode_kernel.interrupts import never_sleep_through_one
+
+# While a cell runs, the builtin is replaced by `raw_input`.
+_own_input = input
 
 
 class CodemodeKernel(IPythonKernel):
     implementation = "codemode"
     implementation_version = __version__
+    reads_stdin = Bool(False, help="`input()` reads the process's stdin, and asks no frontend.").tag(config=True)
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)  # type: ignore[no-untyped-call]
         assert self.shell
         self.shell.extension_manager.load_extension("codemode_kernel")
+
+    def raw_input(self, prompt: object = "") -> Any:
+        return _own_input(prompt) if self.reads_stdin else super().raw_input(prompt)  # type: ignore[no-untyped-call]
 
     def do_history(self, *args: Any, **kwargs: Any) -> Any:
         # In a range IPython calls the current session 0, and elsewhere by its number, which the protocol expects.
@@ -31,6 +39,15 @@ class CodemodeKernel(IPythonKernel):
 
 class KernelApp(IPKernelApp):
     kernel_class = Type(CodemodeKernel, klass=IPythonKernel).tag(config=True)
+    debuggable = Bool(True, help="Offer the debugger, whose import is a fifth of the start.").tag(config=True)
+
+    def init_kernel(self) -> None:
+        if not self.debuggable and "debugpy" not in sys.modules:
+            # ipykernel looks for it once, here. A cell can still import it.
+            sys.modules["debugpy"] = None  # type: ignore[assignment]
+            importlib.import_module("ipykernel.debugger")
+            del sys.modules["debugpy"]
+        super().init_kernel()  # type: ignore[no-untyped-call]
 
     def start(self) -> None:
         never_sleep_through_one()

@@ -21,11 +21,11 @@ def test_a_script_has_its_arguments_its_neighbours_and_its_exit_code(project):
     (folder / "neighbour.py").write_text("CODE = 7")
     (folder / "main.py").write_text(
         "import sys, neighbour\nawait agent.mcp.shop.count_stock(0)\n"
-        "print(sys.argv[1:], __name__, sys.stdin.read())\nsys.exit(neighbour.CODE)"
+        "print(sys.argv[1:], __name__, input(), sys.stdin.read())\nsys.exit(neighbour.CODE)"
     )
-    done = project.cli("run", "scripts/main.py", "-c", "x", code=7, stdin="piped")
+    done = project.cli("run", "scripts/main.py", "-c", "x", code=7, stdin="a line\npiped")
     assert (done.stdout, done.stderr) == (
-        "['-c', 'x'] __main__ piped\n",
+        "['-c', 'x'] __main__ a line piped\n",
         f"shop.count_stock {'█' * 20} 8/8 · The Call of the Wild · done\n",
     )
 
