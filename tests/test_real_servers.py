@@ -102,7 +102,8 @@ def test_resources_and_prompts_on_the_command_line(shared_project):
     assert "{resourceId}" in cli("resources", "list", "e", "--templates").stdout
     assert "city [state]" in cli("prompts", "list", "e").stdout
     assert cli("prompts", "get", "e", "args-prompt", "city=Oslo").stdout.startswith("user: What's weather in Oslo")
-    cli("resources", "read", "e", "demo://nothing", code=3)
+    assert "demo://nothing" in cli("resources", "read", "e", "demo://nothing", code=2).stderr
+    assert "city" in cli("prompts", "get", "e", "args-prompt", code=2).stderr
 
 
 def test_mcp_server_git(configure, tmp_path):

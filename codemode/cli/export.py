@@ -1,5 +1,8 @@
 """`codemode export`."""
 
+import atexit
+import gc
+
 import click
 
 
@@ -14,5 +17,8 @@ def export(paths: tuple[str, ...], tools: tuple[str, ...], env: tuple[str, ...])
         raise click.UsageError("Write each --env as NAME=value.")
     from codemode.hosting import export
 
+    # The user's modules must be collected at exit, or their open files are not flushed. Ours need not be.
+    atexit.unregister(gc.freeze)
+    gc.freeze()
     only = [name.strip() for listed in tools for name in listed.split(",") if name.strip()]
     export.export(paths, only, {name: value for name, _, value in settings})

@@ -1,6 +1,8 @@
 """The entry point: the table of commands, and the exit code for each kind of failure."""
 
+import atexit
 import contextlib
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -47,6 +49,8 @@ _EXIT_CODES: dict[type[errors.McpError], int] = {
     errors.McpPermissionError: 5,
 }
 _INTERRUPTED = 130
+# JSON-RPC's "invalid params", and the legacy protocol's "resource not found".
+_WRONG_REQUEST = (-32602, -32002)
 
 
 @click.group(cls=LazyGroup, table=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
@@ -74,12 +78,20 @@ def run(arguments: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except errors.McpError as error:
-        return _fail(str(error), _EXIT_CODES.get(type(error), 1))
+        return _fail(str(error), _exit_code(error))
     except OSError as error:
         return _fail(str(error), 2)
     except Exception as error:
         return _fail(f"{type(error).__name__}: {error}. This is a fault in codemode: please report it.", 1)
     return code if isinstance(code, int) else 0
+
+
+def _exit_code(error: errors.McpError) -> int:
+    # Only the server checks the name and arguments of a prompt or resource. A tool that answers so may have run.
+    is_read = error.tool in ("prompts/get", "resources/read")
+    if is_read and isinstance(error, errors.McpProtocolError) and error.code in _WRONG_REQUEST:
+        return 2
+    return _EXIT_CODES.get(type(error), 1)
 
 
 def _place_option(error: click.NoSuchOption) -> None:
@@ -96,4 +108,6 @@ def _fail(message: str, code: int) -> int:
 
 def main() -> NoReturn:
     start_quickly()
+    # Python would collect every module on the way out, which takes half a second once the SDK is imported.
+    atexit.register(gc.freeze)
     sys.exit(run())
