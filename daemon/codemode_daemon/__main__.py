@@ -48,6 +48,8 @@ def main() -> None:
         _take_lock(config)
         _allow_many_descriptors()
         start_quickly()
+        # A plugin is shown whatever pydantic checks, which here is configs and tokens. The search for them is slow too.
+        os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
         # Forked before the heavy imports, to keep it small.
         warden = Warden.fork()
         from codemode_daemon.lifetime import run

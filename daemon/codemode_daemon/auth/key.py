@@ -9,8 +9,6 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from codemode.errors import McpConfigError
 from codemode.files import write_atomically
 
@@ -61,6 +59,8 @@ class Key:
     def _load(self) -> str:
         record = read_versioned(self._path, FORMAT, "place")
         if record is None:
+            from filelock import FileLock
+
             with FileLock(self.folder / "key.lock"):
                 record = read_versioned(self._path, FORMAT, "place") or self._create()
         if record["place"] == "file":

@@ -8,8 +8,6 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from filelock import FileLock
-
 from codemode.config.models import ServerEntry
 from codemode.errors import McpArgumentError, McpConfigError, McpNotFoundError
 from codemode.files import write_atomically
@@ -71,6 +69,8 @@ class Vault:
         await asyncio.to_thread(self._change, name, None)
 
     def _change(self, name: str, sealed: str | None) -> None:
+        from filelock import FileLock
+
         try:
             with FileLock(self.path.with_suffix(".lock"), timeout=10):
                 kept = {key: value for key, value in (self._read() | {name: sealed}).items() if value}
