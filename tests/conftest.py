@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import inspect
 import os
 
@@ -41,6 +42,11 @@ def pytest_collection_modifyitems(items):
     """The longest files go first, so that no worker starts one when the others are about to finish."""
     longest = [f"test_{name}.py" for name in ("serve", "sandbox", "oauth", "real_servers", "docs", "soak", "secrets")]
     items.sort(key=lambda item: item.path.name not in longest)
+
+
+def pytest_collection_finish():
+    """Or each collection of garbage would walk every module that the tests import."""
+    gc.freeze()
 
 
 def pytest_pyfunc_call(pyfuncitem):

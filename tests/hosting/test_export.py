@@ -5,6 +5,8 @@ import textwrap
 import pytest
 from mcp import Client, StdioServerParameters
 
+from support.servers import quickly
+
 EXPORT = [sys.executable, "-m", "codemode", "export"]
 
 FILES = {
@@ -99,8 +101,14 @@ async def test_a_glob_and_a_choice_of_tools_for_a_legacy_host(folder):
         assert [tool.name for tool in (await client.list_tools()).tools] == ["add_numbers", "shout"]
 
 
+def test_what_a_module_left_in_an_open_file_is_written_at_exit(folder):
+    (folder / "logs.py").write_text("LOG = open('log', 'w')\nLOG.write('kept')\ndef note(text): LOG.write(text)")
+    subprocess.run([*EXPORT, "logs.py"], cwd=folder, input="", check=True)
+    assert (folder / "log").read_text() == "kept"
+
+
 async def test_serve_tools_takes_functions_and_mappings(folder):
-    async with connect(folder, sys.executable, "script.py") as client:
+    async with connect(folder, *quickly("script.py")) as client:
         assert (await client.call_tool("scale", {"value": 4})).content[0].text == "8"
         assert (await client.call_tool("greet", {"who": "you"})).content[0].text == "hi you"
         assert (await client.call_tool("whole", {"who": "you"})).structured_content == {"who": "you"}

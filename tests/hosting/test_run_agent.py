@@ -4,8 +4,6 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from pydantic_ai.models.openai import OpenAIChatModel
-from pydantic_ai.providers.openai import OpenAIProvider
 
 from codemode import McpError, run_agent
 from support.office import lines, office
@@ -19,6 +17,10 @@ def project(shared_project):
 @contextlib.contextmanager
 def scripted(*turns):
     """An OpenAI-compatible server that answers with each turn in order: a text, or a (tool, arguments) pair."""
+    # Here, or every worker would spend seconds on them while it collects.
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
     requests = []
 
     class Handler(BaseHTTPRequestHandler):

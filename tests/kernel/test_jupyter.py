@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import sys
 from typing import ClassVar
 
 import httpx2
@@ -15,7 +14,8 @@ from nbclient import NotebookClient
 from websockets.sync.client import connect
 
 from support.notebook import DEADLINE_S, ROOT, jupyter_server
-from support.project import Project
+from support.project import BIN, Project
+from support.servers import quickly
 
 
 @pytest.fixture(scope="class")
@@ -68,7 +68,7 @@ def test_the_tour_runs_under_nbclient(project):
 def test_the_kernel_runs_under_a_gateway_that_wants_a_token(nb):
     token = secrets.token_hex(16)
     headers = {"Authorization": f"token {token}"}
-    command = [sys.executable, "-m", "kernel_gateway", "--KernelGatewayApp.ip=127.0.0.1"]
+    command = quickly(BIN / "jupyter-kernelgateway", "--KernelGatewayApp.ip=127.0.0.1")
     with jupyter_server(nb.project, command, "--KernelGatewayApp.port", KG_AUTH_TOKEN=token) as address:
         kernels = f"http://{address}/api/kernels"
         assert httpx2.post(kernels, json={"name": "codemode"}, trust_env=False).status_code == 401

@@ -1,12 +1,14 @@
-"""python quickly.py SCRIPT ARGUMENT...: runs a server that is built on the SDK, whose import is most of its cost."""
+"""python quickly.py SCRIPT ARGUMENT...: runs a server whose imports, such as the SDK, are most of its cost."""
 
 import gc
+import os
 import runpy
 import sys
 
 from codemode.startup import start_quickly
 
 start_quickly()
+os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
 del sys.argv[0]
 try:
     runpy.run_path(sys.argv[0], run_name="__main__")

@@ -24,12 +24,12 @@ def unruly(*flags, **entry):
     return {"command": sys.executable, "args": ["-S", str(HERE / "unruly_server.py"), *map(str, flags)], **entry}
 
 
-def sdk_command(script, *args):
+def quickly(script, *args):
     return [sys.executable, str(HERE / "quickly.py"), str(script), *map(str, args)]
 
 
 def sdk_server(script, *args, **entry):
-    command, *args = sdk_command(script, *args)
+    command, *args = quickly(script, *args)
     return {"command": command, "args": args, **entry}
 
 
@@ -88,7 +88,7 @@ def everything_over(transport, port=None):
 @contextlib.contextmanager
 def modern_over_http(port=None):
     port = port or free_port()
-    with serving(sdk_command(HERE / "modern_server.py", "http"), port):
+    with serving(quickly(HERE / "modern_server.py", "http"), port):
         yield f"http://127.0.0.1:{port}/mcp"
 
 
@@ -108,7 +108,7 @@ class Guarded:
 def guarded():
     """A server that needs a sign-in, with its authorization server."""
     port = free_port()
-    with serving(sdk_command(HERE / "guarded_server.py"), port):
+    with serving(quickly(HERE / "guarded_server.py"), port):
         yield Guarded(port)
 
 
