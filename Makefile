@@ -7,7 +7,7 @@ PIP := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test test-browser lint conformance bench soak node-packages
+.PHONY: install demo test test-lowest test-browser lint conformance bench soak node-packages
 
 install: $(VENV)/.base
 
@@ -18,6 +18,9 @@ demo: $(VENV)/.base
 
 test: $(VENV)/.test node-packages $(VENV)/.pypi-servers
 	"$(BIN)/pytest" -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-lowest: $(VENV)/lowest.txt
+	$(MAKE) --no-print-directory test VENV="$(VENV)/lowest" PINS="--constraint $<"
 
 test-browser: $(VENV)/.browser
 	"$(BIN)/pytest" -m browser tests/browser $(ARGS)
@@ -41,20 +44,25 @@ $(VENV)/.base: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "codemode needs Python 3.11 or later: set PYTHON=")'
 	test -x "$(BIN)/pip" || $(PYTHON) -m venv "$(VENV)"
 	$(PIP) "pip>=25.1"
-	$(PIP) --editable .
+	$(PIP) $(PINS) --editable .
 	@touch $@
 
 $(VENV)/.test: $(VENV)/.base
-	$(PIP) --editable ".[pandas,agent]" --group test
+	$(PIP) $(PINS) --editable ".[pandas,agent]" --group test
 	@touch $@
 
 $(VENV)/.browser: $(VENV)/.test
-	$(PIP) --editable ".[lab]" --group browser
+	$(PIP) $(PINS) --editable ".[lab]" --group browser
 	@touch $@
 
 $(VENV)/.lint: $(VENV)/.test
 	$(PIP) --group lint
 	@touch $@
+
+# Each floor that pyproject.toml declares, as a pin.
+$(VENV)/lowest.txt: pyproject.toml
+	@mkdir -p "$(VENV)"
+	sed -nE 's/.*"([a-z][a-z0-9-]*)(\[[a-z]*\])?>=([0-9.]+).*/\1==\3/p' $< > $@
 
 # These pin versions of the MCP SDK of their own, so each gets an environment.
 $(VENV)/.pypi-servers: | $(VENV)/.base
