@@ -4,8 +4,13 @@ import json
 
 import click
 
-from codemode.cli.output import ask_daemon, json_option, note, open_agent, print_json, print_table, say
+from codemode.cli.output import ask_daemon, found_config, json_option, note, open_agent, print_json, print_table, say
 from codemode.text import inert_json
+
+
+def _under_config() -> str:
+    # A host's `serve` usually names a config, which this shell would not find by itself.
+    return f"under {found_config().path}. For another config, put --config FILE before the command."
 
 
 @click.group()
@@ -26,7 +31,7 @@ def list_approvals(as_json: bool) -> None:
         arguments = inert_json(json.dumps(it["arguments"], ensure_ascii=False))
         say(f"{it['id']}  {it['server']}.{it['tool']}, from {it['client']}\n  {it['reason']}\n  {arguments}")
     if not waiting:
-        note("Nothing waits for approval.")
+        note(f"Nothing waits for approval {_under_config()}")
 
 
 @approvals.command()
@@ -65,6 +70,9 @@ def calls(limit: int, as_json: bool) -> None:
         )
         for it in records
     ]
-    print_table(("TIME", "CLIENT", "MS", "OUTCOME", "GUARD", "CALL"), rows) if rows else note("No calls yet.")
+    if rows:
+        print_table(("TIME", "CLIENT", "MS", "OUTCOME", "GUARD", "CALL"), rows)
+    else:
+        note(f"No calls yet {_under_config()}")
     if unknown := sum(it.outcome == "unknown" for it in records):
         note(f"\n! {unknown} of these may or may not have run. Check their effect before you repeat them.")

@@ -16,7 +16,7 @@ from codemode.config.models import Broken, Config, Guard, Profile, Sandbox, Serv
 from codemode.config.sections import find_sections, recognise, stray_entries
 from codemode.config.translate import Translation, keys_of, translate
 from codemode.errors import McpConfigError
-from codemode.schema.names import near, suggestion
+from codemode.schema.names import fold, near, suggestion
 
 _STRICT_KEYS = [key for model in (Settings, Sandbox, Profile, ToolRule, Guard, ToolFilter) for key in keys_of(model)]
 _IN_JSON_TERMS = {
@@ -70,10 +70,12 @@ def _guard_slips(profile: Profile, servers: dict[str, ServerEntry | Broken]) -> 
         head, dot, _ = tool.partition(".")
         if tool in meant:
             yield f"a guard takes SERVER.TOOL by its original name, not `{tool}`. Did you mean `{meant[tool]}`?"
-        elif (
-            dot and not any(fnmatchcase(s.split(".")[0], head) for s in servers) and (hint := suggestion(head, servers))
-        ):
+        elif dot and not any(_may_mean(head, name) for name in servers) and (hint := suggestion(head, servers)):
             yield f"a guard names `{tool}`, but there is no server `{head}`.{hint}"
+
+
+def _may_mean(pattern: str, server: str) -> bool:
+    return fnmatchcase(server.split(".")[0], pattern) or fold(server) == fold(pattern)
 
 
 def read_servers(
@@ -87,6 +89,9 @@ def read_servers(
         for name in stray_entries(data, sections)
     ]
     readings: dict[str, Reading] = {}
+    if within:
+        # For its own project, a project's entry overrides the user's, and an inner project's an outer one's.
+        sections = sorted(sections, key=lambda section: -len(section.project or ""))
     for section in sections:
         if within and section.project and not within.is_relative_to(section.project):
             continue

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -58,6 +59,14 @@ class Registry:
     def notices(self) -> list[str]:
         return [self.error_notice] if self.error_notice else self.config.notices
 
+    @property
+    def missing(self) -> bool:
+        return self._config_stamp is None
+
+    def command(self, *words: str) -> str:
+        """A command line that reaches this daemon from any folder. Its reader may not be where the client is."""
+        return shlex.join(["codemode", "--config", self._config_path, *words])
+
     def refresh(self) -> None:
         """Apply whatever has changed. This costs one `stat` for each file, and runs before every request."""
         if _stamp(self._config_path) != self._config_stamp:
@@ -81,7 +90,7 @@ class Registry:
     def _apply(self, environ: Mapping[str, str] | None) -> None:
         self._launch_stamps = {path: _stamp(path) for path in self._launch_stamps}
         # A file that is missing, as in the middle of a save, must not let private servers start any command.
-        if self._config_stamp is not None:
+        if not self.missing:
             self._services.allowed_commands = self.config.settings.allow_commands
         previous, self.servers = self._parted | self.servers, {}
         for name, entry in self.config.servers.items():
@@ -89,7 +98,7 @@ class Registry:
             server.reconfigure(entry, environ)
             self.servers[name] = server
         self._parted = previous
-        if self._config_stamp is None:
+        if self.missing:
             asyncio.get_running_loop().call_later(_MISSING_GRACE_S, self._remove_parted)
         else:
             self._remove_parted()

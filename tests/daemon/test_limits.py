@@ -34,7 +34,7 @@ def test_a_question_that_nobody_answers_expires(configure, ledger):
 
 def test_an_approval_that_nobody_gives_is_a_no(shared_project, ledger):
     shared_project.write({"s": ledger.server()}, profiles={"p": {"tools": {"s.*": {}}, "guards": [{"action": "ask"}]}})
-    with pytest.raises(McpPermissionError, match="not approved"):
+    with pytest.raises(McpPermissionError, match=r"not approved.*Nobody answered"):
         shared_project.agent(profile="p").sync.mcp.s.write("a")
     assert ledger.lines("write") == []
 

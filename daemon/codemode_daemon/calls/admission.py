@@ -146,10 +146,11 @@ async def pass_guards(
         if before_asking:
             before_asking()
         try:
-            if not await request.link.daemon.approvals.ask(request, offer, arguments, explain(guard)):
+            verdict = await request.link.daemon.approvals.ask(request, offer, arguments, explain(guard))
+            if not verdict:
+                why = "Nobody answered in five minutes" if verdict is None else "The answer was no: do not ask again"
                 raise McpPermissionError(
-                    f"{offer.server}.{offer.shown.name} was not approved, and did not run. It needs a yes within five "
-                    f"minutes: {explain(guard)}"
+                    f"{offer.server}.{offer.shown.name} was not approved, and did not run. {why}. {explain(guard)}"
                 )
         except BaseException:
             state.count(offer, -1)

@@ -13,7 +13,8 @@ from codemode.errors import McpConfigError, McpError, McpNotFoundError, McpPermi
 from codemode.schema import names
 from codemode.values import McpTool, McpToolChange
 from codemode_daemon.catalog.diff import diff_tools
-from codemode_daemon.policy.offers import Offer, View, matches, tool_pattern
+from codemode_daemon.policy.offers import Offer, View
+from codemode_daemon.policy.patterns import matches, tool_pattern
 
 if TYPE_CHECKING:
     from codemode_daemon.clients import Client
@@ -73,9 +74,14 @@ class Access:
         if registry.error:
             raise McpConfigError(f"There is no server `{spelling}`, and the config is wrong: {registry.error}")
         where = f"profile `{self._client.profile}`" if profile else registry.path
-        hint = names.suggestion(spelling, visible) or (
-            f" There are: {_some(list(visible))}." if visible else " Add one with `codemode servers add`."
-        )
+        if visible:
+            hint = names.suggestion(spelling, visible) or f" There are: {_some(list(visible))}."
+        elif profile:
+            hint = ' It lists none: add a pattern such as "SERVER.*" to its `tools`.'
+        elif registry.missing:
+            hint = " That file does not exist. Check its path, or start one with `codemode servers add`."
+        else:
+            hint = " Add one with `codemode servers add`."
         raise McpNotFoundError(f"There is no server `{spelling}` in {where}.{hint}", server=spelling)
 
     def use(self, spelling: str, environ: Mapping[str, str]) -> Server:
@@ -117,6 +123,8 @@ class Access:
         if not (cached and cached[0] is basis[0] and cached[1] is basis[1] and cached[2] is basis[2]):
             cached = server.catalog.views[key] = (*basis, self._view(server, server.catalog.tools))
         view: View = cached[3]
+        for slip in view.slips:
+            self._client.notice(slip, once=slip)
         return view
 
     def _view(self, server: Server, tools: list[McpTool] | None) -> View:
@@ -146,6 +154,11 @@ class Access:
         if offer:
             return offer
         offered = [tool.name for tool in view.tools]
+        if not offered and self.profile:
+            raise McpNotFoundError(
+                f"Profile `{self._client.profile}` lists no tool of `{server.name}`. "
+                f'Add a pattern such as "{server.name}.*" to its `tools`.'
+            )
         if not offered:
             raise McpNotFoundError(
                 f"`{server.name}` offers no tools. See `agent.servers[{server.name!r}]` for the rest."
@@ -175,7 +188,7 @@ class Access:
         )
         raise McpPermissionError(
             f"{server.name}.{offer.shown.name} {what}. Look at it with `codemode tools show`, "
-            f"then accept it with `codemode tools pin {server.name}`."
+            f"then accept it with `{self._registry.command('tools', 'pin', server.name)}`."
         )
 
 

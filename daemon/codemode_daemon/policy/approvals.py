@@ -20,7 +20,8 @@ class Approvals:
     def pending(self) -> list[ApprovalRequest]:
         return [approval for approval, _ in self._pending.values()]
 
-    async def ask(self, request: Request, offer: Offer, arguments: dict[str, Any], reason: str) -> bool:
+    async def ask(self, request: Request, offer: Offer, arguments: dict[str, Any], reason: str) -> bool | None:
+        """None if nobody answers in time."""
         client = request.link.client
         approval = ApprovalRequest(
             secrets.token_hex(6), client.label, offer.server, offer.tool.name, mask_values(arguments), reason
@@ -31,7 +32,8 @@ class Approvals:
         if client.watcher and client.watcher.answers_approvals:
             sources.add(client.watcher.ask("approval", request=approval.to_dict()))
         else:
-            client.notice(f"{offer.server}.{offer.shown.name} waits for approval: see `codemode approvals list`.")
+            command = request.link.daemon.registry.command("approvals", "list")
+            client.notice(f"{offer.server}.{offer.shown.name} waits for approval: see `{command}`.")
             request.emit(None)
         try:
             async with asyncio.timeout(TIMEOUT_S):
@@ -41,7 +43,7 @@ class Approvals:
                     if verdicts := [source.result() for source in done if source.result() is not None]:
                         return all(verdict is True for verdict in verdicts)
         except TimeoutError:
-            return False
+            return None
         finally:
             del self._pending[approval.id]
             for source in sources:
@@ -50,5 +52,7 @@ class Approvals:
     def answer(self, approval_id: str, allow: bool) -> None:
         _, answer = self._pending.get(approval_id, (None, None))
         if answer is None or answer.done():
-            raise McpNotFoundError(f"No approval `{approval_id}` is waiting. See `codemode approvals list`.")
+            raise McpNotFoundError(
+                f"No approval `{approval_id}` is waiting under this config. See `codemode approvals list`."
+            )
         answer.set_result(allow)

@@ -1,7 +1,6 @@
 """A server's tools as one profile gets them: filtered, renamed, bound and labelled. No I/O."""
 
-from collections.abc import Collection, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,20 +12,7 @@ from codemode.schema import names
 from codemode.schema.arguments import Parameters
 from codemode.schema.signature import one_line_signature
 from codemode.values import McpTool
-
-
-def matches(name: str, pattern: str) -> bool:
-    return name == pattern or fnmatchcase(name, pattern)
-
-
-def tool_pattern(pattern: str, server: str, servers: Collection[str]) -> str | None:
-    """The TOOL part of SERVER.TOOL, if the pattern is about `server`. The longest configured name wins."""
-    if pattern == "*":
-        return pattern
-    if owners := [name for name in servers if pattern.startswith(f"{name}.")]:
-        return pattern[len(server) + 1 :] if max(owners, key=len) == server else None
-    head, _, tail = pattern.rpartition(".") if "." in server else pattern.partition(".")
-    return tail if matches(server, head) else None
+from codemode_daemon.policy.patterns import FEATURES, guard_patterns, is_glob, matches, tool_pattern
 
 
 class Offer:
@@ -118,13 +104,13 @@ class View:
     ) -> None:
         self._server = server
         self._entry = entry
+        self._names = {tool.name for tool in tools}
         self._profile = profile
         rules = [(tool_pattern(key, server, servers), rule) for key, rule in (profile.tools if profile else {}).items()]
         # An exact name has the last word over a pattern.
-        self._rules = sorted(
-            ((p, rule) for p, rule in rules if p is not None), key=lambda it: not set(it[0]) & set("*?[")
-        )
-        self._guards = [(it, _guard_patterns(it, server, servers)) for it in (profile.guards if profile else ())]
+        self._rules = sorted(((p, rule) for p, rule in rules if p is not None), key=lambda it: not is_glob(it[0]))
+        guards = profile.guards if profile else []
+        self._guards = [(it, guard_patterns("*" if it.tool is None else it.tool, server, servers)) for it in guards]
         self.offers: dict[str, Offer] = {}
         self.filtered: list[str] = []
         self._aliases: dict[str, Offer] = {}
@@ -138,25 +124,45 @@ class View:
                     )
                 self.offers[offer.shown.name] = offer
         self.tools = [offer.shown for offer in self.offers.values() if not offer.problem]
+        self.slips = [
+            *self._slips("`tools.deny`", [it.removeprefix(f"{server}.") for it in entry.tools.deny]),
+            *self._slips("A guard", [tool_pattern(it.tool or "", server, servers) for it in guards]),
+            *self._slips("The profile", [pattern for pattern, _ in self._rules]),
+        ]
+
+    def _slips(self, where: str, patterns: Iterable[str | None]) -> Iterable[str]:
+        """A misspelt restriction restricts nothing. Only near misses are told, since tools come and go."""
+        for pattern in filter(None, patterns):
+            if not is_glob(pattern) and not any(self._matches(name, pattern) for name in (*self._names, *FEATURES)):
+                near = names.near(pattern, [offer.tool.name for offer in self.offers.values()])
+                if near:
+                    yield f"{where} names `{pattern}`, which is no tool of `{self._server}`. Did you mean `{near[0]}`?"
+
+    def _matches(self, name: str, pattern: str) -> bool:
+        return matches(name, pattern, self._names)
 
     def narrow(self, kept: Collection[str]) -> None:
         self.offers = {name: offer for name, offer in self.offers.items() if name in kept}
         self.tools = [tool for tool in self.tools if tool.name in kept]
 
     def _passes_filter(self, name: str) -> bool:
+        def listed(patterns: list[str]) -> bool:
+            # SERVER.TOOL is how `tools list` and profiles write a tool.
+            own = {*patterns, *(it.removeprefix(f"{self._server}.") for it in patterns if it not in self._names)}
+            return any(self._matches(name, pattern) for pattern in own)
+
         allow, deny = self._entry.tools.allow, self._entry.tools.deny
-        allowed = allow is None or any(matches(name, pattern) for pattern in allow)
-        return allowed and not any(matches(name, pattern) for pattern in deny)
+        return (allow is None or listed(allow)) and not listed(deny)
 
     def offer(self, tool: McpTool) -> Offer | None:
-        rules = [rule for pattern, rule in self._rules if matches(tool.name, pattern)]
+        rules = [rule for pattern, rule in self._rules if self._matches(tool.name, pattern)]
         if self._profile and not rules:
             return None
         offer = Offer(self._server, tool, self._entry.labels, rules)
         offer.guards = [
             (guard, f"{guard.tool}|{guard.label}")
             for guard, patterns in self._guards
-            if any(matches(tool.name, pattern) for pattern in patterns) and guard.label in (None, *offer.labels)
+            if any(self._matches(tool.name, pattern) for pattern in patterns) and guard.label in (None, *offer.labels)
         ]
         offer.counters = {counter for guard, counter in offer.guards if guard.max_calls is not None}
         return offer
@@ -174,11 +180,3 @@ class View:
                 f"{self._server}.{spelling} is refused by its `tools` filter. Edit `allow` or `deny` to use it."
             )
         return None
-
-
-def _guard_patterns(guard: Guard, server: str, servers: Collection[str]) -> list[str]:
-    """A guard that matched nothing would guard nothing, so one that names no server applies however it is read."""
-    text = "*" if guard.tool is None else guard.tool
-    if any(text.startswith(f"{name}.") for name in servers):
-        return [] if (pattern := tool_pattern(text, server, servers)) is None else [pattern]
-    return [text, *(text[at + 1 :] for at, mark in enumerate(text) if mark == "." and matches(server, text[:at]))]

@@ -149,7 +149,7 @@ async def test_approvals_go_to_the_hosts_user(project, mode):
     host = Host("--profile", "careful", mode=mode)
     async with host.client:
         code = f"for entry in [*'abcdefghijkl', 'no']:\n    await agent.mcp.office.record(entry, book='{mode}')"
-        assert "was not approved" in await finish(host, code)
+        assert "was not approved, and did not run. The answer was no" in await finish(host, code)
     assert lines(project.root / mode) == list("abcdefghijkl")
     assert len(host.seen["questions"]) == 13
     assert "office.record" in host.seen["questions"][0] and '"entry": "a"' in host.seen["questions"][0]
@@ -159,7 +159,7 @@ async def test_without_elicitation_an_approval_waits_for_the_command_line(projec
     host = Host("--profile", "careful", "--reply-after", "0.3", asks=False)
     async with host.client:
         text = await host.call("execute", code="await agent.mcp.office.record('yes', book='cli')")
-        while "codemode approvals" not in text:
+        while f"codemode --config {project.config} approvals list" not in text:
             text += await host.call("wait")
         [approval] = project.json("approvals", "list")
         project.cli("approvals", "allow", approval["id"])
