@@ -22,6 +22,7 @@ from codemode.text import inert, one_line
 _INTERRUPTED = 130
 # What the kernel takes for the end of input.
 _EOF = "\x04"
+_WAIT_FOR_THREADS = "import codemode_kernel.ending as _ending; _ending.wait_for_threads()"
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -64,6 +65,7 @@ class _Run:
         self._progress = ""
         self._interrupted = False
         self._pipe_closed = False
+        self._exiting = False
 
     async def all(self, cells: list[str], env: dict[str, str]) -> int:
         # A terminal stays ours, for `input()`.
@@ -74,25 +76,39 @@ class _Run:
             for number in (signal.SIGINT, signal.SIGTERM):
                 loop.add_signal_handler(number, self._interrupt)
             await kernel.execute(self._preamble(), self._show)
-            for cell in filter(str.strip, cells):
-                if self._is_notebook:
-                    click.secho(textwrap.indent(f"\n{inert(cell)}", ">>> "), dim=True, err=True)
-                reply = await kernel.execute(cell, self._show, self._ask if on_terminal() else None)
-                self._end_progress()
-                if self._interrupted:
-                    return 0 if self._pipe_closed else _INTERRUPTED
-                if reply["status"] != "ok":
-                    return _exit_code(reply)
-                if any(payload.get("source") == "ask_exit" for payload in reply["payload"]):
-                    break
-                for payload in reply["payload"]:
-                    self._print(payload.get("data", {}).get("text/plain", ""))
+            code = await self._run_cells(cells)
+            if not (self._is_notebook or self._interrupted):
+                await self._end_as_python_does()
         except KernelDiedError as error:
             note(f"error: {error}")
             return _INTERRUPTED if self._interrupted else 1
         finally:
             await kernel.stop()
+        if self._interrupted:
+            return 0 if self._pipe_closed else _INTERRUPTED
+        return code
+
+    async def _run_cells(self, cells: list[str]) -> int:
+        for cell in filter(str.strip, cells):
+            if self._is_notebook:
+                click.secho(textwrap.indent(f"\n{inert(cell)}", ">>> "), dim=True, err=True)
+            reply = await self._kernel.execute(cell, self._show, self._ask if on_terminal() else None)
+            self._end_progress()
+            if self._interrupted:
+                break
+            if reply["status"] != "ok":
+                return _exit_code(reply)
+            if any(payload.get("source") == "ask_exit" for payload in reply["payload"]):
+                break
+            for payload in reply["payload"]:
+                self._print(payload.get("data", {}).get("text/plain", ""))
         return 0
+
+    async def _end_as_python_does(self) -> None:
+        await self._kernel.execute(_WAIT_FOR_THREADS, self._show)
+        if not self._interrupted:
+            self._exiting = True
+            await self._kernel.finish()
 
     def _preamble(self) -> str:
         lines = [
@@ -101,6 +117,9 @@ class _Run:
             # So that the first real cell is number 1.
             "get_ipython().execution_count = 1",
         ]
+        if not self._is_notebook:
+            # IPython's own would let the lines after it run, and take no exit code.
+            lines += ["exit = quit = __import__('sys').exit"]
         if self._script:
             lines += [f"__file__ = {str(self._script.absolute())!r}"]
             lines += [f"__import__('sys').path.insert(0, {str(self._script.absolute().parent)!r})"]
@@ -113,7 +132,7 @@ class _Run:
         return await _read_answer(prompt, is_password)
 
     def _interrupt(self) -> None:
-        if self._interrupted and self._kernel.alive:
+        if (self._interrupted or self._exiting) and self._kernel.alive:
             os.kill(self._kernel.pid, signal.SIGKILL)
         self._interrupted = True
         self._kernel.interrupt()
@@ -126,12 +145,13 @@ class _Run:
         self._end_progress()
         if kind == "stream":
             self._print(content["text"], err=content["name"] == "stderr", nl=False)
-        elif kind == "error" and content["ename"] != "SystemExit":
+        elif kind == "error" and content["ename"] != "SystemExit" and not self._pipe_closed:
             text = inert("\n".join(content["traceback"]))
             self._print(
                 re.sub(r"Cell In\[1\]", lambda _: f"File {self._script}", text) if self._script else text, err=True
             )
-        elif kind in ("execute_result", "display_data"):
+        # A script's last expression is no output, as under `python`.
+        elif kind == "display_data" or (kind == "execute_result" and not self._script):
             self._print(content["data"].get("text/plain", f"[{', '.join(content['data'])}]"))
 
     def _print(self, text: str, **how: Any) -> None:

@@ -212,6 +212,13 @@ class Kernel:
             # Unlike a message, a signal also reaches code that holds the interpreter's lock.
             os.killpg(self.pid, signal.SIGINT)
 
+    async def finish(self) -> None:
+        """Let the kernel exit by itself, however long its exit handlers take. Their output still comes."""
+        self._client.shutdown()
+        with contextlib.suppress(KernelDiedError):
+            while True:
+                await self._wait_for_news(0.02)
+
     async def stop(self, *, gently: bool = True) -> None:
         """End the kernel and every process that it started. Safe to repeat."""
         process = self._process

@@ -1,5 +1,6 @@
 """The kernel: IPython's own, with the extension loaded before the first cell."""
 
+import atexit
 import importlib
 import sys
 from typing import Any
@@ -51,6 +52,9 @@ class KernelApp(IPKernelApp):
 
     def start(self) -> None:
         never_sleep_through_one()
+        # These run after the exit handlers of cells, whose output would be lost, and before the output thread stops.
+        atexit.register(sys.stderr.flush)
+        atexit.register(sys.stdout.flush)
         super().start()  # type: ignore[no-untyped-call]
         # On exit the output thread stops first. A control thread that is still flushing then waits 10 s for it.
         if self.control_thread and self.control_thread.is_alive():

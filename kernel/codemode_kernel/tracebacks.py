@@ -16,7 +16,10 @@ from codemode_kernel.interrupts import Interrupts
 
 _PLUMBING = frozenset({"codemode", "codemode_kernel", "asyncio", "concurrent", "threading", "ipykernel", "IPython"})
 _EXPECTED = (McpError, NotAwaitedError, BaseExceptionGroup, KeyboardInterrupt, asyncio.CancelledError)
-_RAISE_BUILT_IN_ERRORS = ("codemode.values", "codemode.errors", "codemode.dataframe", "codemode.client.proxies")
+_RAISE_BUILT_IN_ERRORS = (
+    *("codemode.values", "codemode.errors", "codemode.dataframe", "codemode.client.proxies"),
+    "codemode_kernel.kernel",
+)
 _MAX_SHOWN = 5
 
 

@@ -30,6 +30,29 @@ def test_a_script_has_its_arguments_its_neighbours_and_its_exit_code(project):
     )
 
 
+@pytest.mark.parametrize(("ending", "code"), [("len('not shown')", 0), ("exit(3); print('too far')", 3)])
+def test_a_scripts_threads_and_exit_handlers_finish(project, ending, code):
+    (project.folder / "late.py").write_text(f"""
+import atexit, concurrent.futures, subprocess, time
+rows = open("rows.txt", "w")
+def work(row):
+    time.sleep(0.3)
+    rows.write(subprocess.getoutput(f"echo {{row}}"))
+pool = concurrent.futures.ThreadPoolExecutor(1)
+for row in range(8 if {code} else 2):
+    pool.submit(work, row)
+atexit.register(lambda: print("tidied"))
+{ending}
+""")
+    assert project.cli("run", "late.py", code=code).stdout == "tidied\n"
+    assert (project.folder / "rows.txt").read_text() == ("01234567" if code else "01")
+
+
+def test_a_reader_that_has_seen_enough_ends_the_run_quietly(project):
+    done = project.run(["sh", "-c", "codemode run -c 'while True: print(1, flush=True)' | head -1"])
+    assert (done.stdout, done.stderr) == ("1\n", "")
+
+
 def test_a_notebook_stops_at_the_cell_that_fails(project):
     sources = ["print('one')", "await agent.mcp.shop.get_book(99)", "print('three')"]
     nbformat.write(
