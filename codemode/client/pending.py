@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from codemode.client import observer
@@ -18,10 +18,12 @@ class NotAwaitedError(AttributeError, TypeError):
 
 
 class PendingCall(Coroutine[Any, Any, T]):
-    __slots__ = ("__weakref__", "_coroutine", "_label", "_started")
+    __slots__ = ("__weakref__", "_coroutine", "_label", "_make", "_started")
 
-    def __init__(self, coroutine: Coroutine[Any, Any, T], label: str) -> None:
-        self._coroutine = coroutine
+    def __init__(self, make: Callable[[], Coroutine[Any, Any, T]], label: str) -> None:
+        # Made late: of one that never runs, Python would give its own warning, which names our function, not the tool.
+        self._make = make
+        self._coroutine: Coroutine[Any, Any, T] | None = None
         self._label = label
         self._started = False
         UNSTARTED[id(self)] = label
@@ -29,6 +31,11 @@ class PendingCall(Coroutine[Any, Any, T]):
     def _start(self) -> Coroutine[Any, Any, T]:
         self._started = True
         UNSTARTED.pop(id(self), None)
+        return self._made()
+
+    def _made(self) -> Coroutine[Any, Any, T]:
+        if self._coroutine is None:
+            self._coroutine = self._make()
         return self._coroutine
 
     def __await__(self) -> Generator[Any, None, T]:
@@ -45,8 +52,8 @@ class PendingCall(Coroutine[Any, Any, T]):
 
     def __del__(self) -> None:
         if not self._started:
-            # Closing it keeps Python's own warning, which names our function and not the tool, quiet.
-            self._coroutine.close()
+            if self._coroutine:
+                self._coroutine.close()
             if UNSTARTED.pop(id(self), None):
                 observer.current.dropped(self._label)
 
@@ -61,7 +68,7 @@ class PendingCall(Coroutine[Any, Any, T]):
         def __getattr__(self, name):
             # asyncio and inspect look for a coroutine's own attributes.
             if name.startswith(("cr_", "gi_")) or name in ("__name__", "__qualname__"):
-                return getattr(self._coroutine, name)
+                return getattr(self._made(), name)
             if name.startswith("_"):
                 raise AttributeError(name)
             raise self._misused(f".{name}")

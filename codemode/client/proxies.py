@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Coroutine, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 import msgspec
@@ -30,6 +31,10 @@ else:
     _Stubbed = object
 
 
+# `in` and `for` come here too, with 0.
+_TO_LIST = "To list them, use `await agent.mcp.list()` or `await agent.mcp.SERVER.tools()`."
+
+
 def _refuse_probe(owner: object, name: str) -> None:
     if is_hook(name):
         raise AttributeError(f"{type(owner).__name__} has no attribute {name!r}. For that exact name, use [{name!r}].")
@@ -37,7 +42,7 @@ def _refuse_probe(owner: object, name: str) -> None:
 
 def _text(name: object) -> str:
     if not isinstance(name, str):
-        raise TypeError(f"Servers and tools are named by strings, not by {type(name).__name__}.")
+        raise TypeError(f"Servers and tools are named by strings, not by {type(name).__name__}. {_TO_LIST}")
     return name
 
 
@@ -53,7 +58,7 @@ class McpToolFunction(Mirrored):
         self._options = options or {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, McpToolResult]:
-        call = call_tool(self._session, self._server, self._name, args, kwargs, self._options)
+        call = partial(call_tool, self._session, self._server, self._name, args, kwargs, self._options)
         return PendingCall(call, f"{self._server}.{self._name}")
 
     @overload
@@ -71,7 +76,9 @@ class McpToolFunction(Mirrored):
 
         After a failure or an interrupt, the exception's `.results` has what was finished, and None for the rest.
         """
-        work = map_tool(self._session, self._server, self._name, self._options, rows, concurrency, return_exceptions)
+        work = partial(
+            map_tool, self._session, self._server, self._name, self._options, rows, concurrency, return_exceptions
+        )
         return PendingCall(work, f"{self._server}.{self._name}.map")
 
     def with_options(self, **options: Unpack[McpCallOptions]) -> Self:

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import inspect
 import multiprocessing
 import pickle
@@ -48,6 +49,17 @@ def test_a_wrong_call_says_what_to_do(agent, args, kwargs, words):
     with pytest.raises(McpArgumentError, match=words) as refused:
         agent.sync.mcp.my_server.echo(*args, **kwargs)
     assert refused.value.tool == "echo"
+
+
+def test_a_call_that_is_dropped_in_a_cycle_is_mentioned_in_our_words_alone(configure, recwarn):
+    gc.collect()
+    recwarn.clear()
+    cycle = [configure({}).mcp.s.echo("never")]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    [warning] = [str(it.message) for it in recwarn if "await" in str(it.message)]
+    assert "s.echo" in warning
 
 
 def test_threads_and_loops_share_one_agent(agent):
