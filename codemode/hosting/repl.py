@@ -171,7 +171,7 @@ class Repl:
         error = await self._execute(kernel, code, seconds)
         try:
             # A closed Repl must not start the daemon again.
-            wanted = {"mine": True, "after": mark, "limit": _MAX_CALLS}
+            wanted = {"mine": True, "after": mark, "limit": _MAX_CALLS, "unfinished": True}
             records = (await self._session.request("calls", wanted)).data["calls"] if self._open else []
         except McpError as problem:
             self._note(f"This cell's calls could not be listed: {problem}")

@@ -11,8 +11,15 @@ from nbformat import v4
 
 from codemode.errors import McpConfigError
 from codemode.hosting.output import Cell
+from codemode.limits import MAX_MESSAGE_BYTES
 
 _KERNEL = {"name": "codemode", "display_name": "codemode", "language": "python"}
+_UNREADABLE = (OSError, ValueError, AttributeError, TypeError, RecursionError, nbformat.ValidationError)
+
+
+def _stamp(descriptor: int) -> tuple[int, ...]:
+    found = os.fstat(descriptor)
+    return found.st_ino, found.st_size, found.st_mtime_ns
 
 
 class Transcript:
@@ -25,15 +32,18 @@ class Transcript:
         self._path = path
         self._notebook = v4.new_notebook(metadata={"kernelspec": _KERNEL, "language_info": {"name": "python"}})
         self._count = 0
+        self._own: list[nbformat.NotebookNode] = []
+        self._stamp: tuple[int, ...] | None = None
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
         except OSError as error:
             raise self._refusal(error) from None
         try:
-            self._resume()
+            self._read_changes()
+            self.new_kernel()
             self._save()
-        except (OSError, ValueError, AttributeError, TypeError, nbformat.ValidationError) as error:
+        except _UNREADABLE as error:
             self.close()
             raise self._refusal(error) from None
 
@@ -44,24 +54,33 @@ class Transcript:
     def _open(self, name: str, flags: int) -> int:
         return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=self._folder)
 
-    def _resume(self) -> None:
+    def _read_changes(self) -> None:
+        """Take the file as others have left it. Cells of ours that it lacks, as after a stale save, go back in."""
         with contextlib.suppress(FileNotFoundError), open(self._path.name, "rb", opener=self._open) as file:
-            if text := file.read().decode():
-                self._notebook = v4.upgrade(nbformat.reads(text, as_version=4))
-                nbformat.validate(self._notebook)
-                self.new_kernel()
+            if _stamp(file.fileno()) != self._stamp and (data := file.read(MAX_MESSAGE_BYTES)):
+                notebook = v4.upgrade(nbformat.reads(data.decode(), as_version=4))
+                nbformat.validate(notebook)
+                present = {cell.get("id") for cell in notebook.cells}
+                notebook.cells += [cell for cell in self._own if cell.id not in present]
+                self._notebook = notebook
+
+    def _append(self, cell: nbformat.NotebookNode) -> None:
+        self._own.append(cell)
+        self._notebook.cells.append(cell)
 
     def new_kernel(self) -> None:
         cells = self._notebook.cells
         if cells and cells[-1].cell_type != "markdown":
-            cells.append(v4.new_markdown_cell("*A new kernel started here, without the variables above.*"))
+            self._append(v4.new_markdown_cell("*A new kernel started here, without the variables above.*"))
 
     def add(self, code: str, cell: Cell, *, ran: bool, finished: bool) -> None:
         """Raises OSError; the cell is then saved with the next one."""
+        with contextlib.suppress(*_UNREADABLE):
+            self._read_changes()
         code = code.encode(errors="replace").decode()
         if not ran:
             # As code, it would do on a second run what it was kept from doing on the first.
-            self._notebook.cells.append(v4.new_raw_cell(f"{code}\n\n# {cell.error.message if cell.error else ''}"))
+            self._append(v4.new_raw_cell(f"{code}\n\n# {cell.error.message if cell.error else ''}"))
         else:
             self._count += 1
             outputs = [v4.new_output("stream", name="stdout", text=f"{cell.text}\n")] if cell.text else []
@@ -73,7 +92,7 @@ class Transcript:
                 tags.append("raises-exception")
             metadata = {"tags": tags} if tags else {}
             made = v4.new_code_cell(code, outputs=outputs, execution_count=self._count, metadata=metadata)
-            self._notebook.cells.append(made)
+            self._append(made)
         self._save()
 
     def _save(self) -> None:
@@ -81,6 +100,8 @@ class Transcript:
         try:
             with open(draft, "xb", opener=self._open) as file:
                 file.write(v4.writes(self._notebook).encode(errors="replace") + b"\n")
+                file.flush()
+                self._stamp = _stamp(file.fileno())
             os.replace(draft, self._path.name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
         finally:
             with contextlib.suppress(FileNotFoundError):

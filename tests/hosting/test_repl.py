@@ -203,6 +203,34 @@ def test_the_transcript_is_valid_after_each_cell_and_runs_again(folder):
         assert len(nbformat.read(path, as_version=4).cells) == 5
 
 
+def test_the_transcript_keeps_what_others_write_to_it(folder):
+    path = folder / "both.ipynb"
+    with shared_repl(sandbox="off", transcript=path) as one, shared_repl(sandbox="off", transcript=path) as other:
+        one.run("1")
+        stale = nbformat.read(path, as_version=4)
+        other.run("2")
+        stale.cells.append(nbformat.v4.new_markdown_cell("A note"))
+        nbformat.write(stale, path)
+        other.run("3")
+        one.run("4")
+        assert [cell.source for cell in nbformat.read(path, as_version=4).cells] == ["1", "A note", "2", "3", "4"]
+        path.write_text("{half")
+        one.run("5")
+    assert len(nbformat.read(path, as_version=4).cells) == 6
+
+
+def test_a_failed_cell_lists_the_calls_that_are_still_under_way(cells, folder):
+    cell = cells.run("""
+import asyncio
+holding = asyncio.Event()
+held = asyncio.ensure_future(agent.mcp.office.hold.with_options(on_progress=lambda *_: holding.set())("late.gate"))
+await holding.wait()
+await agent.mcp.office.fail()""")
+    assert [(call.tool, call.outcome) for call in cell.calls] == [("hold", "unknown"), ("fail", "error")]
+    (folder / "late.gate").touch()
+    assert cells.text("(await held).text") == "'released'"
+
+
 async def test_a_file_that_is_no_notebook_is_not_overwritten(folder):
     (folder / "notes.txt").write_text("mine")
     with pytest.raises(McpConfigError, match="not a notebook"):

@@ -36,6 +36,9 @@ class _Job:
     rounds: int = 0
     # Its own request has been answered or cancelled, so the rest of its output goes with a later one.
     left: bool = False
+    # The open requests that wait for it, and the reply that each of them gets once it has ended.
+    attendants: int = 0
+    last_reply: types.CallToolResult | None = None
 
 
 class CellTools:
@@ -99,26 +102,32 @@ class CellTools:
             return reply("Some servers are still starting. Search again.", error=True)
 
     async def _execute(self, context: Context, code: str) -> _Reply:
+        if not self._known:
+            await self._tool_changes()
         for job in self._jobs:
-            if job.left and job.code == code and not job.task.cancelling():
+            if job.code == code:
                 job.output.note("This same cell had been sent already, and was not started again.")
                 self._host.ask_again()
                 return await self._attend(context, job)
-        if not self._known:
-            await self._tool_changes()
         output = Output()
         job = _Job(code, asyncio.create_task(self._repl._run(code, math.inf, output)), output)
         self._jobs.append(job)
         return await self._attend(context, job)
 
     async def _attend(self, context: Context, job: _Job) -> _Reply:
+        job.attendants += 1
         try:
             seconds = self._reply_after_s if job.rounds < _MAX_ROUNDS else 0
             questions = await self._host.attend(context, job.task, job.state, seconds)
         except asyncio.CancelledError:
-            job.left = True
-            job.task.cancel()
+            if job.attendants == 1:
+                job.left = True
+                job.task.cancel()
             raise
+        finally:
+            job.attendants -= 1
+        if job.last_reply:
+            return job.last_reply.model_copy(deep=True)
         if questions and job.rounds < _MAX_ROUNDS:
             job.rounds += 1
             return questions
@@ -133,12 +142,15 @@ class CellTools:
             elif each is job:
                 text, failed = "\n".join(filter(None, [text, self._still_running(job)])), False
             texts.append(text if each is job or not text else f"[From an earlier cell:]\n{text}\n[This cell:]")
-        return reply("\n".join(filter(None, texts)), error=failed, images=images)
+        result = reply("\n".join(filter(None, texts)), error=failed, images=images)
+        if job.task.done() and job.attendants:
+            job.last_reply = result.model_copy(deep=True)
+        return result
 
     def _ending(self, job: _Job, text: str) -> tuple[str, bool]:
         self._jobs = [other for other in self._jobs if other is not job]
         if job.task.cancelled():
-            return f"{text}\n[The cell was cancelled. Calls that it made may have run.]".lstrip(), True
+            return f"{text}\n[The cell was cancelled. Calls that it made may have run: check them.]".lstrip(), True
         cell = job.task.result()
         return code_mode.report(text, cell), not cell.ok
 

@@ -44,12 +44,16 @@ async def notices(request: Request) -> None:
 
 @operation(Rank.SANDBOX)
 async def calls(
-    request: Request, mine: bool = False, after: int = 0, limit: Annotated[int, msgspec.Meta(gt=0, le=10**6)] = 1000
+    request: Request,
+    mine: bool = False,
+    after: int = 0,
+    limit: Annotated[int, msgspec.Meta(gt=0, le=10**6)] = 1000,
+    unfinished: bool = False,
 ) -> dict[str, Any]:
     link = request.link
     mark = link.daemon.journal.last_number
     only = link.client.id if mine or rank_of(link) < Rank.OWNER else None
-    return {"calls": await link.daemon.journal.read(only, min(after, mark), limit), "mark": mark}
+    return {"calls": await link.daemon.journal.read(only, min(after, mark), limit, unfinished=unfinished), "mark": mark}
 
 
 @operation(Rank.OWNER)

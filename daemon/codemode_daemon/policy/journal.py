@@ -58,20 +58,27 @@ class Journal:
 
     def _take_rows(self) -> list[JournalRow]:
         lines, self._unwritten = self._unwritten, {}
-        return [(line.number, line.client_id, _encode(line)) for line in lines.values()]
+        return [(line.number, line.client_id, msgspec.json.encode(_clean(line))) for line in lines.values()]
 
-    async def read(self, client_id: str | None, after: int, limit: int) -> list[CallRecord]:
+    async def read(
+        self, client_id: str | None, after: int, limit: int, *, unfinished: bool = False
+    ) -> list[CallRecord]:
         rows = await self._store.journal_rows(client_id, after, limit + len(self._running))
-        lines = [self._running.get(number) or msgspec.json.decode(body, type=Line) for number, _, body in rows]
-        ended = [line for line in lines if line.number not in self._running or line.outcome == "inputRequired"]
-        return [_record(line) for line in ended[-limit:]]
+        lines = {number: msgspec.json.decode(body, type=Line) for number, _, body in rows}
+        for number, line in (self._unwritten | self._running).items():
+            if number > after and client_id in (None, line.client_id):
+                if unfinished or number not in self._running or line.outcome == "inputRequired":
+                    lines[number] = _clean(line)
+                else:
+                    lines.pop(number, None)
+        return [_record(lines[number]) for number in sorted(lines)[-limit:]]
 
 
-def _encode(line: Line) -> bytes:
+def _clean(line: Line) -> Line:
     # A caller chooses these names, so they may be long, or be a secret passed by mistake.
     line.server, line.tool = mask(line.server)[:_MAX_NAME_LENGTH], mask(line.tool)[:_MAX_NAME_LENGTH]
     line.argument_names = [mask(name)[:_MAX_NAME_LENGTH] for name in line.argument_names[:_MAX_NAMES]]
-    return msgspec.json.encode(line)
+    return line
 
 
 def _record(line: Line) -> CallRecord:

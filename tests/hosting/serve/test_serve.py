@@ -144,6 +144,32 @@ async def test_a_host_without_elicitation(project):
         assert "NameError" in await finish(host, "kept")
 
 
+async def test_a_cell_that_is_sent_again_runs_once(project):
+    def cell(name):
+        return f"await agent.mcp.office.record('x', book='{name}')\nawait agent.mcp.office.hold('{name}.gate')"
+
+    async def under_way(name):
+        request = asyncio.ensure_future(host.call("execute", code=cell(name)))
+        await asyncio.to_thread(eventually, (project.root / name).exists, 60)
+        return request
+
+    host = Host()
+    async with host.client as client:
+        first, again = await under_way("open"), asyncio.ensure_future(host.call("execute", code=cell("open")))
+        # Requests are taken up in order.
+        await asyncio.sleep(0)
+        await client.list_tools()
+        (project.root / "open.gate").touch()
+        assert await first == await again and "released" in again.result() and "not started again" in again.result()
+
+        (await under_way("dropped")).cancel()
+        await host.call("search", query="office")
+        assert "The cell was cancelled" in await host.call("execute", code=cell("dropped"))
+        assert lines(project.root / "open") == lines(project.root / "dropped") == ["x"]
+        (project.root / "dropped.gate").touch()
+        assert "released" in await host.call("execute", code=cell("dropped"))
+
+
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_approvals_go_to_the_hosts_user(project, mode):
     host = Host("--profile", "careful", mode=mode)
