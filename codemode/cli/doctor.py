@@ -40,7 +40,7 @@ def _examine() -> Iterator[Finding]:
     except McpError as error:
         daemon = Finding("problem", "daemon", str(error))
     yield from (Finding("warning", "config", notice) for notice in found.notices)
-    yield from check_config(found.path, os.environ, secret_names)
+    yield from check_config(found, os.environ, secret_names)
     if not (found.named or is_trusted(found.path)):
         yield Finding("problem", "trust", f"{found.path} starts nothing yet. Read it, then run `codemode trust`.")
     yield _check_kernel()

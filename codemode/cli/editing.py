@@ -45,7 +45,15 @@ def _pairs(texts: tuple[str, ...], separator: str, option: str) -> dict[str, str
     return {name.strip(): value.strip() if separator == ":" else value for name, _, value in pairs}
 
 
-@click.command()
+class _NameFirst(click.Command):
+    def parse_args(self, context: click.Context, words: list[str]) -> list[str]:
+        # Or the command's first word would pass for the name.
+        if words[:1] == ["--"]:
+            raise click.UsageError("Give the server a name: codemode servers add NAME -- COMMAND", context)
+        return super().parse_args(context, words)
+
+
+@click.command(cls=_NameFirst)
 @click.argument("name")
 @click.argument("target", nargs=-1, required=True, metavar="(URL | -- COMMAND...)")
 @click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", help="A variable for the command.")

@@ -5,7 +5,7 @@ from typing import Literal
 import click
 from click.core import ParameterSource
 
-from codemode.cli.output import named_config, note
+from codemode.cli.output import found_config, named_config, note
 
 
 @click.command()
@@ -44,6 +44,8 @@ def serve(
     from codemode import Agent, Repl
     from codemode.hosting.serve.run import serve_cells, serve_direct
 
+    if (found := found_config()).named_but_missing:
+        note(f"{found.path} does not exist, so there are no servers until it does. Check its path.")
     if not direct:
         asyncio.run(serve_cells(Repl(named_config(), None, profile, sandbox, workdir, transcript), reply_after))
         return

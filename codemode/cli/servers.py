@@ -4,7 +4,8 @@ import click
 import msgspec
 
 from codemode.cli.groups import LazyGroup
-from codemode.cli.output import ask_daemon, json_option, note, open_agent, print_json, print_table, say
+from codemode.cli.output import ask_daemon, found_config, json_option, note, open_agent, print_json, print_table, say
+from codemode.errors import McpConfigError
 from codemode.schema.names import snake_case
 from codemode.values import McpServersResult
 
@@ -27,6 +28,8 @@ def servers() -> None:
 @json_option
 def list_servers(check: bool, as_json: bool) -> int:
     """Show each server's state. Without --check, this starts none."""
+    if check and (found := found_config()).named_but_missing:
+        raise McpConfigError(f"There is no {found.path} to check. Correct the path, or run `codemode init`.")
     data = ask_daemon(open_agent(starts_servers=check), "servers", check=check)
     result = msgspec.convert(data, McpServersResult)
     _show(result, as_json)
@@ -60,6 +63,8 @@ def _show(result: McpServersResult, as_json: bool) -> None:
         say(f"\n{', '.join(names)}: " + reason.replace("\n", "\n  "))
     if result.config_error:
         note(f"\nThe config is wrong: {result.config_error}" if rows else result.config_error)
+    elif not rows and found_config().named_but_missing:
+        note(f"{result.config_path} does not exist. Check its path, or start it with `codemode servers add`.")
     elif not rows:
         note(f"No servers in {result.config_path}. Add some with `codemode servers add` or `codemode servers import`.")
     else:

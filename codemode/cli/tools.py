@@ -5,6 +5,7 @@ import msgspec
 
 from codemode.cli.arguments import split_tool
 from codemode.cli.output import ask_daemon, json_option, note, open_agent, print_json, print_table, say
+from codemode.errors import McpConfigError
 from codemode.values import CatalogEntry, DatedChanges, McpTool, McpToolChange, McpToolsResult, ServerSummary
 
 
@@ -21,6 +22,8 @@ def list_tools(server: str | None, as_json: bool) -> None:
     agent = open_agent()
     if server is None:
         entries = msgspec.convert(ask_daemon(agent, "catalog", discover=True), list[CatalogEntry])
+        if not entries and (problem := ask_daemon(agent, "servers")["configError"]):
+            raise McpConfigError(problem)
         for entry in entries:
             if entry.tools is None:
                 note(f"{entry.name}: {entry.error}")

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from codemode.config.commands import check_command
 from codemode.config.document import load_document
+from codemode.config.find import FoundConfig
 from codemode.config.importing import lift_secrets
 from codemode.config.launch import Launch, project_folder, resolve_launch
 from codemode.config.models import Broken, ServerEntry, Settings
@@ -18,6 +19,7 @@ from codemode.errors import McpConfigError, McpPermissionError
 _INSTALL = {"npx": "Node.js", "node": "Node.js", "uvx": "uv", "uv": "uv", "docker": "Docker", "bunx": "Bun"}
 # These say where a launcher finds the server's code, not what the server may touch.
 _LAUNCHER_OPTIONS = ("--directory", "--project", "--from", "--prefix", "--with-editable")
+_STAND_IN = "0"
 
 Level = Literal["ok", "note", "warning", "problem"]
 _Verdicts = Iterator[tuple[Level, str]]
@@ -29,12 +31,16 @@ class Finding(NamedTuple):
     text: str
 
 
-def check_config(path: Path, environ: Mapping[str, str], secret_names: Collection[str] | None) -> Iterator[Finding]:
+def check_config(
+    found: FoundConfig, environ: Mapping[str, str], secret_names: Collection[str] | None
+) -> Iterator[Finding]:
     """`secret_names` is None where they cannot be known."""
+    path = found.path
     try:
         document = load_document(path)
         if document is None:
-            yield Finding("warning", "config", f"There is no {path}. Run `codemode init` or `codemode servers import`.")
+            level: Level = "problem" if found.named_but_missing else "warning"
+            yield Finding(level, "config", f"There is no {path}. Run `codemode init` or `codemode servers import`.")
             return
         config = read_document(document)
     except McpConfigError as error:
@@ -68,7 +74,7 @@ def _check_server(
 
     def stand_in(secret: str) -> str | None:
         # Only the daemon sees a secret's value. This one passes wherever a secret may stand, even as a whole URL.
-        value = "https://secret.invalid" if entry.url == f"${{secret:{secret}}}" else "0"
+        value = "https://secret.invalid" if entry.url == f"${{secret:{secret}}}" else _STAND_IN
         return value if secret_names is None or secret in secret_names else None
 
     try:
@@ -77,7 +83,8 @@ def _check_server(
         yield "problem", str(error).removeprefix(f"Server `{name}`: ")
     else:
         if launch.command:
-            yield from _check_program(name, entry, launch, settings, path)
+            for level, text in _check_program(name, entry, launch, settings, path):
+                yield level, _masked(text, launch)
         else:
             yield "ok", "Its address is complete."
     if reading.translation.timeout_reading:
@@ -87,11 +94,19 @@ def _check_server(
         yield "warning", f"Its entry seems to hold a token in plain text. {fix}"
 
 
+def _masked(text: str, launch: Launch) -> str:
+    for secret in sorted(launch.secrets - {_STAND_IN}, key=len, reverse=True):
+        text = text.replace(secret, "[secret]")
+    return text
+
+
 def _check_program(name: str, entry: ServerEntry, launch: Launch, settings: Settings, config: Path) -> _Verdicts:
     command, search_path = launch.command or "", launch.env.get("PATH", os.defpath)
     program = shutil.which(command, path=search_path)
     if not os.path.isdir(launch.cwd):
         yield "problem", f"Its `cwd`, {launch.cwd}, is not a folder. Create it, or correct the path."
+    elif program is None and (variable := re.match(r"(\w+)=", command)):
+        yield "problem", f"Its `command` starts by setting {variable[1]}, as only a shell can. Move that to `env`."
     elif program is None and "/" in command:
         yield "problem", f"{command} is not an executable file. Correct `command`, or run chmod +x on it."
     elif program is None:

@@ -18,6 +18,11 @@ class FoundConfig(NamedTuple):
     settled: bool
     notices: tuple[str, ...] = ()
 
+    @property
+    def named_but_missing(self) -> bool:
+        """Having no config is no error, but this is more likely a slip in its path."""
+        return self.named and self.settled and not os.path.exists(self.path)
+
 
 def canonical(path: str | os.PathLike[str]) -> Path:
     """One spelling for each config. The file itself may be a link, whose target can change while we watch it."""

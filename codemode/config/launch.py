@@ -169,7 +169,7 @@ def _secrets(launch: Launch, expand: Expander) -> Iterator[str]:
         yield from sensitive.in_setting(name, value)
         if name.lower() not in _PLAIN_HEADERS and sensitive.could_be_secret(value):
             yield value
-    yield from sensitive.in_arguments(launch.args)
+    yield from sensitive.in_arguments([launch.command or "", *launch.args])
     yield from sensitive.in_urls(launch.url or "")
     if launch.oauth and launch.oauth.client_secret:
         yield launch.oauth.client_secret

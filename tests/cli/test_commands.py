@@ -47,6 +47,7 @@ def test_call_keeps_text_as_text_and_converts_the_rest(cli, shared_project):
         ("call s.echo --timezone UTC", 2, "timezone=VALUE"),
         ("servers list --config mcp.json", 2, "before the command"),
         ("call s.echo --args [1", 2, "not valid JSON"),
+        ("servers add -- python server.py", 2, "Give the server a name"),
         ("sevrers", 2, "Did you mean `servers`"),
         ("call dead.pid", 3, "no key"),
         ("call s.rpc_error", 3, "-32005"),
@@ -82,6 +83,16 @@ def test_tools_are_listed_and_shown(cli, shared_project):
     assert "text: str" in cli("tools", "show", "s.echo").stdout
     assert "agent.mcp.s.echo(text: str)" in cli("tools", "search", "say", "it", "back").stdout
     assert shared_project.json("tools", "show", "s.rpcError")["name"] == "rpc_error"
+
+
+def test_a_config_that_is_missing_or_broken_does_not_pass_for_an_empty_one(project):
+    assert "does not exist" in project.cli("servers", "list").stderr
+    assert "does not exist" in project.cli("call", "s.pid", code=2).stderr
+    assert str(project.config) in project.cli("servers", "list", "--check", code=2).stderr
+    assert "problem config" in project.cli("doctor", code=2).stdout
+    project.stop_daemon()
+    project.config.write_text("{")
+    assert project.cli("tools", "list", "--json", code=2).stdout == ""
 
 
 def test_daemon_commands(project):

@@ -50,7 +50,7 @@ def test_import_finds_other_clients_and_moves_their_tokens(project, tmp_path):
         str(project.folder): {"mcpServers": {"here": {"command": "x"}}},
         "/other": {"mcpServers": {"no": unruly()}},
     }
-    write(home / ".claude.json", {"projects": projects})
+    write(home / ".claude.json", {"mcpServers": {"here": {"command": "overridden"}}, "projects": projects})
     ourselves = {"command": "/venv/bin/codemode", "args": ["--config", "mcp.json", "serve"]}
     write(project.folder / ".cursor" / "mcp.json", {"mcpServers": {"codemode": ourselves}})
     write(project.folder / ".vscode" / "settings.json", {"editor.tabSize": 2})
@@ -103,6 +103,7 @@ def test_doctor_names_each_problem_and_its_fix(project):
         "locked": {"url": "https://example.com", "headers": {"K": "${secret:key}"}},
         "exposed": python | {"args": ["."], "env": {"API_TOKEN": TOKEN}},
         "unlisted": {"command": "sh"},
+        "pasted": {"command": f"API_TOKEN={TOKEN} python server.py"},
     }
     write(project.config, {"mcpServers": servers, "codemode": {"allowCommands": [sys.executable]}})
     report = project.cli("doctor", code=2).stdout
@@ -110,6 +111,7 @@ def test_doctor_names_each_problem_and_its_fix(project):
         "note    server fine: `timeout`: 90 was read as 90 s",
         "problem server missing: `no-such-program` is not on the PATH",
         "problem server unset: `env.A` needs the variable NOT_SET_ANYWHERE",
+        "problem server pasted: Its `command` starts by setting API_TOKEN",
         "codemode secrets set key",
         "may be able to write mcp.json",
         "token in plain text",
