@@ -49,6 +49,7 @@ class Account:
         # Refused by the server, whatever its expiry says.
         self._refused_token: str | None = None
         self._starting = asyncio.Lock()
+        self._has_asked = False
         with self._translated():
             self._app = oauth.OAuthApp(
                 "codemode",
@@ -120,6 +121,11 @@ class Account:
     async def _access_token(self, rejected: str | None, challenge: oauth.Challenge | None) -> str:
         if self.needs_no_person or (self._config.client_id and await self.has_tokens()):
             await self._find_issuer()
+        if self.needs_no_person and not self._has_asked:
+            # The SDK repeats a refusal for up to a minute, even if the settings have been corrected since.
+            if (failure := (await self._auth.status()).failure) and failure.kind != "unavailable":
+                await self._auth.delete_tokens(revoke=False)
+            self._has_asked = True
         # A refresh spends the old token, so it must finish even if its call is cancelled. The SDK's own shield
         # holds against anyio's cancellation only.
         token = await to_the_end(self._auth.get_access_token(rejected_token=rejected, challenge=challenge))
@@ -161,6 +167,9 @@ class Account:
     async def finish(self, redirect_url: str) -> None:
         flow = self._latest
         redirect_url = redirect_url.strip().strip("\"'")
+        # Address bars hide the scheme.
+        if not redirect_url.lower().startswith(("http://", "https://")):
+            redirect_url = f"http://{redirect_url}"
         with contextlib.suppress(ValueError):
             if flow and parse_qs(urlsplit(redirect_url).query).get("state") == [flow.state]:
                 return await self._exchange(flow, redirect_url)
@@ -240,6 +249,7 @@ class Account:
             step = "Check its `oauth` settings, or give it an `Authorization` header"
             if isinstance(error, oauth.AuthorizationFailedError):
                 step = f"Start again with `codemode servers login {name}`"
-            raise McpAuthRequiredError(f"Sign-in to `{name}` failed: {error}. {step}.", server=name) from error
+            cause = str(error).replace("ServerSettings(issuer=...)", "`oauth.issuer`")
+            raise McpAuthRequiredError(f"Sign-in to `{name}` failed: {cause}. {step}.", server=name) from error
         except ValueError as error:
             raise McpConfigError(f"The `oauth` settings of `{name}` are wrong: {error}.", server=name) from error

@@ -102,7 +102,7 @@ def test_a_callback_with_the_wrong_state_is_refused_and_the_flow_goes_on(connect
     with pytest.raises(McpError, match="not the answer"):
         flow.finish(forged)
     assert auth_of(agent) == "signingIn"
-    flow.finish(real)
+    flow.finish(real.removeprefix("http://"))
     assert auth_of(agent) == "signedIn"
 
 
@@ -218,7 +218,7 @@ def test_a_known_client_needs_no_registration(connect, issuer, shared_project, c
     assert (agent.mcp.s.write("a").text, issuer.count("registered"), issuer.count("refreshed")) == ("a", 0, 1)
 
 
-def test_client_credentials_need_no_person(connect, issuer):
+def test_client_credentials_need_no_person(connect, issuer, configure):
     client = {"grant": "client_credentials", "clientId": "configured"}
     agent = connect(oauth={**client, "clientSecret": "configured-client-secret"})
     assert agent.mcp.s.write("a").text == "a"
@@ -227,3 +227,5 @@ def test_client_credentials_need_no_person(connect, issuer):
     assert agent.servers["s"].sign_in().url is None
     with pytest.raises(McpAuthRequiredError, match="invalid_client"):
         connect(oauth={**client, "clientSecret": "the-wrong-secret"}).mcp.s.write("c")
+    corrected = {"url": issuer.url, "oauth": {**client, "clientSecret": "configured-client-secret"}}
+    assert configure({"s": corrected}).sync.mcp.s.write("d").text == "d"
