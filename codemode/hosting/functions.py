@@ -118,6 +118,8 @@ class FunctionTool:
         if inspect.iscoroutinefunction(self._handler):
             return await call()
         value = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
+        if inspect.isasyncgen(value):
+            return [item async for item in value]
         return await value if inspect.isawaitable(value) else value
 
     def result(self, value: Any) -> types.CallToolResult:

@@ -90,6 +90,9 @@ def _simplify(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if hasattr(type(value), "model_dump"):
         return value.model_dump(mode="json", by_alias=True)
+    # Their `tolist` can give times as counts of nanoseconds.
+    if name == "ndarray" and value.dtype.kind in "mM":
+        return list(value) if value.ndim else value[()]
     if hasattr(type(value), "tolist") and name not in ("timedelta64", "memoryview"):
         return value.tolist()
     raise _UnsendableError(f"holds a value of type {name}, which JSON cannot carry: {_advice(value)}")

@@ -29,7 +29,10 @@ FILES = {
             return a + b
 
         async def rows(count, /, **extra):
-            return [{"n": n, **extra} for n in range(count)]
+            for n in range(count):
+                yield {"n": n, **extra}
+
+        async def later(): return "done"
 
         def setting() -> str:
             return f"{os.environ['MODE']} {len(LOADS)}"
@@ -80,12 +83,13 @@ def connect(folder, command, *args, mode="auto"):
 async def test_a_folder_of_functions_becomes_tools(folder):
     async with connect(folder, *EXPORT, "--env", "MODE=a=b") as client:
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-        assert list(tools) == ["add_numbers", "rows", "setting", "leave", "shout"]
+        assert list(tools) == ["add_numbers", "rows", "later", "setting", "leave", "shout"]
         assert tools["add_numbers"].description == "Add two numbers."
         assert tools["add_numbers"].input_schema["required"] == ["a"]
         assert tools["add_numbers"].input_schema["properties"]["a"] == {"type": "number", "description": "The first."}
         assert (await client.call_tool("add_numbers", {"a": 2})).structured_content == {"result": 3}
         assert (await client.call_tool("rows", {"count": 1, "x": 5})).content[0].text == '[{"n":0,"x":5}]'
+        assert (await client.call_tool("later", {})).content[0].text == "done"
         for name, arguments, said in [
             ("leave", {}, "no luck"),
             ("add_numbers", {"a": "many"}, "a: Input should be a valid number"),

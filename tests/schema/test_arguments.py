@@ -114,6 +114,7 @@ class Model(pydantic.BaseModel):
         ({Colour.RED: {3, 10, 2}}, {"red": [2, 3, 10]}),
         ((np.int64(1), np.float32(0.5), np.float64(2), np.bool_(True), np.str_("s")), [1, 0.5, 2.0, True, "s"]),
         (np.arange(2), [0, 1]),
+        (np.array([["2020-01-01"]], dtype="datetime64[ns]"), [["2020-01-01T00:00:00.000000000"]]),
     ],
 )
 def test_everyday_values_become_json(value, sent):
