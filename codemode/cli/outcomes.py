@@ -22,7 +22,10 @@ def answering(call: Callable[[], Any], as_json: bool) -> Any:
         return call()
     except McpInputRequiredError as error:
         if on_terminal() and not as_json:
-            return error.ask()
+            try:
+                return error.ask()
+            except McpInputRequiredError as unanswered:
+                error = unanswered
         if as_json:
             print_json(error_data(error))
         from codemode.schema.notation import outline

@@ -172,7 +172,7 @@ class Session:
 
     def _open(self, config: FoundConfig) -> Link:
         if self.closed:
-            raise McpConnectionError("This Agent is closed. Make a new one.")
+            raise McpConnectionError("This Agent is closed. Make a new one: `agent = codemode.Agent()`.")
         raw_environ = dict(_raw_environ())
         hello = Hello(
             version=__version__,

@@ -37,6 +37,7 @@ class Call:
         self.is_tool = method == "tools/call"
         self.arguments = arguments
         self.sent = False
+        self.replayed = False
         self.asking = False
         self._line = line
         self._interview: Interview | None = None

@@ -31,8 +31,12 @@ async def run(call: Call) -> msgspec.Raw:
     except McpConnectionError as error:
         if error.outcome_unknown:
             first, last_words, rest = error.args[0].partition(" Its last words:")
-            error.args = (f"{first} {MAY_HAVE_RUN}{last_words}{rest}",)
+            error.args = (f"{first} {_what_ran(call)}{last_words}{rest}",)
         raise
+
+
+def _what_ran(call: Call) -> str:
+    return "The call was tried twice, since it only reads." if call.replayed else MAY_HAVE_RUN
 
 
 async def _rounds(call: Call) -> msgspec.Raw:
@@ -92,4 +96,4 @@ def _timed_out(call: Call) -> McpTimeoutError:
             f"gave no result or progress for {call.clock.quiet_s:g} s. To allow more, use "
             '`.with_options(timeout_ms=...)`, `--timeout-ms`, or "timeoutMs" in the config'
         )
-    return McpTimeoutError(f"{call.name} {what}. {MAY_HAVE_RUN}", outcome_unknown=True)
+    return McpTimeoutError(f"{call.name} {what}. {_what_ran(call)}", outcome_unknown=True)

@@ -52,7 +52,7 @@ class Sender:
                 harmless = not call.is_tool or (call.entry.effect == "read_only" and call.server.is_read_only)
                 if replayed or not (harmless and error.outcome_unknown):
                     raise
-                replayed = True
+                replayed = call.replayed = True
             except RpcError as error:
                 # Refused before it ran, because the tool's headers have changed since we listed it.
                 if error.code != _HEADER_MISMATCH or relisted or not connection.uses_headers:

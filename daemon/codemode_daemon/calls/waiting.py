@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import secrets
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,6 +25,8 @@ EXPIRY_S = 600.0
 _MAX_WAITING = 10_000
 _ACTIONS = ("accept", "decline", "cancel")
 
+_REQUEST_ID = re.compile(r"q[0-9a-f]{24}")
+
 
 class Binding(NamedTuple):
     """What a retry must have in common with the call that it continues."""
@@ -40,6 +43,11 @@ class WaitingRoom:
 
     def resume(self, request: Request, binding: Binding, responses: Params, timeout_ms: float | None) -> None:
         interview = next((self.by_request_id[key] for key in responses if key in self.by_request_id), None)
+        if interview is None and not any(map(_REQUEST_ID.fullmatch, responses)):
+            raise McpArgumentError(
+                f"`{next(iter(responses))[:60]}` is not a request's id. Give each answer under the `id` of its "
+                "request, as the question's error shows. A call that was waiting still is."
+            )
         if interview is None:
             raise McpArgumentError(
                 f"No call waits on request `{next(iter(responses))[:60]}`: it was answered already, is more than "

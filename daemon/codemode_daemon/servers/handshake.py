@@ -70,7 +70,11 @@ class Handshake:
             self.channel.cancel(probe, quietly=True)
 
     async def modern(self) -> ServerInfo:
-        return await self._modern(self._probe())
+        try:
+            return await self._modern(self._probe())
+        except RpcError as error:
+            error.args = (f'{error.args[0].rstrip(".")}. If it does not speak {MODERN}, set "protocol" to "auto".',)
+            raise
 
     def _probe(self) -> Exchange:
         headers = {VERSION_HEADER: MODERN, "Mcp-Method": "server/discover"}

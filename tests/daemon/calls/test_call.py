@@ -29,7 +29,7 @@ async def test_a_write_that_ends_in_a_crash_is_never_repeated(server, ledger):
 async def test_only_a_read_only_servers_call_is_retried_and_only_once(configure, ledger):
     server = configure({"s": ledger.server(effect="read_only")}).mcp.s
     assert (await server.write("a", then="die once")).text == "a"
-    with pytest.raises(McpConnectionError):
+    with pytest.raises(McpConnectionError, match="tried twice"):
         await server.write("b", then="die")
     assert ledger.lines("write") == ["write a", "write a", "write b", "write b"]
 

@@ -126,6 +126,8 @@ async def test_a_wrong_answer_is_refused_and_the_call_keeps_waiting(shop):
             await answer(asked, wrong)
     with pytest.raises(McpArgumentError, match="still waiting"):
         await asked.retry({})
+    with pytest.raises(McpArgumentError, match="`action` is not a request's id"):
+        await asked.retry(LARGE)
     with pytest.raises(McpArgumentError, match="other arguments"):
         await shop.order({"item": "coffee"}, {"input_responses": {asked.requests[0].id: LARGE}})
     assert (await answer(asked)).data["item"] == "tea"

@@ -110,7 +110,7 @@ def test_a_refused_handshake_is_quoted(configure, probe):
     ("entry", "words"),
     [
         (unruly("--version", "2001-01-01"), "speaks protocol 2001-01-01"),
-        (unruly(protocol="modern"), "Method not found"),
+        (unruly(protocol="modern"), 'Method not found.*set "protocol" to "auto"'),
     ],
 )
 def test_a_protocol_that_does_not_fit_is_named(configure, entry, words):
