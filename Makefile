@@ -17,7 +17,7 @@ demo: $(VENV)/.base
 	"$(BIN)/codemode" run examples/tour.ipynb
 
 test: $(VENV)/.test node-packages $(VENV)/.pypi-servers
-	"$(BIN)/pytest" -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	"$(BIN)/pytest" -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 test-lowest: $(VENV)/lowest.txt
 	$(MAKE) --no-print-directory test VENV="$(VENV)/lowest" PINS="--constraint $<"

@@ -38,10 +38,18 @@ def shared_project(tmp_path_factory):
         yield project
 
 
+def group_of(item):
+    """Tests that share a daemon or a kernel go to one worker."""
+    return "kernel" if item.path.parent.name == "kernel" else item.path.stem.removeprefix("test_")
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The longest files go first, so that no worker starts one when the others are about to finish."""
-    longest = [f"test_{name}.py" for name in ("serve", "sandbox", "oauth", "real_servers", "docs", "soak", "secrets")]
-    items.sort(key=lambda item: item.path.name not in longest)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+    # The longest go first, so that no worker starts one when the others are about to finish.
+    longest = ["kernel", "serve", "lifetime", "server", "sandbox", "oauth", "real_servers", "docs", "secrets", "soak"]
+    items.sort(key=lambda item: [*longest, group_of(item)].index(group_of(item)))
 
 
 def pytest_collection_finish():
