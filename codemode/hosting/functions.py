@@ -72,9 +72,14 @@ class FunctionTool:
         try:
             # The SDK wants a name, which a partial or a callable object lacks.
             named = functools.wraps(self._handler)(lambda: None)
+            named.__signature__ = _evaluated(self._handler)  # type: ignore[attr-defined]
             self._metadata = func_metadata(named, skip_names=variadic)
             schema = self._metadata.arg_model.model_json_schema(by_alias=True, schema_generator=UntitledJsonSchema)
-        except (InvalidSignature, pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
+        except NameError as error:
+            raise McpConfigError(
+                f"`{self.name}` cannot be a tool: {error}. Import that at run time, not only under TYPE_CHECKING."
+            ) from error
+        except (InvalidSignature, pydantic.PydanticUserError, TypeError, ValueError) as error:
             cause = str(error).partition("\n")[0].partition(". ")[0]
             raise McpConfigError(
                 f"`{self.name}` cannot be a tool: {cause}. Annotate it with types that JSON can carry."
@@ -147,6 +152,21 @@ class FunctionTool:
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             return failure(f"{type(error).__name__}: {error}".encode(errors="replace").decode())
+
+
+def _evaluated(handler: Callable[..., Any]) -> inspect.Signature:
+    """Its signature, with types for text. A return type that only a type checker imports is left out."""
+    try:
+        return inspect.signature(handler, eval_str=True)
+    except NameError:
+        written = inspect.signature(handler)
+    function = inspect.unwrap(handler.func if isinstance(handler, functools.partial) else handler)
+    scope = getattr(function, "__globals__", {})
+    parameters = [
+        it.replace(annotation=eval(it.annotation, scope)) if isinstance(it.annotation, str) else it
+        for it in written.parameters.values()
+    ]
+    return inspect.Signature(parameters)
 
 
 def _validate(arguments: dict[str, Any], schema: dict[str, Any]) -> None:

@@ -45,7 +45,10 @@ FILES = {
     ''',
     "tools/words.py": """
         import maths
-        __all__ = ["shout"]
+        __all__ = ["shout", "spell", "unknown"]
+        def spell(text: "str") -> "OnlyForCheckers[str]":
+            return list(text)
+        def unknown(text: "OnlyForCheckers"): ...
         def shout(text: str) -> str:
             return text.upper()
         def whisper(): ...
@@ -83,13 +86,15 @@ def connect(folder, command, *args, mode="auto"):
 async def test_a_folder_of_functions_becomes_tools(folder):
     async with connect(folder, *EXPORT, "--env", "MODE=a=b") as client:
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-        assert list(tools) == ["add_numbers", "rows", "later", "setting", "leave", "shout"]
+        assert list(tools) == ["add_numbers", "rows", "later", "setting", "leave", "shout", "spell"]
         assert tools["add_numbers"].description == "Add two numbers."
         assert tools["add_numbers"].input_schema["required"] == ["a"]
         assert tools["add_numbers"].input_schema["properties"]["a"] == {"type": "number", "description": "The first."}
         assert (await client.call_tool("add_numbers", {"a": 2})).structured_content == {"result": 3}
         assert (await client.call_tool("rows", {"count": 1, "x": 5})).content[0].text == '[{"n":0,"x":5}]'
         assert (await client.call_tool("later", {})).content[0].text == "done"
+        assert tools["spell"].input_schema["properties"] == {"text": {"type": "string"}}
+        assert (await client.call_tool("spell", {"text": "ab"})).structured_content == {"result": ["a", "b"]}
         for name, arguments, said in [
             ("leave", {}, "no luck"),
             ("add_numbers", {"a": "many"}, "a: Input should be a valid number"),
@@ -125,6 +130,7 @@ async def test_serve_tools_takes_functions_and_mappings(folder):
         (["missing"], "no Python file at `missing`"),
         (["broken.py"], "broken.py, line 2: ZeroDivisionError"),
         (["--tools", "shuot"], "Did you mean `shout`"),
+        (["--tools", "unknown"], "'OnlyForCheckers' is not defined. Import that at run time"),
         (["--env", "MODE"], "NAME=value"),
     ],
 )
