@@ -249,7 +249,10 @@ class Account:
             step = "Check its `oauth` settings, or give it an `Authorization` header"
             if isinstance(error, oauth.AuthorizationFailedError):
                 step = f"Start again with `codemode servers login {name}`"
-            cause = str(error).replace("ServerSettings(issuer=...)", "`oauth.issuer`")
+            elif error.reason == "issuer_not_listed":
+                step = f"The client's is {self._issuer}. Set `oauth.issuer` to the server's, with a client from there"
+            # The SDK's advice names its own settings.
+            cause = str(error).partition(". To use your client's issuer")[0]
             raise McpAuthRequiredError(f"Sign-in to `{name}` failed: {cause}. {step}.", server=name) from error
         except ValueError as error:
             raise McpConfigError(f"The `oauth` settings of `{name}` are wrong: {error}.", server=name) from error

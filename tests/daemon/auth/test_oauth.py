@@ -218,6 +218,13 @@ def test_a_known_client_needs_no_registration(connect, issuer, shared_project, c
     assert (agent.mcp.s.write("a").text, issuer.count("registered"), issuer.count("refreshed")) == ("a", 0, 1)
 
 
+def test_a_client_of_another_issuer_is_not_used(connect, issuer):
+    other = issuer.url.replace("/mcp", "/other")
+    agent = connect(oauth={"clientId": "configured", "clientSecret": "configured-client-secret", "issuer": other})
+    with pytest.raises(McpAuthRequiredError, match=rf"not your client's issuer\. The client's is {other}\. Set `oauth"):
+        agent.servers["s"].sign_in(open_browser=False)
+
+
 def test_client_credentials_need_no_person(connect, issuer, configure):
     client = {"grant": "client_credentials", "clientId": "configured"}
     agent = connect(oauth={**client, "clientSecret": "configured-client-secret"})
