@@ -47,10 +47,12 @@ def _pairs(texts: tuple[str, ...], separator: str, option: str) -> dict[str, str
 
 class _NameFirst(click.Command):
     def parse_args(self, context: click.Context, words: list[str]) -> list[str]:
-        # Or the command's first word would pass for the name.
-        if words[:1] == ["--"]:
+        # Without a name before the "--", the command's first word would pass for one.
+        command_length = len(words) - words.index("--") - 1 if "--" in words else 0
+        rest = super().parse_args(context, words)
+        if len(context.params["target"] or ()) < command_length:
             raise click.UsageError("Give the server a name: codemode servers add NAME -- COMMAND", context)
-        return super().parse_args(context, words)
+        return rest
 
 
 @click.command(cls=_NameFirst)

@@ -40,6 +40,12 @@ def test_from_nothing_to_a_call_and_back(project):
     assert "shop" in project.cli("call", "shop.echo", "text=Dracula", code=2).stderr
 
 
+@pytest.mark.parametrize("options", [[], ["--env", "A=1"]])
+def test_a_command_is_not_taken_for_the_name(project, options):
+    assert "Give the server a name" in project.cli("servers", "add", *options, "--", "npx", "shop", code=2).stderr
+    assert not (project.home / "mcp.json").exists()
+
+
 def test_import_finds_other_clients_and_moves_their_tokens(project, tmp_path):
     home = tmp_path / "user"
     guarded = f"import os, sys; assert os.environ['API_TOKEN'] == {TOKEN[::-1]!r}[::-1]; "
@@ -50,9 +56,10 @@ def test_import_finds_other_clients_and_moves_their_tokens(project, tmp_path):
         str(project.folder): {"mcpServers": {"here": {"command": "x"}}},
         "/other": {"mcpServers": {"no": unruly()}},
     }
-    write(home / ".claude.json", {"mcpServers": {"here": {"command": "overridden"}}, "projects": projects})
+    everywhere = {"here": {"command": "overridden"}, "local": {"command": "overridden"}}
+    write(home / ".claude.json", {"mcpServers": everywhere, "projects": projects})
     ourselves = {"command": "/venv/bin/codemode", "args": ["--config", "mcp.json", "serve"]}
-    write(project.folder / ".cursor" / "mcp.json", {"mcpServers": {"codemode": ourselves}})
+    write(project.folder / ".cursor" / "mcp.json", {"mcpServers": {"codemode": ourselves, "local": {"command": "y"}}})
     write(project.folder / ".vscode" / "settings.json", {"editor.tabSize": 2})
     project.cli("servers", "add", "mine", "--", "ours")
     config = project.home / "mcp.json"
@@ -65,6 +72,7 @@ def test_import_finds_other_clients_and_moves_their_tokens(project, tmp_path):
     assert {name: entry["command"] for name, entry in servers_in(config).items()} == {
         "mine": "ours",
         "here": "x",
+        "local": "y",
         "shop": sys.executable,
     }
     assert "Dracula" in project.cli("call", "shop.echo", "text=Dracula").stdout
