@@ -26,11 +26,12 @@ def answering(call: Callable[[], Any], as_json: bool) -> Any:
                 return error.ask()
             except McpInputRequiredError as unanswered:
                 error = unanswered
-        if as_json:
-            print_json(error_data(error))
+        from codemode.client.questions import question_of
         from codemode.schema.notation import outline
         from codemode.schema.shape import read_shape
 
+        if as_json:
+            print_json(error_data(error) | {"message": question_of(error)})
         for request in error.requests:
             note(f"{error.server}.{error.tool} asks: {request.message}")
             note(f"  {request.url or outline(read_shape(request.requested_schema))}")

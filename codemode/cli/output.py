@@ -10,6 +10,7 @@ import click
 from codemode.client.agent import Agent
 from codemode.config import trust
 from codemode.config.find import FoundConfig, find_config
+from codemode.errors import McpConfigError
 from codemode.text import inert, inert_json, one_line
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -38,6 +39,21 @@ def open_agent(*, starts_servers: bool = True) -> Agent:
         if not (found.named or trust.is_trusted(found.path)) and click.confirm(question, err=True):
             trust.trust(found.path)
     return agent
+
+
+def open_trusted_agent() -> Agent:
+    """For a command on all servers. It passes over each that fails, so it would succeed with nothing to show."""
+    agent = open_agent()
+    if not agent._session.door and not (found := agent._session.config).named and not trust.is_trusted(found.path):
+        raise trust.distrust(found.path)
+    return agent
+
+
+def refuse_broken_config(agent: Agent) -> None:
+    """For a command that found nothing, which must not pass for a config without tools."""
+    state = ask_daemon(agent, "servers")
+    if state["configError"] and not state["servers"]:
+        raise McpConfigError(state["configError"])
 
 
 def ask_daemon(agent: Agent, operation: str, **args: Any) -> Any:

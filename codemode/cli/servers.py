@@ -4,7 +4,17 @@ import click
 import msgspec
 
 from codemode.cli.groups import LazyGroup
-from codemode.cli.output import ask_daemon, found_config, json_option, note, open_agent, print_json, print_table, say
+from codemode.cli.output import (
+    ask_daemon,
+    found_config,
+    json_option,
+    note,
+    open_agent,
+    open_trusted_agent,
+    print_json,
+    print_table,
+    say,
+)
 from codemode.errors import McpConfigError
 from codemode.schema.names import snake_case
 from codemode.values import McpServersResult
@@ -30,7 +40,7 @@ def list_servers(check: bool, as_json: bool) -> int:
     """Show each server's state. Without --check, this starts none."""
     if check and (found := found_config()).named_but_missing:
         raise McpConfigError(f"There is no {found.path} to check. Correct the path, or run `codemode init`.")
-    data = ask_daemon(open_agent(starts_servers=check), "servers", check=check)
+    data = ask_daemon(open_trusted_agent() if check else open_agent(starts_servers=False), "servers", check=check)
     result = msgspec.convert(data, McpServersResult)
     _show(result, as_json)
     if not check:

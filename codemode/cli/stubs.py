@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from codemode.cli.output import note, open_agent
+from codemode.cli.output import note, open_trusted_agent, refuse_broken_config
 from codemode.client.catalog import read_catalog
 from codemode.client.sync import run_blocking
 from codemode.errors import McpConfigError
@@ -20,8 +20,11 @@ def stubs(servers: tuple[str, ...], folder: Path) -> None:
     path = folder / FILE_NAME
     if path.exists() and not path.read_bytes().startswith(FIRST_LINE.encode()):
         raise McpConfigError(f"{path} was not written by this command. Move it, or pass --folder.")
-    session = open_agent()._session
+    agent = open_trusted_agent()
+    session = agent._session
     entries = [entry for name in servers or [None] for entry in run_blocking(read_catalog(session, name, fresh=True))]
+    if not entries:
+        refuse_broken_config(agent)
     for entry in entries:
         if entry.error:
             note(f"`{entry.name}` {'is left out' if entry.tools is None else 'may be out of date'}: {entry.error}")

@@ -4,8 +4,17 @@ import click
 import msgspec
 
 from codemode.cli.arguments import split_tool
-from codemode.cli.output import ask_daemon, json_option, note, open_agent, print_json, print_table, say
-from codemode.errors import McpConfigError
+from codemode.cli.output import (
+    ask_daemon,
+    json_option,
+    note,
+    open_agent,
+    open_trusted_agent,
+    print_json,
+    print_table,
+    refuse_broken_config,
+    say,
+)
 from codemode.values import CatalogEntry, DatedChanges, McpTool, McpToolChange, McpToolsResult, ServerSummary
 
 
@@ -19,11 +28,11 @@ def tools() -> None:
 @json_option
 def list_tools(server: str | None, as_json: bool) -> None:
     """List the tools of one server, afresh, or of all."""
-    agent = open_agent()
+    agent = open_trusted_agent()
     if server is None:
         entries = msgspec.convert(ask_daemon(agent, "catalog", discover=True), list[CatalogEntry])
-        if not entries and (problem := ask_daemon(agent, "servers")["configError"]):
-            raise McpConfigError(problem)
+        if not entries:
+            refuse_broken_config(agent)
         for entry in entries:
             if entry.tools is None:
                 note(f"{entry.name}: {entry.error}")
@@ -76,7 +85,10 @@ def show(tool: str, as_json: bool) -> None:
 def search(queries: tuple[str, ...], limit: int, as_json: bool) -> None:
     """Find tools by what they do. Bare words make one query; quote several phrases to search for each."""
     phrases = queries if any(" " in query for query in queries) else (" ".join(queries),)
-    hits = open_agent().sync.search(*phrases, limit=limit)
+    agent = open_trusted_agent()
+    hits = agent.sync.search(*phrases, limit=limit)
+    if not hits:
+        refuse_broken_config(agent)
     if as_json:
         print_json(hits)
     elif hits:

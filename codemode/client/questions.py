@@ -53,7 +53,7 @@ class Resume:
                 error = further
 
     def _unanswered(self, error: McpInputRequiredError) -> McpInputRequiredError:
-        message = f"Nobody is here to answer, so the call is still waiting. {self._question(error)}"
+        message = f"Nobody is here to answer, so the call is still waiting. {question_of(error)}"
         again = McpInputRequiredError(message, server=error.server, tool=error.tool, requests=error.requests)
         self.attach(again)
         return again
@@ -70,11 +70,7 @@ class Resume:
         ask = f"\nOr, to be asked step by step:\n    {start}.ask()" if observer.current.can_ask() else ""
         forms = [outline(shape) for request in error.requests if (shape := read_shape(request.requested_schema)).fields]
         content = f", as {' and '.join(forms)}" if forms else ""
-        error.args = (f"{self._question(error)}{_HOW}{content}:\n    {start}.retry({answers}){ask}",)
-
-    @staticmethod
-    def _question(error: McpInputRequiredError) -> str:
-        return str(error.args[0]).rsplit(_HOW, 1)[0]
+        error.args = (f"{question_of(error)}{_HOW}{content}:\n    {start}.retry({answers}){ask}",)
 
     def _run(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         return run_blocking(coroutine) if self._blocking else coroutine
@@ -82,6 +78,11 @@ class Resume:
     def __reduce__(self) -> tuple[Any, ...]:
         options = {key: value for key, value in self._options.items() if key != "on_progress"}
         return _restore, (reference.refer(self._session), self._request, options, self._blocking)
+
+
+def question_of(error: McpInputRequiredError) -> str:
+    """Its message, without the Python that answers it."""
+    return str(error.args[0]).rsplit(_HOW, 1)[0]
 
 
 def set_blocking(outcome: object, blocking: bool) -> None:

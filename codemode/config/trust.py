@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from codemode import paths
-from codemode.errors import McpConfigError
+from codemode.errors import McpConfigError, McpPermissionError
 from codemode.files import write_atomically
 
 FORMAT = 1
@@ -19,6 +19,14 @@ def is_trusted(config: Path) -> bool:
         return bool(json.loads(_marker(config).read_bytes()) == {"format": FORMAT, "path": str(config)})
     except (OSError, ValueError):
         return False
+
+
+def distrust(config: Path, server: str | None = None) -> McpPermissionError:
+    return McpPermissionError(
+        f"{config} is not trusted yet, and could run any command. Read it, then run `codemode trust` "
+        "(in a notebook, `%codemode trust`).",
+        server=server,
+    )
 
 
 def trust(config: Path) -> None:

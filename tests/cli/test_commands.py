@@ -76,6 +76,21 @@ def test_the_printed_flag_answers_a_question(cli):
     assert json.loads(cli("call", "s.order", "item=tea", *flags).stdout)["answers"][0]["content"]["size"] == "small"
 
 
+def test_under_json_a_question_has_no_python_in_it(cli, shared_project):
+    asked = shared_project.json("call", "s.order", "item=tea", code=4)
+    assert asked["message"] == "s.order asks: Which size of tea? (1)"
+
+
+def test_a_question_left_unanswered_on_a_terminal_can_be_answered_by_flag(cli, shared_project):
+    arguments = ["call", "s.order", "item=tea"]
+    with pexpect.spawn(str(BIN / "codemode"), arguments, env=shared_project.env, encoding="utf-8") as terminal:
+        terminal.expect(r"size.*: $")
+        terminal.sendeof()
+        flags = shlex.split(terminal.read().splitlines()[-1])
+    assert terminal.exitstatus == 4
+    assert "small" in cli(*arguments, *flags).stdout
+
+
 def test_tools_are_listed_and_shown(cli, shared_project):
     everything = cli("tools", "list")
     assert "s.dotted.echo" in everything.stdout and "Say it back" in everything.stdout and "no key" in everything.stderr
@@ -92,7 +107,17 @@ def test_a_config_that_is_missing_or_broken_does_not_pass_for_an_empty_one(proje
     assert "problem config" in project.cli("doctor", code=2).stdout
     project.stop_daemon()
     project.config.write_text("{")
-    assert project.cli("tools", "list", "--json", code=2).stdout == ""
+    for command in (["tools", "list", "--json"], ["tools", "search", "echo", "--json"], ["stubs"]):
+        assert project.cli(*command, code=2).stdout == ""
+    assert not list(project.folder.glob("*.pyi"))
+
+
+def test_an_untrusted_config_does_not_pass_for_an_empty_one(project):
+    project.write({"s": unruly()})
+    for command in ("servers list --check", "tools list --json", "tools search echo", "stubs", "call s.pid"):
+        refused = project.cli(*command.split(), env={"CODEMODE_CONFIG": None}, code=5)
+        assert refused.stdout == "" and "`codemode trust`" in refused.stderr
+    assert not list(project.folder.glob("*.pyi"))
 
 
 def test_daemon_commands(project):

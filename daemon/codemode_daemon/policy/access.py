@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from codemode.config.commands import check_command
 from codemode.config.models import Broken, Profile, ServerEntry
-from codemode.config.trust import is_trusted
+from codemode.config.trust import distrust, is_trusted
 from codemode.errors import McpConfigError, McpError, McpNotFoundError, McpPermissionError
 from codemode.schema import names
 from codemode.values import McpTool, McpToolChange
@@ -109,11 +109,7 @@ class Access:
         if self._client.trusts_config or is_trusted(registry.path):
             self._client.trusts_config = True
             return None
-        return McpPermissionError(
-            f"{registry.path} is not trusted yet, and could run any command. Read it, then run `codemode trust` "
-            "(in a notebook, `%codemode trust`).",
-            server=server.name,
-        )
+        return distrust(registry.path, server.name)
 
     def view(self, server: Server) -> View:
         """The latest snapshot as this client sees it. Views are rebuilt only when something they rest on is."""
