@@ -67,3 +67,17 @@ def test_an_interrupt_cancels_the_call_on_the_server(nb, call):
     assert ".py" not in cell.traceback
     assert "stopped" in cell.of("update_display_data")[-1]["data"]["text/plain"]
     assert nb.run("await studio.tally()").value == "[[-1], 1]"
+
+
+def test_output_goes_on_wherever_in_a_print_an_interrupt_lands(nb):
+    code = """
+import signal
+before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+for _ in range(500):
+  try:
+    signal.setitimer(signal.ITIMER_REAL, 0.0002)
+    while True: print(end='')
+  except KeyboardInterrupt: pass
+signal.signal(signal.SIGALRM, before)
+print('heard')"""
+    assert nb.run(code).stream("stdout") == "heard\n"
