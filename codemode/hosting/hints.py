@@ -11,11 +11,13 @@ _NO_IMPORT = (
     "`agent` and the Mcp errors are already defined: import nothing, and `await agent.mcp.<server>.<tool>(...)`."
 )
 _DATA = "Use the result's `.data` (parsed JSON) or `.text`, as in `(await agent.mcp.x.y()).data`."
+# Python words it one way up to 3.13, and another from 3.14.
+_NOT_AWAITABLE = "( can't be used in 'await'|' object can't be awaited)"
 _FIXES = (
     (r"'coroutine' object|type 'coroutine'|not coroutine", "Add `await` before the call."),
     (r"asyncio\.run\(\) cannot|event loop is already running", "A loop is running: write `await main()` instead."),
     (r"'await' outside", "Make the function `async def`, and `await` it."),
-    (r"McpToolResult can't be used in 'await'", "This call has been awaited already: drop the second `await`."),
+    (rf"McpToolResult{_NOT_AWAITABLE}", "This call has been awaited already: drop the second `await`."),
     (r"^(TypeError|AttributeError).*McpToolResult", _DATA),
     (
         r"string indices must be integers|'str' object has no attribute '(get|items|keys|values)'",
@@ -26,7 +28,7 @@ _FIXES = (
         "Content blocks are dicts. For the text, use the result's `.text`.",
     ),
     (r"'Agent' object has no attribute", "Servers are on `agent.mcp`: write `await agent.mcp.<server>.<tool>(...)`."),
-    (r"(McpToolFunction|McpServer)\b.*'await'|for -: 'Mcp", "Call the tool, and write a `-` in a name as `_`."),
+    (rf"Mcp(ToolFunction|Server){_NOT_AWAITABLE}|for -: 'Mcp", "Call the tool, and write a `-` in a name as `_`."),
     (r"JSON object must be str, bytes or bytearray, not (dict|list)", "`.data` is parsed already: drop `json.loads`."),
     (r"^StdinNotImplementedError|^EOFError: EOF when", "Nobody can type here. Ask the user in your own reply."),
     (r"No module named '(agents?|mcp\w*|servers?|tools?|codemode)(\.[\w.]+)?'", _NO_IMPORT),

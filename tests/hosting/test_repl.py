@@ -87,6 +87,7 @@ def test_nothing_waits_for_a_keyboard_or_misses_the_output(cells):
         ("(await agent.mcp.office.list_tickets()).content[0].text", "blocks are dicts"),
         ("await agent.office.photo()", "Servers are on `agent.mcp`"),
         ("await agent.mcp.office.list-tickets()", "as `_`"),
+        ("await (await agent.mcp.office.list_tickets())", "drop the second `await`"),
         ("await agent.mcp.office.tickets()", "Did you mean `list_tickets`"),
         ("csv.reader", "import csv"),
         ("print(1", "line 1"),
