@@ -148,7 +148,7 @@ def test_a_found_config_starts_nothing_until_it_is_trusted(project, ledger, monk
     with pytest.raises(McpPermissionError, match="codemode trust"):
         mcp.s.pid()
     project.cli("call", "s.pid", code=5)
-    project.cli("servers", "list", "--check", code=3)
+    project.cli("servers", "list", "--check", code=5)
     assert ledger.lines() == []
     project.cli("trust")
     project.write({"s": ledger.server("--edited")})
