@@ -89,7 +89,8 @@ class Key:
     def _keyring_away(self, why: str) -> McpConfigError:
         return McpConfigError(
             f"The key to your secrets and sign-ins is in the OS keyring, which cannot be used now ({why}). "
-            "Nothing is lost: unlock the keyring and try again."
+            "Nothing is lost: unlock the keyring and try again. If it is unlocked, the daemon may belong to another "
+            "login, such as SSH or cron: run `codemode daemon stop`, and try again from this one."
         )
 
 
