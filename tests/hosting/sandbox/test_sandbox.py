@@ -233,17 +233,24 @@ async def test_without_bubblewrap_on_refuses_and_auto_says_so(project, tmp_path,
     assert "No sandbox: bubblewrap is not installed" in capsys.readouterr().err
 
 
+def is_closed(path):
+    return not path.stat().st_mode & 0o001
+
+
 def openings(folders):
     """Mounts that, in a private namespace, let anyone reach `folders` though they lie in root's home."""
-    closed = {up for folder in folders for up in folder.parents if not up.stat().st_mode & 0o001}
+    # A mount keeps its folder's mode, so a closed one, as `mktemp -d` makes, is mounted entry by entry.
+    wanted = {it for folder in folders for it in (folder.iterdir() if is_closed(folder) else [folder]) if it.exists()}
+    closed = {up for it in wanted for up in it.parents if is_closed(up)}
     covers = [word for up in sorted(closed) for word in ("--tmpfs", up)]
-    inside = [folder for folder in sorted(folders) if closed & set(folder.parents)]
-    return covers + [word for it in inside for word in ("--perms", "0755", "--dir", it, "--ro-bind", it, it)]
+    inside = [it for it in sorted(wanted) if closed & set(it.parents)]
+    return covers + [word for it in inside for word in ("--perms", "0755", "--dir", it.parent, "--ro-bind", it, it)]
 
 
 # Only root can become somebody else. For anyone else, the tests above have been an ordinary user's already.
 if os.getuid() == 0:
 
+    @pytest.mark.skipif(is_closed(Path(__file__).parent), reason="the checkout's umask lets only root read it")
     def test_all_of_this_holds_for_an_ordinary_user():
         needed = {Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve(), Path(__file__).resolve().parents[3]}
         with tempfile.TemporaryDirectory(dir="/tmp") as home:
