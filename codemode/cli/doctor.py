@@ -10,7 +10,7 @@ import click
 from codemode.cli.kernel import KERNEL_NAME
 from codemode.cli.output import ask_daemon, found_config, json_option, open_agent, print_json
 from codemode.config.checkup import Finding, check_config
-from codemode.config.trust import is_trusted
+from codemode.config.trust import needs_trust
 from codemode.errors import McpError
 from codemode.text import inert
 
@@ -41,7 +41,7 @@ def _examine() -> Iterator[Finding]:
         daemon = Finding("problem", "daemon", str(error))
     yield from (Finding("warning", "config", notice) for notice in found.notices)
     yield from check_config(found, os.environ, secret_names)
-    if not (found.named or is_trusted(found.path)):
+    if needs_trust(found):
         yield Finding("problem", "trust", f"{found.path} starts nothing yet. Read it, then run `codemode trust`.")
     yield _check_kernel()
     yield _check_sandbox()

@@ -36,7 +36,7 @@ def open_agent(*, starts_servers: bool = True) -> Agent:
     if starts_servers and on_terminal() and not agent._session.door:
         found = agent._session.config
         question = inert(f"{found.path} can run any command as you. Trust it?")
-        if not (found.named or trust.is_trusted(found.path)) and click.confirm(question, err=True):
+        if trust.needs_trust(found) and click.confirm(question, err=True):
             trust.trust(found.path)
     return agent
 
@@ -44,7 +44,7 @@ def open_agent(*, starts_servers: bool = True) -> Agent:
 def open_trusted_agent() -> Agent:
     """For a command on all servers. It passes over each that fails, so it would succeed with nothing to show."""
     agent = open_agent()
-    if not agent._session.door and not (found := agent._session.config).named and not trust.is_trusted(found.path):
+    if not agent._session.door and trust.needs_trust(found := agent._session.config):
         raise trust.distrust(found.path)
     return agent
 

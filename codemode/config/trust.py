@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from codemode import paths
+from codemode.config.find import FoundConfig
 from codemode.errors import McpConfigError, McpPermissionError
 from codemode.files import write_atomically
 
@@ -19,6 +20,10 @@ def is_trusted(config: Path) -> bool:
         return bool(json.loads(_marker(config).read_bytes()) == {"format": FORMAT, "path": str(config)})
     except (OSError, ValueError):
         return False
+
+
+def needs_trust(found: FoundConfig) -> bool:
+    return not (found.named or is_trusted(found.path))
 
 
 def distrust(config: Path, server: str | None = None) -> McpPermissionError:

@@ -12,7 +12,7 @@ from typing import Literal
 from codemode.client import observer
 from codemode.client.session import Session
 from codemode.config.read import read_config
-from codemode.config.trust import is_trusted
+from codemode.config.trust import needs_trust
 from codemode.errors import McpConfigError
 from codemode.hosting.kernel import Kernel, scratch_folder
 from codemode.hosting.sandbox.bubblewrap import Sandbox, why_unavailable
@@ -74,7 +74,7 @@ class Workspace:
             config = self._session.config
             try:
                 if self.kernel is None:
-                    self.sandbox.configure(config.path, trusted=config.named or is_trusted(config.path))
+                    self.sandbox.configure(config.path, trusted=not needs_trust(config))
                 self.sandbox.check(config.path, self._session.private_servers)
             except McpConfigError:
                 await self.stop_kernel(gently=False)
