@@ -8,11 +8,10 @@ from __future__ import annotations
 import asyncio
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -120,27 +119,6 @@ def never_sleep_through_one() -> None:
                 signal.pthread_kill(thread, signal.SIGURG)
 
     threading.Thread(target=follow_up, args=(threading.get_ident(),), daemon=True).start()
-
-
-def never_silence(stream: Any) -> None:
-    """Python 3.14 may raise an interrupt after `with lock:` has taken the lock, and before it would give it back.
-
-    ipykernel takes one for every write. Left held, it stops the output thread for good, and no cell ends again.
-    """
-    lock = getattr(stream, "_buffer_lock", None)
-    if lock is None or sys.version_info[:2] != (3, 14):
-        return
-    write = stream.write
-
-    def write_and_let_go(text: str) -> Any:
-        try:
-            return write(text)
-        except (KeyboardInterrupt, asyncio.CancelledError):
-            with suppress(RuntimeError):  # Mostly it is not held.
-                lock.release()
-            raise
-
-    stream.write = write_and_let_go
 
 
 def _in_cell_code(frame: FrameType | None) -> bool:

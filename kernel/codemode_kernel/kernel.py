@@ -10,7 +10,8 @@ from ipykernel.kernelapp import IPKernelApp
 from traitlets import Bool, Type
 
 from codemode.version import __version__
-from codemode_kernel.interrupts import never_silence, never_sleep_through_one
+from codemode_kernel.interrupts import never_sleep_through_one
+from codemode_kernel.shielding import shield_output
 
 # While a cell runs, the builtin is replaced by `raw_input`.
 _own_input = input
@@ -52,8 +53,7 @@ class KernelApp(IPKernelApp):
 
     def start(self) -> None:
         never_sleep_through_one()
-        never_silence(sys.stdout)
-        never_silence(sys.stderr)
+        shield_output(self.iopub_thread, sys.stdout, sys.stderr)
         # These run after the exit handlers of cells, whose output would be lost, and before the output thread stops.
         atexit.register(sys.stderr.flush)
         atexit.register(sys.stdout.flush)

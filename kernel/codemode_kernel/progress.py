@@ -10,6 +10,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from codemode_kernel.shielding import uninterrupted
+
 _REDRAW_S = 0.1
 _MAX_BARS = 6
 
@@ -93,12 +95,15 @@ class _Board:
 
 
 class Boards:
+    """An interrupt waits for each change: half of one would leave a bar that never ends, or a second one."""
+
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._lock = threading.RLock()
         self._by_cell: dict[str, _Board] = {}
         self._by_call: dict[object, tuple[_Board, _Tally]] = {}
 
+    @uninterrupted
     def report(self, call: object, label: str, progress: float, total: float | None, message: str | None) -> None:
         with self._lock:
             if call not in self._by_call:
@@ -110,6 +115,7 @@ class Boards:
             tally.message = message
             board.changed()
 
+    @uninterrupted
     def finish(self, call: object, ok: bool) -> None:
         with self._lock:
             if call in self._by_call:
@@ -119,6 +125,7 @@ class Boards:
                 tally.failed += not ok
                 board.ended()
 
+    @uninterrupted
     def flush(self) -> None:
         """A cell has ended: its last update must go out before its reply."""
         with self._lock:

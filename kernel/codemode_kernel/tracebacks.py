@@ -14,7 +14,10 @@ from codemode.errors import McpError, McpInputRequiredError
 from codemode_kernel.cells import CellObserver
 from codemode_kernel.interrupts import Interrupts
 
-_PLUMBING = frozenset({"codemode", "codemode_kernel", "asyncio", "concurrent", "threading", "ipykernel", "IPython"})
+_OURS = frozenset({"codemode", "codemode_kernel"})
+_PLUMBING = _OURS | {"asyncio", "concurrent", "threading", "ipykernel", "IPython"}
+# Plumbing only where we called them. An interrupt can land in any of these.
+_OUR_LIBRARIES = sys.stdlib_module_names | {"jupyter_client", "traitlets", "zmq"}
 _EXPECTED = (McpError, NotAwaitedError, BaseExceptionGroup, KeyboardInterrupt, asyncio.CancelledError)
 _RAISE_BUILT_IN_ERRORS = (
     *("codemode.values", "codemode.errors", "codemode.dataframe", "codemode.client.proxies"),
@@ -92,8 +95,13 @@ def _related(error: BaseException | None, seen: set[int]) -> Iterator[BaseExcept
 
 def _users_frames(entry: TracebackType | None) -> TracebackType | None:
     kept = []
+    called_by_us = False
     while entry:
-        if str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0] not in _PLUMBING:
+        package = str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
+        if package in _OURS:
+            called_by_us = True
+        elif package not in _PLUMBING and not (called_by_us and package in _OUR_LIBRARIES):
+            called_by_us = False
             kept.append(entry)
         entry = entry.tb_next
     pruned = None

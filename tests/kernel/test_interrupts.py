@@ -69,15 +69,42 @@ def test_an_interrupt_cancels_the_call_on_the_server(nb, call):
     assert nb.run("await studio.tally()").value == "[[-1], 1]"
 
 
-def test_output_goes_on_wherever_in_a_print_an_interrupt_lands(nb):
-    code = """
+@pytest.mark.parametrize("moment", ["interrupt(); publish(*args, **kwargs)", "publish(*args, **kwargs); interrupt()"])
+def test_an_interrupt_while_a_bar_is_drawn_leaves_one_bar_that_says_so(nb, moment):
+    code = f"""
 import signal
-before = signal.signal(signal.SIGALRM, signal.default_int_handler)
-for _ in range(500):
+def interrupt(): signal.raise_signal(signal.SIGINT)
+def publish_once(*args, **kwargs):
+  del get_ipython().display_pub.publish
+  {moment}
+publish, get_ipython().display_pub.publish = get_ipython().display_pub.publish, publish_once
+studio.row(-1)"""
+    cell = nb.run(code)
+    assert (cell.reply["ename"], len(cell.of("display_data"))) == ("KeyboardInterrupt", 1)
+    assert "stopped" in cell.of("update_display_data")[-1]["data"]["text/plain"]
+    assert nb.run("await studio.tally()").value == "[[-1], 1]"
+
+
+@pytest.mark.parametrize("callback, shown", [("library", False), ("lambda *event: library(*event)", True)])
+def test_an_interrupt_shows_the_frames_of_a_library_only_if_the_user_called_it(nb, callback, shown):
+    code = f"""
+import signal, unittest.mock
+library = unittest.mock.Mock(side_effect=lambda *_: signal.raise_signal(signal.SIGINT))
+studio.row.with_options(on_progress={callback})(-1)"""
+    cell = nb.run(code)
+    assert (cell.reply["ename"], "mock.py" in cell.traceback) == ("KeyboardInterrupt", shown)
+
+
+@pytest.mark.parametrize("flush", [False, True])
+def test_output_goes_on_wherever_in_a_print_an_interrupt_lands(nb, flush):
+    code = f"""
+import signal, sys
+before = signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+for turn in range(1000):
   try:
-    signal.setitimer(signal.ITIMER_REAL, 0.0002)
-    while True: print(end='')
+    signal.setitimer(signal.ITIMER_REAL, 0.0002 + turn % 50 / 100_000)
+    while True: print(end='', flush={flush})
   except KeyboardInterrupt: pass
 signal.signal(signal.SIGALRM, before)
-print('heard')"""
-    assert nb.run(code).stream("stdout") == "heard\n"
+print(sys.stdout.pub_thread.thread.is_alive())"""
+    assert nb.run(code).stream("stdout") == "True\n"
