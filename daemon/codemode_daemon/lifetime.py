@@ -54,6 +54,7 @@ async def _serve(config: Path, warden: Warden) -> None:
     let_go_of_stdio()
     # Collections during a burst of calls need not walk the imported modules.
     gc.freeze()
+    # They come by count of objects, not of bytes, so a call that ends must leave no cycle around its messages.
     gc.set_threshold(10_000)
     try:
         while not daemon.stopping.is_set() and listener.is_reachable():

@@ -130,6 +130,8 @@ class Call:
     def end(self) -> None:
         self.clock.stop()
         self.free_slot()
+        # It refers back to us, and the cycle would keep the arguments.
+        self._interview = None
         if self.sent:
             self._taint()
 

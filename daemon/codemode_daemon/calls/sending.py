@@ -96,6 +96,8 @@ class Sender:
                 await (self._answer_questions(exchange) if self._questions else exchange.changed())
             return await exchange.outcome()
         finally:
+            # It refers back to us, and the cycle would keep the result.
+            self._exchange = None
             # The call first: a server that gets "cancel" for its question might carry on with a default.
             connection.channel.cancel(exchange)
             while self._questions:

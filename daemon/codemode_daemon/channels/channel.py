@@ -89,7 +89,8 @@ class Exchange:
         while not self.done:
             await self.changed()
         if self.error:
-            raise self.error
+            # The traceback refers back to us, so on our own error it would be a cycle that keeps the arguments.
+            raise copy.copy(self.error)
         return self.result
 
 

@@ -5,9 +5,17 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
-from codemode import McpArgumentError, McpConnectionError, McpProtocolError, McpTimeoutError, McpToolError
+from codemode import (
+    McpArgumentError,
+    McpConnectionError,
+    McpInputRequiredError,
+    McpProtocolError,
+    McpTimeoutError,
+    McpToolError,
+)
 from support.servers import unruly
 
 MIB = 2**20
@@ -130,6 +138,33 @@ async def test_large_messages_pass_intact(server):
     assert (await server.big(7 * MIB, "€")).text == "€" * 7 * MIB
     argument = "é🙂" * MIB
     assert (await server.echo(argument)).text == argument
+
+
+async def get_a_result(server):
+    await server.big(MIB)
+
+
+async def get_an_error(server):
+    with pytest.raises(McpProtocolError):
+        await server.rpc_error("x" * MIB)
+
+
+async def answer_a_question(server):
+    with pytest.raises(McpInputRequiredError) as question:
+        await server.order("x" * (MIB // 2))
+    await question.value.retry({question.value.requests[0].id: {"action": "decline"}})
+
+
+@pytest.mark.parametrize("call", [get_a_result, get_an_error, answer_a_question])
+async def test_the_daemon_lets_go_of_the_messages_of_a_call_that_has_ended(project, call):
+    server = project.write({"s": unruly()}).agent().mcp.s
+    for _ in range(10):
+        await call(server)
+    daemon = psutil.Process(project.daemon_pid)
+    before = daemon.memory_info().rss
+    for _ in range(50):
+        await call(server)
+    assert daemon.memory_info().rss - before < 25 * MIB
 
 
 async def test_messages_past_the_limit_are_refused_and_harm_nothing(server):
