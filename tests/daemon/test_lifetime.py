@@ -154,11 +154,17 @@ def test_a_client_that_stops_reading_costs_bounded_memory(project):
     before = daemon.memory_info().rss
     deaf = project.agent()._session
     link = deaf._open(deaf.config)
+
+    def ask(number, size):
+        link.socket.sendall(frame_start(Head(number, "call", {"server": "s", "tool": "big", "named": {"size": size}})))
+
+    # Until results pile up, the daemon reads far ahead, and a flood could end before the server has answered.
+    ask(9, 20_000_000)
+    eventually(lambda: len(link.socket.recv(4096, socket.MSG_PEEK)) == 4096)
     link.socket.settimeout(1)
-    request = {"server": "s", "tool": "big", "named": {"size": 100_000}}
     with pytest.raises(TimeoutError):
         for number in range(10, 50_000):
-            link.socket.sendall(frame_start(Head(number, "call", request)))
+            ask(number, 100_000)
     assert agent.sync.mcp.s.echo("served").text == "served"
     assert daemon.memory_info().rss - before < 300e6
     link.close()
