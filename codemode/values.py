@@ -192,6 +192,7 @@ class McpCallOptions(TypedDict, total=False):
     retries: int
     retry_if: Callable[[Any], object]
     paging: Mapping[str, Any]
+    contract: Mapping[str, Any] | Literal[False]
 
 
 class ToolCall(Value):

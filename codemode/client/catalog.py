@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from codemode.base import names
 from codemode.base.text import inert, one_line
+from codemode.client.options import contract_option
 from codemode.client.session import Session
+from codemode.contracts.contract import Contract
 from codemode.errors import McpArgumentError, McpConnectionError, McpNotFoundError
 from codemode.values import CatalogEntry, McpTool, SearchResult
 from codemode.wire import operations as ops
@@ -64,6 +67,11 @@ async def definition(session: Session, server: str, tool: str, retries: int) -> 
     entry = await session.request(ops.GetTool(server, tool, int(retries)))
     assert entry.tools
     return entry.tools[0]
+
+
+async def contract_of(session: Session, server: str, tool: str, options: Mapping[str, Any]) -> Contract:
+    """The contract that a call with these options is under. Ask for the tool's `definition` first."""
+    return await session.request(ops.GetContract(server, tool, contract_option(options)))
 
 
 async def describe(session: Session, name: str) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from codemode.base import names
 from codemode.client.scopes import Scope
+from codemode.contracts.terms import Terms, read_option
 from codemode.errors import McpArgumentError
 from codemode.schema.jsonable import jsonable_argument
 from codemode.values import McpCallOptions
@@ -38,7 +39,21 @@ def read_options(options: Mapping[str, Any]) -> dict[str, Any]:
         raise McpArgumentError('`input_responses` must map each request\'s id to {"action": ..., "content": ...}.')
     if not isinstance(read.get("paging", {}), Mapping):
         raise McpArgumentError('`paging` must be a dict such as {"cursor": "after", "next": "pageInfo.endCursor"}.')
+    contract_option(read)
     return read
+
+
+def contract_option(options: Mapping[str, Any]) -> dict[str, Terms] | bool | None:
+    """The `contract` among a call's options, checked, as the daemon is told it."""
+    written = options.get("contract")
+    if written is None or isinstance(written, bool):
+        return written
+    try:
+        return read_option(jsonable_argument("contract", written))
+    except ValueError as error:
+        raise McpArgumentError(
+            f"The option {str(error).rstrip('.')}{'' if str(error).endswith('?') else '.'}"
+        ) from None
 
 
 def wire_options(options: Mapping[str, Any], scope: Scope, batch: str | None = None) -> CallOptions:
@@ -52,4 +67,5 @@ def wire_options(options: Mapping[str, Any], scope: Scope, batch: str | None = N
         run=scope.run.id if scope.run else None,
         planning=scope.plan is not None,
         batch=batch,
+        contract=contract_option(options),
     )

@@ -21,6 +21,7 @@ from codemode.values import PromptResult
 from codemode.wire import operations as ops
 from codemode.wire.events import (
     AnyEvent,
+    HasLayout,
     HasPages,
     NotSent,
     Planned,
@@ -121,11 +122,11 @@ async def send_once(session: Session, request: dict[str, Any], options: dict[str
     if lane.planned and lane.scope.plan:
         lane.scope.plan.add(lane.planned, lane.scope.run)
         return PlannedResult(lane.planned)
-    return _read(request, reply, listener.has_pages)
+    return _read(request, reply, listener.has_pages, listener.layout)
 
 
 class _Listener:
-    __slots__ = ("_lane", "_options", "_request", "_session", "has_bar", "has_pages", "span")
+    __slots__ = ("_lane", "_options", "_request", "_session", "has_bar", "has_pages", "layout", "span")
 
     def __init__(self, session: Session, request: dict[str, Any], options: dict[str, Any], lane: Lane) -> None:
         self._session = session
@@ -133,6 +134,7 @@ class _Listener:
         self._options = options
         self._lane = lane
         self.has_bar = self.has_pages = False
+        self.layout: dict[str, Any] | None = None
         self.span: tracing.CallSpan | None = None
 
     def hear(self, event: AnyEvent) -> Awaitable[None] | None:
@@ -142,6 +144,8 @@ class _Listener:
             return self._judge(event, self._options["retry_if"](event.failure.error()))
         if isinstance(event, HasPages):
             self.has_pages = True
+        elif isinstance(event, HasLayout):
+            self.layout = event.layout
         elif isinstance(event, Resolved) and self.span:
             self.span.name(event.server, event.tool)
         self._lane.hear(event)
@@ -161,7 +165,7 @@ class _Listener:
         await self._session.request(ops.JudgeRetry(event.ticket, bool(wanted)))
 
 
-def _read(request: dict[str, Any], reply: Frame, has_pages: bool) -> Any:
+def _read(request: dict[str, Any], reply: Frame, has_pages: bool, layout: dict[str, Any] | None) -> Any:
     method, (head, body) = request.get("method"), reply
     try:
         if method == READ_RESOURCE:
@@ -172,7 +176,7 @@ def _read(request: dict[str, Any], reply: Frame, has_pages: bool) -> Any:
         if len(body) > 2 * MAX_DEPTH and too_deep([raw.content, raw.structured_content, raw.meta]):
             raise RecursionError
         meta = raw.meta if isinstance(raw.meta, dict) else {}
-        return McpToolResult(raw.content or [], raw.structured_content, head.data, meta, has_pages)
+        return McpToolResult(raw.content or [], raw.structured_content, head.data, meta, has_pages, layout)
     except RecursionError:
         problem = f"it nests more than {MAX_DEPTH} deep"
     except ValueError as error:

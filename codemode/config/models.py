@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, 
 from pydantic.alias_generators import to_camel
 
 from codemode.config.rates import Rate
+from codemode.contracts.terms import Terms, read_contract
 
 
 def _as_text(value: object) -> object:
@@ -186,6 +187,8 @@ class ServerEntry(Model):
     tools: ToolFilter = ToolFilter()
     effect: Literal["unguarded", "read_only"] = "unguarded"
     """read_only lets an interrupted call be sent again."""
+    contract: dict[str, Any] | StrictBool = True
+    """What the answers of its tools mean, by tool pattern. false turns off the contract that codemode ships."""
     labels: Names = []
     """Labels that guards can name."""
     pin: bool = False
@@ -211,6 +214,13 @@ class ServerEntry(Model):
             Rate.read(value)
         return value
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_a_readable_contract(cls, entry: object) -> object:
+        if isinstance(entry, dict) and not isinstance(entry.get("contract", True), bool):
+            read_contract(entry["contract"])
+        return entry
+
     @model_validator(mode="after")
     def _confined_as_it_says(self) -> Self:
         if self.runs == "sandbox" and self.url:
@@ -232,6 +242,12 @@ class ServerEntry(Model):
     @property
     def transport(self) -> Literal["stdio", "http"]:
         return "http" if self.url else "stdio"
+
+    def contract_terms(self) -> dict[str, Terms] | Literal[False]:
+        """Its own contract, by tool pattern; or False, if it wants none at all."""
+        if isinstance(self.contract, bool):
+            return {} if self.contract else False
+        return read_contract(self.contract)
 
     @property
     def listing_ms(self) -> float:

@@ -26,6 +26,7 @@ class McpToolResult(Value, dict=True):
     .parse()      Python values, however the server spelt them: CSV, a Markdown table, JSON in a sentence
     .to_frame()   the table in it, as a pandas DataFrame
     .files        its images, sounds and embedded files; .save(path) writes them
+    .failure      None; or why it looks like a failure, or is one by its contract
     .content, .structured_content and .meta are as the server sent them.
     """
 
@@ -35,6 +36,10 @@ class McpToolResult(Value, dict=True):
     meta: dict[str, Any] = msgspec.field(default_factory=dict)
     # Whether the tool takes a cursor, a page number or an offset.
     has_pages: bool = False
+    # The layout that the tool's contract gives as its `table`, if any.
+    layout: dict[str, Any] | None = None
+    # Why this result counts as a failure, though its server did not mark it as an error. None for one that worked.
+    failure: str | None = None
 
     @property
     def text(self) -> str:
@@ -108,8 +113,9 @@ class McpToolResult(Value, dict=True):
         return save(files, path)
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as JSON data, with camelCase keys. `meta` and `hasPages` are there only if they say something."""
-        fields = {key: value for key, value in super().to_dict().items() if value or key not in ("meta", "hasPages")}
+        """The result as JSON data, with camelCase keys. Those that most results lack are left out if empty."""
+        optional = ("meta", "hasPages", "layout", "failure")
+        fields = {key: value for key, value in super().to_dict().items() if value or key not in optional}
         return {"text": self.text, **fields, "data": self.data}
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:

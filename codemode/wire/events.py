@@ -54,6 +54,12 @@ class HasPages(Event):
     """The tool whose result follows takes a cursor, a page number or an offset."""
 
 
+class HasLayout(Event):
+    """The `table` of the contract of the tool whose result follows."""
+
+    layout: dict[str, Any]
+
+
 class Ready(Event):
     """The host will hear of everything from now on."""
 
@@ -99,6 +105,7 @@ class Withdrawn(Event):
 AnyEvent = (
     Progress
     | HasPages
+    | HasLayout
     | Waiting
     | RetryWanted
     | NotSent

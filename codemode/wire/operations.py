@@ -4,6 +4,8 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
 
 import msgspec
 
+from codemode.contracts.contract import Contract
+from codemode.contracts.terms import Terms
 from codemode.values import (
     ApprovalRequest,
     CallRecord,
@@ -118,6 +120,8 @@ class CallOptions(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     batch: str | None = None
     # The caller's span, as `traceparent` and `tracestate`, for the server.
     trace: dict[str, str] | None = None
+    # By tool pattern: terms that go before those of the config. False turns off the contract that we ship.
+    contract: dict[str, Terms] | bool | None = None
 
 
 class MakeCall(Op[list[str]]):
@@ -352,6 +356,15 @@ class GetTool(Op[CatalogEntry]):
     server: str
     tool: str
     retries: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+
+class GetContract(Op[Contract]):
+    """A tool's contract, by the stored listing and under a call's `contract` option. No server is contacted."""
+
+    kind = "contract"
+    server: str
+    tool: str
+    option: dict[str, Terms] | bool | None = None
 
 
 class ListChanges(Op[list[DatedChanges]]):

@@ -6,6 +6,7 @@ import msgspec
 
 from codemode.client.interception import OnEvent
 from codemode.client.offline.lines import Definitions, spelt
+from codemode.contracts.contract import NO_CONTRACT
 from codemode.errors import McpNotFoundError
 from codemode.values import CatalogEntry, McpServersResult, McpServerStatus, McpToolsResult, SearchResult, ServerSummary
 from codemode.wire import operations as ops
@@ -55,6 +56,8 @@ def answer_from(definitions: Definitions, source: str, op: ops.Op[Any]) -> Frame
             return reply(McpToolsResult(ServerSummary(server), list(definitions[server].values()), []))
         case ops.GetTool() if tool := definitions[server].get(spelt(op.tool, definitions[server])):
             return reply(CatalogEntry(server, tools=[tool]))
+        case ops.GetContract():
+            return reply(NO_CONTRACT.under_option(op.option, server, spelt(op.tool, definitions[server])))
         case ops.Search():
             from codemode.schema.signature import hit_for
 

@@ -1,6 +1,7 @@
 """Operations on listings of tools."""
 
 from codemode.config.models import ServerEntry
+from codemode.contracts.contract import Contract
 from codemode.errors import McpConfigError
 from codemode.values import CatalogEntry, DatedChanges, Finding, McpToolsResult
 from codemode.wire import operations as ops
@@ -53,6 +54,12 @@ class ToolOperations:
         tool = access.tool(server, op.tool)
         shape = server.catalog.shapes.current().get(tool.real.name)
         return CatalogEntry(server.name, tools=[tool.shown], observed={tool.shown.name: shape} if shape else {})
+
+    @handles(ops.GetContract, Role.SANDBOX)
+    async def contract(self, op: ops.GetContract, caller: Caller) -> Contract:
+        access = caller.client.access
+        tool = access.tool(access.find(op.server), op.tool)
+        return tool.contract.under_option(op.option, tool.server, tool.real.name)
 
     @handles(ops.ListChanges, Role.SANDBOX)
     async def changes(self, op: ops.ListChanges, caller: Caller) -> list[DatedChanges]:

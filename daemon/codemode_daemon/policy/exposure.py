@@ -1,8 +1,8 @@
 """A server's tools as one profile gets them: filtered, renamed, bound and labelled. No I/O."""
 
 import itertools
-from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
@@ -10,6 +10,7 @@ import msgspec
 from codemode.base import names
 from codemode.base.patterns import FEATURES, Names, Pattern, is_glob, servers_named
 from codemode.config.models import Guard, Profile, ServerEntry, ToolRule
+from codemode.contracts.contract import Contract, contract_for
 from codemode.errors import McpArgumentError, McpConfigError, McpPermissionError
 from codemode.results.vocabulary import PAGE_PARAMETERS, word
 from codemode.schema.arguments import Parameters
@@ -66,8 +67,15 @@ class ExposedTool:
     """One tool, as it is offered."""
 
     def __init__(
-        self, server: str, tool: McpTool, effect: Effect, labels: Sequence[str], rules: Sequence[ToolRule]
+        self,
+        server: str,
+        tool: McpTool,
+        effect: Effect,
+        labels: Sequence[str],
+        rules: Sequence[ToolRule],
+        find_contract: Callable[[], Contract],
     ) -> None:
+        self._find_contract = find_contract
         self.server = server
         self.real = tool
         self.effect = effect
@@ -122,6 +130,11 @@ class ExposedTool:
         return Parameters(self.shown.input_schema)
 
     @cached_property
+    def contract(self) -> Contract:
+        """Found on first use, since most tools of a listing are never called."""
+        return self._find_contract()
+
+    @cached_property
     def has_pages(self) -> bool:
         return any(word(name) in PAGE_PARAMETERS for name in self.parameters.properties)
 
@@ -165,7 +178,17 @@ _serials = itertools.count()
 class ExposedTools:
     """A server's listing, as one profile gets it."""
 
-    def __init__(self, server: str, entry: ServerEntry, grants: Grants | None, tools: list[McpTool]) -> None:
+    def __init__(
+        self,
+        server: str,
+        entry: ServerEntry,
+        grants: Grants | None,
+        tools: list[McpTool],
+        reported_name: str | None = None,
+    ) -> None:
+        """`reported_name` is what the server calls itself, which chooses the contract that we ship for it."""
+        self._reported_name = reported_name
+        self._contract_terms = entry.contract_terms()
         self.serial = next(_serials)
         self._server = server
         self._entry = entry
@@ -200,6 +223,13 @@ class ExposedTools:
             and (exposed := self._expose(McpTool(method), LISTED_BY.get(method, method)))
             and not exposed.problem
         }
+
+    def idle_contract_patterns(self) -> list[str]:
+        """The patterns of the entry's contract that name none of its tools."""
+        servers = Names([self._server])
+        return [
+            text for text in self._contract_terms or () if not Pattern(text, servers).tools(self._server, self.names)
+        ]
 
     def _filter(self, key: str, patterns: list[str]) -> set[str]:
         found: set[str] = set()
@@ -250,7 +280,9 @@ class ExposedTools:
             return None
         rules = _stacked(layers)
         reads = name in FEATURES or name in self._read_only or self._entry.effect == "read_only"
-        exposed = ExposedTool(self._server, tool, effect_of(tool, declared_read_only=reads), self._entry.labels, rules)
+        effect = effect_of(tool, declared_read_only=reads)
+        find_contract = partial(contract_for, self._server, name, self._contract_terms, self._reported_name)
+        exposed = ExposedTool(self._server, tool, effect, self._entry.labels, rules, find_contract)
         exposed.guards = [
             (guard, f"{guard.tool}|{guard.label}{f'|{guard.may}' if guard.may else ''}")
             for matched, guard in self._guards

@@ -67,7 +67,9 @@ class Profiles:
 def expose(server: Server, grants: Grants | None, only: Only, tools: list[McpTool] | None) -> ExposedTools:
     if not isinstance(server.entry, ServerEntry):
         raise McpConfigError(server.entry.message, server=server.name)
-    exposed = ExposedTools(server.name, server.entry, grants, tools or [])
+    implementation = server.catalog.snapshot.server.implementation if server.catalog.snapshot else None
+    reported_name = implementation.name if implementation else None
+    exposed = ExposedTools(server.name, server.entry, grants, tools or [], reported_name)
     if server.catalog.snapshot and server.catalog.snapshot.app_only:
         exposed.hide(server.catalog.snapshot.app_only)
     if only is not None:
