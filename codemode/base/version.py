@@ -2,7 +2,7 @@
 
 import re
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def is_older(version: str, than: str) -> bool:

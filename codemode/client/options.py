@@ -51,9 +51,8 @@ def contract_option(options: Mapping[str, Any]) -> dict[str, Terms] | bool | Non
     try:
         return read_option(jsonable_argument("contract", written))
     except ValueError as error:
-        raise McpArgumentError(
-            f"The option {str(error).rstrip('.')}{'' if str(error).endswith('?') else '.'}"
-        ) from None
+        problem = str(error) if str(error).endswith((".", "?")) else f"{error}."
+        raise McpArgumentError(f"The option {problem} Nothing was sent.") from None
 
 
 def wire_options(options: Mapping[str, Any], scope: Scope, batch: str | None = None) -> CallOptions:
