@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from codemode.agents.functions import FunctionTool
 from codemode.client.agent import Agent, session_of
 from codemode.client.toolset import Toolset, choose
-from codemode.repl import code_mode
+from codemode.repl.code_mode import NEW_KERNEL, CodeMode
 from codemode.repl.host import OnApproval, Watch, call_back
 from codemode.repl.output import CellImage, fits_a_model
 from codemode.repl.repl import Repl, runner_of
-from codemode.repl.toolset import answer
 from codemode.results.files import McpFile
 from codemode.schema.portable import PortableSchema
+from codemode.values import McpTool
 
 # About 12,000 tokens. A provider refuses a request that is too long, and every later one of the conversation.
 _MAX_RESULT_CHARS = 50_000
@@ -109,17 +109,15 @@ async def plain_tools(
 
 async def code_tools(repl: Repl, files: list[McpFile], *, continues: bool) -> list[ModelTool]:
     """`files` gets what cells send. A model that `continues` a conversation may remember variables that are gone."""
-    runner = runner_of(repl)
+    code_mode = CodeMode(runner_of(repl))
 
-    def offer(name: str, description: str, input_schema: dict[str, Any]) -> ModelTool:
+    def offer(tool: McpTool) -> ModelTool:
         async def run(arguments: dict[str, Any]) -> _Outcome:
-            is_new = continues and not runner.has_variables
-            text, cell = await answer(runner, name, arguments)
-            if cell is None:
-                return _Outcome(text, text)
-            files.extend(cell.files)
-            return _Outcome(cell, f"{text}\n{code_mode.NEW_KERNEL}" if is_new else text, cell.images)
+            answer = await code_mode.call(tool.name, arguments)
+            files.extend(answer.files)
+            text = f"{answer.text}\n{NEW_KERNEL}" if continues and answer.in_new_kernel else answer.text
+            return _Outcome(answer.cell or answer.text, text, answer.images)
 
-        return ModelTool(name, description, input_schema, run)
+        return ModelTool(tool.name, tool.description, tool.input_schema, run)
 
-    return [offer(**definition) for definition in (await repl.toolset()).definitions("anthropic")]
+    return [offer(tool) for tool in await code_mode.definitions()]

@@ -2,15 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 MASK = "[secret]"
 MASKED_NOTE = "A stored secret is masked here. The value itself is whole."
+# Set for a command whose output a notebook saves, though it arrives there by a pipe.
+NOTEBOOK_VARIABLE = "CODEMODE_OUTPUT_IS_SAVED"
 # Masking shorter text would wreck messages, and give the secret away by what is missing.
 MIN_LENGTH = 4
 _MIN_LINE_LENGTH = 12
+_MIN_START_LENGTH = 5
+_ELLIPSES = ("...", "…", "&hellip;")
+_ELLIPSIS = "|".join(map(re.escape, _ELLIPSES))
 
 
 def _spellings(secret: str) -> set[str]:
@@ -57,13 +62,34 @@ class Secrets:
         ]
 
     def patterns_in(self, text: str) -> dict[str, str]:
-        """For each spelling that `text` holds, a regular expression that finds it."""
-        return {
+        """For each spelling that `text` holds, whole or shortened, a regular expression that finds it."""
+        whole = {
             it: rf"(?<!\w){re.escape(it)}(?!\w|://)" if secret in self._words else re.escape(it)
             for secret, spellings in list(self._spellings.items())
             for it in spellings
             if it in text
         }
+        if not any(mark in text for mark in _ELLIPSES):
+            return whole
+        starts = (start for spelling in self._long_spellings() for start in _shortened_in(text, spelling))
+        return {start: f"{re.escape(start)}(?={_ELLIPSIS})" for start in starts} | whole
+
+    def _long_spellings(self) -> set[str]:
+        certain = [spellings for secret, spellings in list(self._spellings.items()) if secret not in self._words]
+        return {spelling for spellings in certain for spelling in spellings if len(spelling) > _MIN_START_LENGTH}
+
+
+def _shortened_in(text: str, spelling: str) -> Iterator[str]:
+    """The starts of `spelling` that end in an ellipsis, as when a frame shortens a long cell."""
+    if spelling[:_MIN_START_LENGTH] not in text:
+        return
+    for mark in re.finditer(_ELLIPSIS, text):
+        before = text[max(mark.start() - len(spelling), 0) : mark.start()]
+        at = before.find(spelling[:_MIN_START_LENGTH])
+        while at >= 0 and not spelling.startswith(before[at:]):
+            at = before.find(spelling[:_MIN_START_LENGTH], at + 1)
+        if at >= 0:
+            yield before[at:]
 
 
 def masked(text: str, *known: Secrets) -> str:

@@ -1,6 +1,7 @@
 """What the commands share: their Agent, and how they print. Data goes to stdout, and everything else to stderr."""
 
 import json
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 import click
 
-from codemode.base.masking import RECEIVED, masked
+from codemode.base.masking import NOTEBOOK_VARIABLE, RECEIVED, masked
 from codemode.base.text import inert, inert_json, one_line
 from codemode.client.agent import Agent, session_of
 from codemode.config import trust
@@ -85,11 +86,22 @@ def say(text: str) -> None:
 
 
 def say_whole(text: str) -> None:
-    """Print a result, which may end in its own line break. A pipe gets it with its secrets, and a terminal without."""
-    if sys.stdout.isatty() and (shown := masked(text, RECEIVED)) != text:
-        text = shown
-        note("A stored secret is masked here. A pipe, or --json, gets it whole.")
-    click.echo(inert(text).removesuffix("\n"))
+    """Print a result, which may end in its own line break. A pipe gets it with its secrets, and a person without."""
+    click.echo(inert(_masked_if(sys.stdout.isatty() or _is_in_a_notebook(), text)).removesuffix("\n"))
+
+
+def _is_in_a_notebook() -> bool:
+    return NOTEBOOK_VARIABLE in os.environ
+
+
+def _masked_if(is_shown: bool, text: str) -> str:
+    shown = masked(text, RECEIVED) if is_shown else text
+    if shown != text:
+        whole = (
+            "Call the tool from Python to get it whole" if _is_in_a_notebook() else "A pipe, or --json, gets it whole"
+        )
+        note(f"A stored secret is masked here. {whole}.")
+    return shown
 
 
 def note(text: str) -> None:
@@ -97,7 +109,8 @@ def note(text: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    click.echo(inert_json(json.dumps(value, default=lambda it: it.to_dict(), indent=2, ensure_ascii=False)))
+    text = json.dumps(value, default=lambda it: it.to_dict(), indent=2, ensure_ascii=False)
+    click.echo(inert_json(_masked_if(_is_in_a_notebook(), text)))
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str | None = None) -> None:

@@ -23,6 +23,8 @@ from codemode.values import Finding, Level
 _INSTALL = {"npx": "Node.js", "node": "Node.js", "uvx": "uv", "uv": "uv", "docker": "Docker", "bunx": "Bun"}
 # These say where a launcher finds the server's code, not what the server may touch.
 _LAUNCHER_OPTIONS = ("--directory", "--project", "--from", "--prefix", "--with-editable")
+_RUN_ELSEWHERE = ("docker", "podman", "ssh", "kubectl", "wsl")
+_SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".rb", ".php", ".sh", ".jar", ".dll")
 _STAND_IN = "0"
 
 _Verdicts = Iterator[tuple[Level, str]]
@@ -132,15 +134,36 @@ def _check_program(name: str, entry: ServerEntry, launch: Launch, settings: Sett
     else:
         try:
             check_command(name, launch, settings.allow_commands)
-            yield "ok", f"Runs {program}"
         except McpPermissionError as error:
             yield "problem", str(error)
+        else:
+            script = _missing_script(launch)
+            if script:
+                yield "problem", f"Its script, {script}, does not exist. Correct `args` or `cwd`, or build it."
+            else:
+                yield "ok", f"Runs {program}"
     if entry.effect != "read_only" and not launch.sandbox and (folder := _folder_holding(config, launch)):
         fix = "Give it a folder below that, or keep the config elsewhere."
         yield (
             "warning",
             f"It is given {folder}, so it may be able to write {config.name} and change what is allowed. {fix}",
         )
+
+
+def _missing_script(launch: Launch) -> Path | None:
+    """The file that the command is to run, if it names one that is not there."""
+    # These look for the file in a place of their own: another folder, a container or another machine.
+    if Path(launch.command or "").name in _RUN_ELSEWHERE or any(
+        arg.startswith(_LAUNCHER_OPTIONS) for arg in launch.args
+    ):
+        return None
+    # Only the first argument that is not an option or a launcher's verb. Later ones are the server's own.
+    first = next((arg for arg in launch.args if not arg.startswith("-") and arg not in ("run", "python")), "")
+    is_package = Path(launch.command or "").name in ("npx", "uvx", "bunx") or "-m" in launch.args
+    if is_package or "://" in first or not first.endswith(_SCRIPT_SUFFIXES):
+        return None
+    script = Path(launch.cwd, first)
+    return None if os.path.exists(script) else script
 
 
 def _folder_holding(config: Path, launch: Launch) -> Path | None:

@@ -62,6 +62,8 @@ class Launch:
     # Every value to mask, and those of them that are certain. The others are guesses.
     secrets: frozenset[str] = field(default=frozenset(), compare=False)
     stored_secrets: frozenset[str] = field(default=frozenset(), compare=False)
+    # The guesses that are sure enough to be masked wherever a result is shown.
+    likely_secrets: frozenset[str] = field(default=frozenset(), compare=False)
     # Other files that it was read from.
     files: tuple[Path, ...] = field(default=(), compare=False)
 
@@ -89,14 +91,17 @@ def resolve_launch(
     if entry.runs == "sandbox":
         launch = replace(launch, sandbox=_allowance(entry, folder, expand))
     stored = _forms(expand.secrets)
-    guessed = [*_guessed_secrets(launch, expand), *(text for path, text in expand.files.items() if path != env_file)]
-    secrets = stored | (_forms(guessed) - _forms(sensitive.user_names(launch.text)))
+    read_from_files = [text for path, text in expand.files.items() if path != env_file]
+    user_names = _forms(sensitive.user_names(launch.text))
+    likely = _forms([*_likely_secrets(launch, expand), *read_from_files]) - user_names
+    secrets = stored | likely | (_forms(_possible_secrets(launch, expand)) - user_names)
     return replace(
         launch,
         protocol=entry.protocol,
         variables=expand.variables,
         secrets=secrets,
         stored_secrets=stored,
+        likely_secrets=frozenset(filter(sensitive.is_distinctive, likely)),
         files=tuple(expand.files),
     )
 
@@ -218,20 +223,28 @@ def _is_web_address(url: str) -> bool:
         return False
 
 
-def _guessed_secrets(launch: Launch, expand: Expander) -> Iterator[str]:
-    for name, value in {**expand.variables, **expand.file_variables}.items():
-        if value and name not in BASIC_VARIABLES:
+def _variables_of(expand: Expander) -> dict[str, str]:
+    variables = {**expand.variables, **expand.file_variables}
+    return {name: value for name, value in variables.items() if value and name not in BASIC_VARIABLES}
+
+
+def _likely_secrets(launch: Launch, expand: Expander) -> Iterator[str]:
+    """The values whose name, place or form says that they are secrets."""
+    for settings in (_variables_of(expand), launch.env, launch.headers):
+        for name, value in settings.items():
             yield from sensitive.in_setting(name, value)
-            # An address helps in an error message. Its password and keys are masked on their own.
-            if sensitive.could_be_secret(value) and not sensitive.is_address(value):
-                yield value
-    for name, value in launch.env.items():
-        yield from sensitive.in_setting(name, value)
-    for name, value in launch.headers.items():
-        yield from sensitive.in_setting(name, value)
-        if name.lower() not in _PLAIN_HEADERS and sensitive.could_be_secret(value):
-            yield value
     yield from sensitive.in_arguments([launch.command or "", *launch.args])
     yield from sensitive.in_urls(launch.url or "")
     if launch.oauth and launch.oauth.client_secret:
         yield launch.oauth.client_secret
+
+
+def _possible_secrets(launch: Launch, expand: Expander) -> Iterator[str]:
+    """The values of unknown purpose."""
+    for value in _variables_of(expand).values():
+        # An address helps in an error message. Its password and keys are masked on their own.
+        if sensitive.could_be_secret(value) and not sensitive.is_address(value):
+            yield value
+    for name, value in launch.headers.items():
+        if name.lower() not in _PLAIN_HEADERS and sensitive.could_be_secret(value):
+            yield value

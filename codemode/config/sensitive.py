@@ -25,6 +25,7 @@ _SWITCHES = frozenset(
 )
 _SHORTEST_NAMED = 4
 _SHORTEST_UNNAMED = 8
+_SHORTEST_DISTINCTIVE_WORD = 12
 _SHORTEST_TOKEN = 20
 
 
@@ -47,6 +48,12 @@ def _is_path(value: str) -> bool:
 def could_be_secret(value: str) -> bool:
     """Whether a value of unknown purpose is worth masking. Masking "debug" or a folder would garble messages."""
     return len(value) >= _SHORTEST_UNNAMED and value.lower() not in _SWITCHES and not _is_path(value)
+
+
+def is_distinctive(value: str) -> bool:
+    """Whether a value is unlikely to turn up in data by chance, as the password "postgres" would."""
+    is_plain_word = value.isalpha() and value.islower()
+    return len(value) >= (_SHORTEST_DISTINCTIVE_WORD if is_plain_word else _SHORTEST_UNNAMED)
 
 
 def in_setting(name: str, value: str) -> Iterator[str]:

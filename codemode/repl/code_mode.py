@@ -1,99 +1,137 @@
-"""Code mode's tools, for `serve`, `run_agent` and `repl.toolset()` alike: their definitions, arguments and replies."""
+"""Code mode, from a model's tool call to its answer. `serve`, `run_agent` and `repl.toolset()` only change the form."""
 
 from __future__ import annotations
 
+import asyncio
+import base64
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from codemode.base.text import one_line
 from codemode.client.catalog import read_catalog
-from codemode.client.session import Session
 from codemode.errors import McpArgumentError, McpError
-from codemode.repl import finding
-from codemode.repl.output import Cell
+from codemode.repl import descriptions, finding
+from codemode.repl.output import Cell, CellImage, Output
+from codemode.repl.runner import Runner, Turn
+from codemode.results.files import McpFile
 from codemode.values import McpTool
 
-# It stands twice, in the instructions and in `search`, and a model reads both in every conversation.
-_ROSTER_CHARS = 250
-
-_SEARCH = """Find tools, resources, prompts and saved skills, to use in `execute`. \
-Give keywords, one need on each line, for Python signatures; `server.tool` or `server` for details; \
-or nothing for an overview, with jobs and skills."""
-
-_EXECUTE = """Run Python in a persistent IPython kernel. `agent` is defined, top-level `await` works, \
-and variables last. Use `search` first, then call tools with keywords:
-
-r = await agent.mcp.<server>.<tool>(key=value)
-r.text; r.data  # JSON parsed, else the text
-r.parse(); r.to_frame()  # values or a DataFrame, also from CSV, tables or wrapped JSON
-rs = await tool.map([{"key": 1}, {"key": 2}])  # 8 at a time; for writes, concurrency=1
-rs = await tool.pages(key=value)  # every page; rs.to_frame()
-(await agent.servers["s"].read_resource(uri))[0].text
-agent.view_image(r); agent.send_file(path)  # to you; to the user
-
-You see only what you print and the last expression, up to 10,000 characters. \
-So chain calls and filter in one cell, and print only what you need. \
-A failed tool raises McpToolError. Lines before an error have run: do not repeat their writes."""
-
-_SCRATCH = " The working folder is temporary, and not the servers' or the user's."
-_KEPT = " Files in the working folder are kept."
-_SLOW_CELLS = " A slow cell returns early and keeps running: call `wait`, and never send it again."
+DEFAULT_TIMEOUT_MS = 300_000
 NEW_KERNEL = "[This kernel is new: it has no variables from before this cell.]"
+_CANCELLED = "[The cell was cancelled. Calls that it made may have run: check them.]"
 
 
-async def _roster(session: Session) -> str:
-    """From the stored listings, so no server is started."""
-    try:
-        return finding.roster(await read_catalog(session), _ROSTER_CHARS)
-    except McpError:
-        return ""
+class Answer(NamedTuple):
+    """What a model is told of a search, or of a cell so far."""
+
+    text: str
+    failed: bool = False
+    images: Sequence[CellImage] = ()
+    files: Sequence[McpFile] = ()
+    # Set once a cell has ended.
+    cell: Cell | None = None
+    # The variables that the model may remember are gone.
+    in_new_kernel: bool = False
+
+    def blocks(self, file_block: Callable[[McpFile], dict[str, Any]] | None = None) -> list[dict[str, Any]]:
+        """The answer as MCP content blocks. Files are embedded, unless `file_block` has another way."""
+        texts = [{"type": "text", "text": self.text}] if self.text or not self.images else []
+        return [*texts, *(image.block() for image in self.images), *map(file_block or embedded_file, self.files)]
 
 
-async def instructions(session: Session) -> str:
-    return f"`search` for tools, then call them from Python in `execute`. {await _roster(session)}".strip()
+class StartedCell:
+    """A cell that is queued or running, and whose output can be taken as it comes."""
+
+    def __init__(self, runner: Runner, code: str, seconds: float, turn: Turn) -> None:
+        self.code = code
+        self.output = Output()
+        self._in_new_kernel = False
+
+        def begin() -> None:
+            self._in_new_kernel = not runner.has_variables
+            turn.on_begin()
+
+        self.task = asyncio.create_task(runner.run(code, seconds, self.output, turn._replace(on_begin=begin)))
+
+    def take(self) -> Answer:
+        """Take what has not been shown yet: more output and, once the cell has ended, how it did."""
+        text, images, files = self.output.take()
+        answer = Answer(text, False, images, files, None, self._in_new_kernel)
+        self._in_new_kernel = False
+        if not self.task.done():
+            return answer
+        if self.task.cancelled():
+            return answer._replace(text=f"{text}\n{_CANCELLED}".lstrip(), failed=True)
+        cell = self.task.result()
+        return answer._replace(text=_report(text, cell), failed=not cell.ok, cell=cell)
 
 
-def _tool(name: str, description: str, properties: dict[str, str], **more: Any) -> McpTool:
-    schema = {"type": "object", "properties": {key: {"type": kind} for key, kind in properties.items()}, **more}
-    return McpTool(name, None, description, schema, None, {"readOnlyHint": True} if name == "search" else None)
+class CodeMode:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
 
+    async def instructions(self) -> str:
+        return descriptions.instructions(await self._roster())
 
-async def definitions(
-    session: Session, *, keeps_files: bool, returns_early: bool, numbers_cells: bool = False
-) -> list[McpTool]:
-    """`search` and `execute`; and, where a slow cell returns early, `wait` and `reset`."""
-    execute = _EXECUTE + (_KEPT if keeps_files else _SCRATCH) + (_SLOW_CELLS if returns_early else "")
-    always = [
-        _tool("search", f"{_SEARCH} {await _roster(session)}".strip(), {"query": "string"}),
-        _tool("execute", execute, {"code": "string"}, required=["code"]),
-    ]
-    of_wait = {"stop": "boolean"} | ({"cell": "integer"} if numbers_cells else {})
-    for_slow_cells = [
-        _tool("wait", "Get more output of a running cell. `stop` interrupts it, keeping variables.", of_wait),
-        _tool("reset", "Restart the kernel. All variables are lost.", {}),
-    ]
-    return always + for_slow_cells if returns_early else always
+    async def definitions(self, *, returns_early: bool = False, numbers_cells: bool = False) -> list[McpTool]:
+        workspace = self._runner.workspace
+        setting = descriptions.Setting(workspace.keeps_files, workspace.beside_notebook, returns_early, numbers_cells)
+        return descriptions.definitions(setting, await self._roster())
 
+    async def _roster(self) -> str:
+        """Name the servers, from the stored listings, so that none is started."""
+        try:
+            return finding.roster(await read_catalog(self._runner.session), descriptions.ROSTER_CHARS)
+        except McpError:
+            return ""
 
-async def search(session: Session, arguments: Mapping[str, Any]) -> str:
-    query = arguments.get("query") or ""
-    return await finding.search(session, "\n".join(map(str, query)) if isinstance(query, list) else str(query))
+    async def call(self, name: str, arguments: Mapping[str, Any]) -> Answer:
+        """Do `search`, or else `execute` to the cell's end."""
+        if name == "search":
+            return await self.search(arguments)
+        started = self.start(code_in(arguments), DEFAULT_TIMEOUT_MS / 1000)
+        await started.task
+        return started.take()
+
+    async def search(self, arguments: Mapping[str, Any]) -> Answer:
+        query = arguments.get("query") or ""
+        lines = "\n".join(map(str, query)) if isinstance(query, list) else str(query)
+        return Answer(await finding.search(self._runner.session, lines))
+
+    def start(
+        self,
+        code: str,
+        seconds: float,
+        name: str | None = None,
+        conversation: Hashable = None,
+        on_begin: Callable[[], None] = lambda: None,
+    ) -> StartedCell:
+        return StartedCell(self._runner, code, seconds, Turn(name, conversation, on_begin))
 
 
 def code_in(arguments: Mapping[str, Any]) -> str:
-    if not isinstance(code := arguments.get("code"), str):
+    code = arguments.get("code")
+    if not isinstance(code, str):
         raise McpArgumentError('`execute` takes {"code": "..."}, a string of Python. Nothing was run.')
     return code
 
 
-def report(text: str, cell: Cell) -> str:
-    """A finished cell, of whose output `text` has not been shown yet."""
+def embedded_file(file: McpFile, folder: str = "codemode://files") -> dict[str, Any]:
+    blob = base64.b64encode(file.data).decode()
+    resource = {"uri": f"{folder}/{quote(file.name)}", "mimeType": file.mime_type, "blob": blob}
+    return {"type": "resource", "resource": resource, "annotations": {"audience": ["user"]}}
+
+
+def _report(text: str, cell: Cell) -> str:
+    """Word the end of a cell, of whose output `text` has not been shown yet."""
     if cell.error is None:
         return text or ("" if cell.images else "[Done. Nothing was printed.]")
     parts = [text, cell.error.traceback]
     for outcome, words in (("ok", "Calls that completed before this"), ("unknown", "Calls that may have run")):
         made = Counter(f"{call.server}.{call.tool}" for call in cell.calls if call.outcome == outcome)
-        if listing := ", ".join(name if count == 1 else f"{name} x{count}" for name, count in made.items()):
+        listing = ", ".join(name if count == 1 else f"{name} x{count}" for name, count in made.items())
+        if listing:
             parts.append(f"[{words}: {one_line(listing, 400)}]")
     return "\n".join(filter(None, parts))

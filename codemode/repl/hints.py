@@ -41,15 +41,28 @@ _FIXES = (
     (r"name 'Mcp\w*Error' is not defined", "In a module, import it: `from codemode import McpError`, and the like."),
     (r"name '(true|false|null)' is not defined", "This is Python: write True, False and None."),
 )
-_SANDBOX_FIXES = (
+NO_INSTALLING = (
+    "The sandbox has no network, so nothing can be installed. Use what is here, or ask the user to install it."
+)
+# What the sandbox withholds, by the system's own words for it, which every library and command passes on.
+_WITHHELD = (
+    (r"No matching distribution found", NO_INSTALLING),
     (
-        r"Network is unreachable|failure in name resolution|Name or service not known",
+        r"Network is unreachable|failure in name resolution|Name or service not known|Could not resolve host",
         "The sandbox has no network. Use a tool for this.",
     ),
     (r"Read-only file system", "In the sandbox, write in the working folder."),
-    (r"^FileNotFoundError.*: '/", "The sandbox sees only its working folder. Use a tool for other files."),
-    (r"^MemoryError", "The sandbox's memory is limited. Work on less at a time."),
+    (
+        r"^FileNotFoundError|No such file or directory",
+        "The sandbox sees only its working folder, not the user's or the servers' files. Use a tool for those.",
+    ),
 )
+_SANDBOX_FIXES = (*_WITHHELD, (r"^MemoryError", "The sandbox's memory is limited. Work on less at a time."))
+
+
+def sandbox_note(printed: str) -> str | None:
+    """Explain output which shows that a cell ran into the sandbox's walls."""
+    return next((fix for pattern, fix in _WITHHELD if re.search(pattern, printed)), None)
 
 
 def hint(name: str, message: str, servers: Collection[str], *, sandboxed: bool) -> str | None:

@@ -63,6 +63,11 @@ class Kernel:
         return self._process is not None and self._process.poll() is None
 
     @property
+    def latest_request(self) -> str:
+        """The id that the messages about the latest cell have as their parent's."""
+        return self._request
+
+    @property
     def pid(self) -> int:
         assert self._process
         return self._process.pid

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import re
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,7 +22,7 @@ _MAX_FILES = 20
 _FILE_BYTES = 2 * MAX_SENT_FILE_BYTES
 # Models' APIs refuse a larger image, and with it the whole request.
 _MAX_ENCODED_IMAGE = 5 * MIB
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 class CellImage(Value):
@@ -74,7 +75,21 @@ def ends(text: str, limit: int = MAX_OUTPUT_CHARS // 2) -> str:
 
 def fits_a_model(kind: str, encoded: str, *, earlier: int) -> bool:
     """Whether an image can go into a reply that has `earlier` images already."""
-    return kind in _IMAGE_TYPES and earlier < _MAX_IMAGES and len(encoded) <= _MAX_ENCODED_IMAGE
+    return kind in IMAGE_TYPES and earlier < _MAX_IMAGES and len(encoded) <= _MAX_ENCODED_IMAGE
+
+
+def text_of(data: dict[str, Any]) -> str:
+    """The text of a displayed value, without the repr that IPython's own display objects have."""
+    text = str(data.get("text/plain", ""))
+    if not text.startswith("<IPython.core.display."):
+        return text
+    if any(kind in data for kind in IMAGE_TYPES):
+        return ""
+    return str(data.get("text/markdown") or data.get("text/html") or text)
+
+
+def is_progress(message: dict[str, Any]) -> bool:
+    return bool(message["content"].get("metadata", {}).get("codemode", {}).get("progress"))
 
 
 class Shown(NamedTuple):
@@ -88,6 +103,8 @@ class Output:
 
     def __init__(self) -> None:
         self._start = 0
+        # The latest state of the cell's bars, which are no part of its text.
+        self.progress = ""
         self._clear()
 
     def _clear(self) -> None:
@@ -113,18 +130,16 @@ class Output:
         content, omitted = message["content"], int(message["metadata"].get("omitted", 0))
         if message["msg_type"] == "stream":
             self.write(str(content["text"]), omitted)
+        elif is_progress(message):
+            self.progress = ends(re.sub("[█░]+ ", "", str(content["data"]["text/plain"])), 1000)
         elif message["msg_type"] in ("display_data", "execute_result"):
-            if content.get("metadata", {}).get("codemode", {}).get("progress"):
-                return
             data = content["data"]
             if MIME_TYPE in data and not self._add_file(file_in(data[MIME_TYPE])):
                 return
-            kind = next((kind for kind in _IMAGE_TYPES if kind in data), None)
+            kind = next((kind for kind in IMAGE_TYPES if kind in data), None)
             if kind:
                 self._add_image(kind, data[kind])
-            text = str(data.get("text/plain", ""))
-            if text.startswith("<IPython.core.display."):
-                text = "" if kind else str(data.get("text/markdown") or data.get("text/html") or text)
+            text = text_of(data)
             if text:
                 on_new_line = not self._length or (self._tail or self._head).endswith("\n")
                 self.write(f"{text}\n" if on_new_line else f"\n{text}\n", omitted)
@@ -144,6 +159,10 @@ class Output:
             )
         return fits
 
+    @property
+    def text_so_far(self) -> str:
+        return self._head + self._tail
+
     def copy_to(self, other: Output) -> None:
         for note in self._notes:
             other.note(note)
@@ -156,14 +175,14 @@ class Output:
         self._start = 0
 
     def take(self) -> Shown:
-        pieces = [f"[{note}]\n" for note in self._notes] + [_plain(self._head, _HEAD)]
+        pieces = [f"[{note}]\n" for note in self._notes] + [plain(self._head, _HEAD)]
         if left_out := self._length - len(self._head) - len(self._tail):
             at = self._start + _HEAD
             pieces.append(
                 f"\n[Output truncated: {left_out:,} characters left out. To see the rest, print a slice in another "
                 f"cell, such as print(_output[{at}:{at + 8000}]), or filter your variables.]\n"
             )
-        pieces.append(_plain(self._tail, _TAIL))
+        pieces.append(plain(self._tail, _TAIL))
         if self._dropped:
             pieces.append(f"\n[{self._dropped} images left out: a reply holds {_MAX_IMAGES}, of up to 3.9 MB each.]")
         shown = Shown("".join(pieces).rstrip("\n"), self._images, self._files)
@@ -172,7 +191,7 @@ class Output:
         return shown
 
 
-def _plain(text: str, limit: int) -> str:
+def plain(text: str, limit: int) -> str:
     # A progress bar redraws its line after each carriage return; only its last state is worth reading.
     lines = text.replace("\r\n", "\n").split("\n")
     # Control characters grow when they are spelt out.

@@ -12,12 +12,12 @@ from typing import Any, Self
 
 from codemode.client.agent import Agent, session_of
 from codemode.errors import McpArgumentError
-from codemode.repl.code_mode import definitions
+from codemode.repl.code_mode import DEFAULT_TIMEOUT_MS, CodeMode
 from codemode.repl.host import OnApproval
 from codemode.repl.output import Cell
 from codemode.repl.runner import Runner
 from codemode.repl.streaming import Stream
-from codemode.repl.toolset import DEFAULT_TIMEOUT_MS, CodeToolset
+from codemode.repl.toolset import CodeToolset
 from codemode.repl.workspace import SandboxMode, Workspace
 
 StrPath = str | os.PathLike[str]
@@ -130,8 +130,8 @@ class Repl:
 
     async def toolset(self) -> CodeToolset:
         """`search` and `execute` on this Repl, for a model's API: see its `definitions` and `dispatch`."""
-        runner, keeps_files = self._runner, self._runner.workspace.keeps_files
-        return CodeToolset(runner, await definitions(runner.session, keeps_files=keeps_files, returns_early=False))
+        code_mode = CodeMode(self._runner)
+        return CodeToolset(code_mode, await code_mode.definitions())
 
     async def reset(self) -> None:
         """Drop all variables, by starting a new kernel. What guards have seen and counted stays."""

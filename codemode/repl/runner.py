@@ -5,16 +5,18 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from codemode.base.masking import RECEIVED
 from codemode.client import tracing
 from codemode.client.session import Session
 from codemode.errors import McpArgumentError, McpConnectionError, McpError, McpNotFoundError, McpTimeoutError
 from codemode.repl.check import check
-from codemode.repl.hints import hint
+from codemode.repl.hints import hint, sandbox_note
 from codemode.repl.host import Watch
 from codemode.repl.kernel import Kernel, KernelDiedError, Message
+from codemode.repl.mailboxes import Mailboxes
 from codemode.repl.output import Cell, CellError, Output, ends, failed
 from codemode.repl.workspace import Workspace
 from codemode.values import CallRecord
@@ -30,6 +32,16 @@ _GONE = "The kernel was restarted, so all variables are gone."
 _MAY_HAVE_RUN = "Calls that it made may have run."
 
 
+class Turn(NamedTuple):
+    """Whose a cell is."""
+
+    # Its id in the journal. By default a random one.
+    name: str | None = None
+    # Output that it causes later is kept for the next cell of the same conversation.
+    conversation: Hashable = None
+    on_begin: Callable[[], None] = lambda: None
+
+
 class Runner:
     def __init__(self, session: Session, workspace: Workspace) -> None:
         self.session = session
@@ -38,8 +50,7 @@ class Runner:
         self.transcript: Transcript | None = None
         self.is_open = self.has_variables = False
         self._turn = asyncio.Lock()
-        # Whatever is printed between cells, by a task or a thread, is shown with the next one.
-        self._output = Output()
+        self._mailboxes = Mailboxes()
         self._live: Output | None = None
         # About the cell whose turn it is.
         self._ran = self._finished = False
@@ -69,14 +80,14 @@ class Runner:
         async with self._turn:
             await self.workspace.stop_kernel(gently=True)
             self._forget_variables()
-            self._output = Output()
+            self._mailboxes = Mailboxes()
 
     async def move_to(self, workspace: Workspace) -> None:
         """Close the workspace, with its kernel and scratch files, and use another from now on."""
         async with self._turn:
             left, self.workspace, workspace.session = self.workspace, workspace, self.session
             self._forget_variables()
-            self._output = Output()
+            self._mailboxes = Mailboxes()
             await left.close()
 
     async def interrupt(self) -> None:
@@ -93,6 +104,7 @@ class Runner:
         values = parcels.unpack(await self._transfer({"get": name}))
         if name not in values:
             raise McpArgumentError(f"The kernel did not send `{name}`. Reset it.")
+        RECEIVED.add(await self.session.request(ops.ListSecretsToMask()))
         return values[name]
 
     async def _transfer(self, request: Message, buffers: Sequence[bytes] = ()) -> Sequence[Any]:
@@ -123,36 +135,46 @@ class Runner:
             self.transcript.new_kernel()
 
     def _note(self, text: str) -> None:
-        self._output.note(text)
+        self._mailboxes.current.note(text)
+        if self.transcript:
+            self.transcript.outputs.note(text)
         if self._live:
             self._live.note(text)
 
     def _show(self, message: Message) -> None:
+        mailbox = self._mailboxes.for_message(message)
+        mailbox.add(message)
+        if self.transcript:
+            self.transcript.outputs.add(message)
+        if mailbox is not self._mailboxes.current:
+            return
         if message["msg_type"] == "error":
             self._traceback = list(map(str, message["content"]["traceback"]))
-        self._output.add(message)
         if self._live:
             self._live.add(message)
 
-    async def run(self, code: str, seconds: float, live: Output | None = None) -> Cell:
+    async def run(self, code: str, seconds: float, live: Output | None = None, turn: Turn | None = None) -> Cell:
         """Run a cell in its turn. `live` also gets the output, as it comes."""
         async with self._turn:
             self.require_open()
+            turn = turn or Turn()
+            turn.on_begin()
+            output = self._mailboxes.open(turn.conversation)
             if live:
-                self._output.copy_to(live)
-            self._output.restart_count()
+                output.copy_to(live)
+            output.restart_count()
             self._live, self._ran, self._finished = live, False, False
             self._stop, self._ended = asyncio.get_running_loop().create_future(), asyncio.Event()
             error: CellError | None = failed("CancelledError", "The cell was cancelled.")
             calls: list[CallRecord] = []
-            name = os.urandom(6).hex()
+            name = turn.name or os.urandom(6).hex()
             with tracing.cell_span(name, self.session.user) as span:
                 self.watch.trace_context = tracing.context_of(span)
                 try:
                     error, calls = await self._attempt(name, code, seconds)
                 finally:
                     tracing.mark_failed(span, error.name[:80] if error else None)
-                    shown = self._output.take()
+                    shown = output.take()
                     cell = Cell(error is None, shown.text, shown.images, calls, error, shown.files, name)
                     self._save(code, cell)
                     self._live = self._stop = self.watch.trace_context = None
@@ -175,8 +197,17 @@ class Runner:
             with self.workspace.running_a_cell():
                 error = await self._execute(kernel, code, seconds)
         finally:
+            self._mailboxes.sign(kernel.latest_request)
             calls = await self._end_cell(name)
+        if error is None and self.workspace.sandbox:
+            self._explain_sandbox()
         return error, calls
+
+    def _explain_sandbox(self) -> None:
+        """A shell command, or code that catches its own error, only prints what it could not reach."""
+        note = sandbox_note(self._mailboxes.current.text_so_far)
+        if note:
+            self._note(note)
 
     async def _prepare(self) -> None:
         if self.workspace.kernel and not self.workspace.kernel.alive:

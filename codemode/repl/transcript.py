@@ -12,6 +12,7 @@ from nbformat import v4
 from codemode.base.limits import MAX_MESSAGE_BYTES
 from codemode.errors import McpConfigError
 from codemode.repl.output import Cell
+from codemode.repl.saved_outputs import SavedOutputs
 
 _KERNEL = {"name": "codemode", "display_name": "codemode", "language": "python"}
 _UNREADABLE = (OSError, ValueError, AttributeError, TypeError, RecursionError, nbformat.ValidationError)
@@ -32,6 +33,8 @@ class Transcript:
         self._path = path
         self._notebook = v4.new_notebook(metadata={"kernelspec": _KERNEL, "language_info": {"name": "python"}})
         self._count = 0
+        # Those of the cell that is added next.
+        self.outputs = SavedOutputs()
         self._own: list[nbformat.NotebookNode] = []
         self._stamp: tuple[int, ...] | None = None
         try:
@@ -83,8 +86,7 @@ class Transcript:
             self._append(v4.new_raw_cell(f"{code}\n\n# {cell.error.message if cell.error else ''}"))
         else:
             self._count += 1
-            outputs = [v4.new_output("stream", name="stdout", text=f"{cell.text}\n")] if cell.text else []
-            outputs += [v4.new_output("display_data", {it.mime_type: it.block()["data"]}) for it in cell.images]
+            outputs, self.outputs = self.outputs.finish(self._count), SavedOutputs()
             tags = [] if finished else ["skip-execution"]
             if error := cell.error:
                 lines = error.traceback.split("\n")

@@ -35,6 +35,7 @@ class Workspace:
         self._mode = mode
         self._named_workdir = None if workdir is None else Path(workdir).expanduser().absolute()
         self.keeps_files = workdir is not None
+        self.beside_notebook = False
         self._scratch: list[Path] = []
         self.sandbox: Sandbox | None = None
         # By server: the only tools that exist for this client, if it has been narrowed.

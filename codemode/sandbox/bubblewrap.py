@@ -143,6 +143,9 @@ class Sandbox:
             "LANG": "C.UTF-8",
             "PYTHONPATH": ":".join(dict.fromkeys([*mounted, *parents])),
             "CODEMODE_SOCKET": f"{_PROFILE_SOCKET_FOLDER}/socket",
+            # Without a network, installers would retry for many seconds before they fail.
+            "PIP_NO_INDEX": "1",
+            "UV_OFFLINE": "1",
             # Each of these would otherwise reserve address space and threads for every core of the machine.
             "MALLOC_ARENA_MAX": "1",
             "OPENBLAS_NUM_THREADS": "1",

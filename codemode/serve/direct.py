@@ -30,7 +30,7 @@ _ABANDONED_S = 900
 class DirectTools:
     def __init__(self, session: Session, watch: Watch) -> None:
         self._session, self._watch = session, watch
-        self._host = Host(watch)
+        self._host = Host()
         self._toolset: Toolset | None = None
         self._calls: dict[str, asyncio.Task[types.CallToolResult]] = {}
         self._bus = InMemorySubscriptionBus()
@@ -74,6 +74,7 @@ class DirectTools:
         self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
         self._host.meet(context)
+        self._host.listen_to(self._watch)
         self._host.take_answers(params)
         state = params.request_state or token()
         if params.request_state is None:

@@ -32,11 +32,9 @@ def token() -> str:
     return os.urandom(16).hex()
 
 
-def reply(text: str, *, error: bool = False, images: Any = ()) -> types.CallToolResult:
-    """A result of plain blocks only: some hosts show nothing else once there is structured content."""
-    blocks: list[Any] = [types.TextContent(text=text)] if text or not images else []
-    blocks += [types.ImageContent.model_validate(image.block()) for image in images]
-    return types.CallToolResult(content=blocks, is_error=error)
+def reply(text: str, *, error: bool = False) -> types.CallToolResult:
+    """A result of plain text only: some hosts show nothing else once there is structured content."""
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=error)
 
 
 @dataclass
@@ -57,14 +55,12 @@ class _Attendance:
 
 
 class Host:
-    def __init__(self, watch: Watch, *, stays_connected: bool = True) -> None:
+    def __init__(self, *, stays_connected: bool = True) -> None:
         """A host that does not stay connected can be asked only while a request of its own is open."""
         self._stays_connected = stays_connected
         self._arrived = asyncio.Event()
-        self._watch = watch
-        watch.on_progress = self._hear_progress
         self.session: ServerSession | None = None
-        self.modern = self._opens_urls = False
+        self.modern = self._opens_urls = self._has_forms = False
         self._asks: dict[str, _Ask] = {}
         self._attending: list[_Attendance] = []
         # The latest progress that came between two requests, for the next one.
@@ -80,9 +76,13 @@ class Host:
         can = context.session.client_capabilities
         elicitation = can.elicitation if can else None
         self._opens_urls = elicitation is not None and elicitation.url is not None
-        has_forms = elicitation is not None and (elicitation.form is not None or not self._opens_urls)
-        self._watch.on_approval = self._approve if has_forms else None
-        self._watch.on_question = self._put_questions if has_forms else None
+        self._has_forms = elicitation is not None and (elicitation.form is not None or not self._opens_urls)
+
+    def listen_to(self, watch: Watch) -> None:
+        """Take over the progress of a client's calls and, if the host can ask its user, their questions."""
+        watch.on_progress = self._hear_progress
+        watch.on_approval = self._approve if self._has_forms else None
+        watch.on_question = self._put_questions if self._has_forms else None
 
     def take_answers(self, params: types.CallToolRequestParams) -> None:
         for key, response in (params.input_responses or {}).items():
@@ -132,7 +132,7 @@ class Host:
 
     def _to_show(self, state: str) -> dict[str, Any]:
         requests = {}
-        for key, ask in self._asks.items() if self.modern else ():
+        for key, ask in self._asks.items() if self.modern and self._has_forms else ():
             if ask.shown_on in (None, state) and not ask.answer.done():
                 ask.shown_on, requests[key] = state, types.ElicitRequest(params=ask.params)
         return requests
@@ -165,7 +165,7 @@ class Host:
             # Not tied to a request, since a person may take longer than the one that is open.
             return await self.session.send_request(request, types.ElicitResult)
         self._arrived.clear()
-        if self._attending:
+        if self._attending and self._has_forms:
             context = self._attending[-1].context
             with contextlib.suppress(ConnectionClosedError, NoBackChannelError):
                 route = ServerMessageMetadata(related_request_id=context.request_id)

@@ -5,19 +5,22 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import re
 import socket
 from collections.abc import Callable
 
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from codemode.agents.embedded import EmbeddedServer
 from codemode.errors import McpConfigError
 from codemode.serve.options import CellOptions, HttpOptions
 from codemode.serve.seats import Seats
 from codemode.serve.signals import ending_signal
+from codemode.serve.strangers import Strangers
 from codemode.serve.users import Users
 from codemode.system.startup import allow_many_descriptors
 
@@ -25,14 +28,17 @@ log = logging.getLogger(__name__)
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _MAX_REQUESTS_OF_A_USER = 64
 _TICK_S = 0.25
+# A connection without a token does not last, so its client should not count on it.
+_CLOSE = {"Connection": "close"}
 _COLLECTING_S = 3
 
 
 class _Gate:
     """The ASGI application."""
 
-    def __init__(self, users: Users, seats: Seats, options: HttpOptions) -> None:
+    def __init__(self, users: Users, seats: Seats, strangers: Strangers, options: HttpOptions) -> None:
         self._users = users
+        self._strangers = strangers
         self._seats = seats
         own = f"[{options.host}]" if ":" in options.host else options.host
         hosts = [form for it in (*_LOOPBACK, own, *options.allowed_hosts) for form in (it, f"{it}:*")]
@@ -45,13 +51,14 @@ class _Gate:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if refusal := await self._serve(Request(scope), receive, send):
+        refusal = await self._serve(Request(scope), receive, send)
+        if refusal:
             await refusal(scope, receive, send)
 
     async def _serve(self, request: Request, receive: Receive, send: Send) -> Response | None:
         path, draining = request.scope["path"].rstrip("/"), self._seats.draining
         if path == "/health":
-            return JSONResponse({"status": "draining" if draining else "ok"}, 503 if draining else 200)
+            return JSONResponse({"status": "draining" if draining else "ok"}, 503 if draining else 200, _CLOSE)
         if wrong := await self._security.validate_request(request):
             header, option = ("Host", "--allow-host") if wrong.status_code == 421 else ("Origin", "--allow-origin")
             return _refusal(wrong.status_code, f"This {header} is not allowed. The operator can add it with {option}.")
@@ -63,7 +70,8 @@ class _Gate:
             return _refusal(503, "The list of users cannot be read. Tell the operator.")
         if user is None:
             advice = "Send `Authorization: Bearer TOKEN`, with a token from `codemode users add`."
-            return _refusal(401, advice, {"WWW-Authenticate": 'Bearer realm="codemode"'})
+            return _refusal(401, advice, {"WWW-Authenticate": 'Bearer realm="codemode"', **_CLOSE})
+        self._strangers.admit(request.scope["client"])
         if path != "/mcp":
             return _refusal(404, "The server is at /mcp.")
         seat = await self._seats.of(user)
@@ -83,6 +91,21 @@ def _refusal(status: int, message: str, headers: dict[str, str] | None = None) -
     return JSONResponse({"jsonrpc": "2.0", "id": None, "error": {"code": -32600, "message": message}}, status, headers)
 
 
+def _for_browsers(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
+    """Answer the preflights of the allowed origins, which carry no token, and let their pages read our replies."""
+    if not origins:
+        return app
+    # As in the SDK's own check, an origin may end in `:*` for any port.
+    patterns = [re.escape(origin).replace(r":\*", r":\d+") for origin in origins]
+    return CORSMiddleware(
+        app,
+        allow_origin_regex="|".join(patterns),
+        allow_methods=["GET", "POST", "DELETE"],
+        allow_headers=["*"],
+        expose_headers=["Mcp-Session-Id", "WWW-Authenticate", "Retry-After"],
+    )
+
+
 def _listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -98,8 +121,16 @@ async def serve_http(users: Users, cells: CellOptions, options: HttpOptions, ann
         listener = stack.enter_context(_listen(options.host, options.port))
         stack.push_async_callback(seats.close)
         await seats.start()
-        # Longer than a client's or a proxy's, or a request could be sent on a connection that we are closing.
-        server = EmbeddedServer(_Gate(users, seats, options), lifespan="off", timeout_keep_alive=120)
+        strangers = Strangers()
+        server = EmbeddedServer(
+            _for_browsers(_Gate(users, seats, strangers, options), options.allowed_origins),
+            http=strangers.protocol(),
+            lifespan="off",
+            # A request's `client` must stay the connection that it came on.
+            proxy_headers=False,
+            # Longer than a client's or a proxy's, or a request could be sent on a connection that we are closing.
+            timeout_keep_alive=120,
+        )
         serving = asyncio.create_task(server.serve([listener]))
         announce(listener.getsockname()[1])
         while not (signalled.is_set() or serving.done()):

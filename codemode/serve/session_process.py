@@ -14,6 +14,7 @@ from codemode.base.limits import MAX_MESSAGE_BYTES
 from codemode.errors import McpError
 from codemode.repl.repl import runner_of
 from codemode.serve.cells import CellTools
+from codemode.serve.conversations import Places
 from codemode.serve.lines import serve_lines
 from codemode.serve.run import repl_for
 from codemode.serve.sessions import FOLDER_LOCK, SessionInfo, clear_away
@@ -45,7 +46,7 @@ class _Lines:
 
 
 async def _serve(folder: Path, info: SessionInfo) -> None:
-    options, signalled = info.options, ending_signal()
+    options, signalled, places = info.options, ending_signal(), Places()
     connections: set[asyncio.Task[Any]] = set()
     async with repl_for(options) as repl:
         tools = CellTools(runner_of(repl), options.reply_after_s, stays_connected=False)
@@ -56,7 +57,8 @@ async def _serve(folder: Path, info: SessionInfo) -> None:
             connections.add(task)
             try:
                 await tools.introduce()
-                await serve_lines(tools.server, lines, lines)
+                with places.taken():
+                    await serve_lines(tools.server, lines, lines)
             except* (OSError, ValueError):
                 pass  # The host went away, or sent a line that is too long.
             finally:

@@ -520,6 +520,12 @@ class Host(Op[None]):
     traces: bool = False
 
 
+class ListSecretsToMask(Op[list[str]]):
+    """Gives the secrets of the servers that this client has called, which a value from its kernel may hold."""
+
+    kind = "secrets_to_mask"
+
+
 class AnswerTicket(Op[None]):
     kind = "reply"
     ticket: str

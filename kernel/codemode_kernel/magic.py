@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import os
 import re
 import shlex
 import subprocess
@@ -10,6 +11,7 @@ import sys
 from IPython.core.error import UsageError
 from IPython.core.magic import no_var_expand
 
+from codemode.base.masking import NOTEBOOK_VARIABLE
 from codemode.client.agent import agent, session_of
 from codemode.display import observer
 from codemode.errors import McpError
@@ -67,6 +69,7 @@ def _run(arguments: list[str], secret: str) -> None:
     with subprocess.Popen(
         [sys.executable, "-P", "-u", "-m", "codemode", *arguments],
         cwd=session_of(agent).folder,
+        env=os.environ | {NOTEBOOK_VARIABLE: "1"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

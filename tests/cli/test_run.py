@@ -15,6 +15,14 @@ def project(shared_project):
     return shared_project.write({"shop": SHOP})
 
 
+def test_a_notebook_goes_on_after_a_cell_that_is_meant_to_fail(project):
+    failing = nbformat.v4.new_code_cell("1 / 0", metadata={"tags": ["raises-exception"]})
+    notebook = nbformat.v4.new_notebook(cells=[failing, nbformat.v4.new_code_cell("print('after')")])
+    nbformat.write(notebook, project.folder / "tagged.ipynb")
+    done = project.cli("run", "tagged.ipynb")
+    assert "ZeroDivisionError" in done.stderr and done.stdout == "after\n"
+
+
 def test_a_script_has_its_arguments_its_neighbours_and_its_exit_code(project):
     folder = project.folder / "scripts"
     folder.mkdir()

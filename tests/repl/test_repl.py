@@ -187,7 +187,7 @@ def test_the_transcript_is_valid_after_each_cell_and_runs_again(folder):
                 "n = (await agent.mcp.office.measure('abc')).data\nagent.view_image(await agent.mcp.office.photo())",
                 "await agent.mcp.office.record('x', book='replay')\nawait agent.mcp.office.phota()",
                 "1 / 0",
-                "print(n)",
+                "print(n); import sys; print('careful', file=sys.stderr); n + 1",
             ],
             1,
         ):
@@ -198,6 +198,9 @@ def test_the_transcript_is_valid_after_each_cell_and_runs_again(folder):
         workdir = cells.repl.workdir
     assert not workdir.exists()
     assert "image/png" in notebook.cells[0].outputs[-1].data
+    printed, warned, value = notebook.cells[-1].outputs
+    assert (printed.name, warned.name, warned.text) == ("stdout", "stderr", "careful\n")
+    assert (value.output_type, value.data["text/plain"]) == ("execute_result", "4")
     assert nbclient.execute(notebook).cells[-1].outputs[0].text == "3\n"
     assert lines(folder / "replay") == []
     with shared_repl(sandbox="off", transcript=path):

@@ -69,6 +69,19 @@ def cells(project, asked):
         yield cells
 
 
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("open('sales.csv')", "sees only its working folder"),
+        ("!cat ~/sales.csv", "sees only its working folder"),
+        ("%pip install left-pad", "nothing can be installed"),
+    ],
+)
+def test_a_cell_that_meets_a_wall_is_told_why(cells, code, cause):
+    cell = cells.run(code)
+    assert cause in (cell.error.traceback if cell.error else cell.text) and "Retrying" not in cell.text
+
+
 def test_there_is_no_network(cells):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         assert cells.error(f"socket.create_connection({listener.getsockname()})").name == "ConnectionRefusedError"

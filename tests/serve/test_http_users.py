@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import socket
 
 import httpx2
 import mcp_types as types
 import psutil
 import pytest
 
+from codemode.agents.embedded import EmbeddedServer
+from codemode.serve.strangers import Strangers
 from codemode.serve.users import Users
 from support.hosts import execute, http_server, over_http, text_of
 from support.ledger import Ledger
@@ -15,6 +18,7 @@ from support.project import alive, eventually
 
 CAREFUL = {"tools": {"crm.charge": {}}, "guards": [{"tool": "crm.charge", "action": "ask"}]}
 ONCE = {"tools": {"crm.*": {}}, "guards": [{"tool": "crm.enrich", "maxCalls": 1}]}
+PAGE = "https://app.example"
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "raw", "version": "1"}}
 
 
@@ -30,7 +34,7 @@ def project(shared_project, ledger):
 
 @pytest.fixture(scope="module")
 def server(project):
-    with http_server(project, "--ready-kernels", 1) as process:
+    with http_server(project, "--ready-kernels", 1, "--allow-origin", PAGE) as process:
         yield process
 
 
@@ -159,25 +163,33 @@ def test_a_damaged_list_lets_nobody_in(project, server):
     assert post(server.url, token).status_code == 200
 
 
-async def test_two_conversations_of_a_user_each_get_their_own_cells_ending(project, tmp_path):
-    def cell(name):
-        wait = f"while not os.path.exists('{tmp_path / name}'): await asyncio.sleep(0.01)"
-        return f"import asyncio, os  # {name}\n{wait}\nprint('balance of {name}')"
+def test_a_browser_of_an_allowed_origin_passes_its_preflight(project, server):
+    asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization, mcp-name"}
 
-    async def call(tool, **arguments):
-        return text_of(await client.call_tool(tool, arguments))
+    def preflight(origin):
+        return httpx2.options(server.url, headers={"Origin": origin, **asking}, trust_env=False, verify=False)
 
-    async def ending(**which):
-        while "still running" in (said := await call("wait", **which)):
+    assert "authorization" in preflight(PAGE).headers["Access-Control-Allow-Headers"]
+    assert "Access-Control-Allow-Origin" not in preflight("https://elsewhere.example").headers
+    opened = post(server.url, add(project, "browser"), {"Origin": PAGE})
+    assert (opened.status_code, opened.headers["Access-Control-Allow-Origin"]) == (200, PAGE)
+    assert "Mcp-Session-Id" in opened.headers["Access-Control-Expose-Headers"]
+
+
+@pytest.mark.parametrize(
+    "sent", [b"", b"POST /mcp HTTP/1.1\r\nHo", b"POST /mcp HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{"]
+)
+async def test_a_connection_that_shows_no_token_is_closed(monkeypatch, sent):
+    async def never_answers(scope, receive, send):
+        while (await receive())["type"] != "http.disconnect":
             pass
-        return said
 
-    with http_server(project, "--reply-after", 0.05, "--sandbox", "off") as server:
-        async with over_http(server.url, add(project, "twice")) as client:
-            assert "cell=1" in await call("execute", code=cell("a"))
-            assert "cell=2" in await call("execute", code=cell("b"))
-            assert "was not run" in await call("execute", code=cell("a") + "\n")
-            for name in "ab":
-                (tmp_path / name).touch()
-            assert "That is cell 2: import asyncio, os # b" in await ending()
-            assert [await ending(cell=1), await ending(cell=2)] == ["balance of a", "balance of b"]
+    monkeypatch.setattr("codemode.serve.strangers._PATIENCE_S", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = EmbeddedServer(never_answers, http=Strangers().protocol(), lifespan="off")
+        serving = asyncio.create_task(server.serve([listener]))
+        reader, writer = await asyncio.open_connection(*listener.getsockname())
+        writer.write(sent)
+        assert await asyncio.wait_for(reader.read(), 30) == b""
+        server.should_exit = True
+        await serving

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 
 import httpx2
@@ -48,9 +49,15 @@ def text_of(result):
     return "\n".join(getattr(block, "text", "") for block in result.content)
 
 
+def cell_of(text):
+    """The arguments of `wait` that a reply asks for."""
+    named = re.search(r"cell=(\d+)", text)
+    return {"cell": int(named[1])} if named else {}
+
+
 async def execute(client, code):
     """All that a cell says, waiting for its end."""
     said = [text_of(await client.call_tool("execute", {"code": code}))]
     while "still running" in said[-1]:
-        said.append(text_of(await client.call_tool("wait", {})))
+        said.append(text_of(await client.call_tool("wait", cell_of(said[-1]))))
     return "\n".join(said)

@@ -11,7 +11,7 @@ import threading
 import tokenize
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -31,6 +31,12 @@ _EOF = "\x04"
 _WAIT_FOR_THREADS = "import codemode_kernel.ending as _ending; _ending.wait_for_threads()"
 
 
+class _Source(NamedTuple):
+    code: str
+    # Tagged `raises-exception`: as in Jupyter, the run goes on after its error.
+    may_fail: bool = False
+
+
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-c", "code", metavar="CODE", help="Run this, in place of a file.")
 @click.option("--record", metavar="FILE", help="Write the calls and their results to this file.")
@@ -41,7 +47,7 @@ def run(code: str | None, record: str | None, replay: str | None, arguments: tup
     if code is None and not arguments:
         raise click.UsageError("Name a script or a notebook, or pass -c CODE.")
     file = Path(arguments[0]) if code is None else None
-    cells = _read_cells(file) if file else [code or ""]
+    cells = _read_cells(file) if file else [_Source(code or "")]
     if record and (replay or os.environ.get(REPLAY_VARIABLE)):
         raise click.UsageError(f"--record needs real servers, so it does not go with --replay or {REPLAY_VARIABLE}.")
     if replay := replay or os.environ.get(REPLAY_VARIABLE):
@@ -66,16 +72,16 @@ def _mention_config_beside(file: Path, used: Path) -> None:
         )
 
 
-def _read_cells(file: Path) -> list[str]:
+def _read_cells(file: Path) -> list[_Source]:
     try:
         if file.suffix.lower() != ".ipynb":
             with tokenize.open(file) as script:
-                return [script.read()]
+                return [_Source(script.read())]
         import nbformat
 
         notebook = nbformat.reads(file.read_text(encoding="utf-8-sig"), as_version=4)
-        code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-        return [cell.source for cell in code if "skip-execution" not in cell.metadata.get("tags", ())]
+        tagged = [(cell.source, cell.metadata.get("tags", ())) for cell in notebook.cells if cell.cell_type == "code"]
+        return [_Source(code, "raises-exception" in tags) for code, tags in tagged if "skip-execution" not in tags]
     except OSError as error:
         raise click.UsageError(f"Cannot read {file}: {error.strerror}.") from None
     # nbformat raises whatever its first stumble gives.
@@ -94,7 +100,7 @@ class _Run:
         self._pipe_closed = False
         self._exiting = False
 
-    async def all(self, cells: list[str], env: dict[str, str]) -> int:
+    async def all(self, cells: list[_Source], env: dict[str, str]) -> int:
         arguments = [f"--CodemodeKernel.masks_prints={self._is_notebook}"]
         # A terminal stays ours, for `input()`.
         self._kernel = kernel = Kernel(env=env, arguments=arguments, shares_stdin=not os.isatty(0))
@@ -117,14 +123,18 @@ class _Run:
             return 0 if self._pipe_closed else _INTERRUPTED
         return code
 
-    async def _run_cells(self, cells: list[str]) -> int:
-        for cell in filter(str.strip, cells):
+    async def _run_cells(self, cells: list[_Source]) -> int:
+        for cell, may_fail in cells:
+            if not cell.strip():
+                continue
             if self._is_notebook:
                 click.secho(textwrap.indent(f"\n{inert(cell)}", ">>> "), dim=True, err=True)
             reply = await self._kernel.execute(cell, self._show, self._ask if on_terminal() else None)
             self._end_progress()
             if self._interrupted:
                 break
+            if reply["status"] != "ok" and may_fail:
+                continue
             if reply["status"] != "ok":
                 return _exit_code(reply)
             if any(payload.get("source") == "ask_exit" for payload in reply["payload"]):

@@ -10,6 +10,7 @@ from codemode_daemon.clients.client import Caller
 from codemode_daemon.operations.discovery import use
 from codemode_daemon.operations.table import handles
 from codemode_daemon.policy.identity import Role
+from codemode_daemon.runtime.masking import secrets_given_to
 from codemode_daemon.servers.registry import Registry
 from codemode_daemon.servers.server import Server
 
@@ -61,6 +62,10 @@ class SignInOperations:
     @handles(ops.ListSecrets, Role.OWNER)
     async def secrets(self, op: ops.ListSecrets, caller: Caller) -> list[str]:
         return self._vault.names()
+
+    @handles(ops.ListSecretsToMask, Role.HOST)
+    async def secrets_to_mask(self, op: ops.ListSecretsToMask, caller: Caller) -> list[str]:
+        return secrets_given_to(caller.client.used)
 
 
 async def _sign_in_of(caller: Caller, name: str) -> tuple[Server, SignIn]:

@@ -6,7 +6,7 @@ own server alone. The lists belong to the process, so that no message can miss t
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from codemode.base.masking import Secrets, masked, masked_data
@@ -15,10 +15,14 @@ _stored = Secrets()
 # A replaced token may still be valid.
 _tokens = Secrets(limit=256)
 _guesses: dict[str | None, Secrets] = defaultdict(Secrets)
+# What a client must not show of a result: all of them, and by the server that has been given each.
+_unshowable = Secrets()
+_given_to: dict[str, set[str]] = defaultdict(set)
 
 
-def hide(secrets: Iterable[str]) -> None:
+def hide(secrets: Collection[str]) -> None:
     _stored.add(secrets)
+    _unshowable.add(secrets)
 
 
 def hide_token(token: str) -> None:
@@ -27,6 +31,16 @@ def hide_token(token: str) -> None:
 
 def hide_guesses(server: str, guesses: Iterable[str]) -> None:
     _guesses[server].add(guesses, guessed=True)
+
+
+def keep_out_of_outputs(server: str, secrets: Collection[str]) -> None:
+    """Have clients mask these wherever they show a result that holds one."""
+    _unshowable.add(secrets)
+    _given_to[server].update(secrets)
+
+
+def secrets_given_to(servers: Iterable[str]) -> list[str]:
+    return [secret for server in servers for secret in _given_to.get(server, ())]
 
 
 def _known(server: str | None) -> tuple[Secrets, ...]:
@@ -49,7 +63,7 @@ def mask_values(value: Any, server: str | None = None) -> Any:
 
 
 def stored_secrets_in(*chunks: Any) -> list[str]:
-    return _stored.found_in(b"".join(chunks)) if _stored else []
+    return _unshowable.found_in(b"".join(chunks)) if _unshowable else []
 
 
 class MaskingFormatter(logging.Formatter):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging.handlers
+import re
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -16,6 +17,8 @@ _MAX_LINE_BYTES = 64 * 1024
 _KEPT_CHARACTERS = 2_000
 _RECENT_LINES = 200
 _TAIL_LINES = 12
+# Such as `TypeError: ...`, `Error [ERR_MODULE_NOT_FOUND]: ...`, `error: ...` or `panic: ...`, at the line's start.
+_COMPLAINT = re.compile(r"(?i)([\w.]*(error|exception)|fatal|panic)( ?\[\w+\])?: \S")
 
 
 def rotating_file(path: Path) -> logging.Handler:
@@ -29,7 +32,7 @@ class ServerLog:
         self._server = server
         self._path = path
         self._recent: deque[str] = deque(maxlen=_RECENT_LINES)
-        self._tail: deque[str] = deque(maxlen=_TAIL_LINES)
+        self._tail: deque[str] = deque(maxlen=_RECENT_LINES)
         self._unwritten: list[str] = []
         self._stray: list[bytes | bytearray] = []
         # The ends of an overlong line could hold half a secret, which masking would miss.
@@ -86,7 +89,11 @@ class ServerLog:
                 file.emit(logging.makeLogRecord({"msg": "\n".join(lines)}))
 
     def stderr_tail(self) -> str:
-        return "\n".join(self._tail)
+        return "\n".join(list(self._tail)[-_TAIL_LINES:])
+
+    def last_complaint(self) -> str | None:
+        """The line that a crash most likely turns on. Runtimes print a stack, of any length, before it or after it."""
+        return next((line for line in reversed(self._tail) if _COMPLAINT.match(line)), None)
 
     def read(self) -> str:
         stored = ""

@@ -28,7 +28,7 @@ from codemode.values import McpTool
 from codemode_daemon.auth.sign_in import SignIn, sign_in_for
 from codemode_daemon.catalog.snapshot import Catalog
 from codemode_daemon.runtime.background import spawn
-from codemode_daemon.runtime.masking import hide, hide_guesses
+from codemode_daemon.runtime.masking import hide, hide_guesses, keep_out_of_outputs
 from codemode_daemon.runtime.server_log import ServerLog
 from codemode_daemon.runtime.wording import with_advice
 from codemode_daemon.servers.backoff import Backoff
@@ -128,6 +128,7 @@ class Server:
         launch = resolve_launch(self.name, self.usable_entry(), self.folder, environ, self._services.vault.reveal)
         hide(launch.stored_secrets)
         hide_guesses(self.name, launch.secrets - launch.stored_secrets)
+        keep_out_of_outputs(self.name, launch.stored_secrets | launch.likely_secrets)
         check_command(self.name, launch, self._owner.allowed_commands)
         return launch
 

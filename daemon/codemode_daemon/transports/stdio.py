@@ -37,6 +37,7 @@ class StdioChannel(Channel):
         self._lines = LineSplitter(MAX_MESSAGE_BYTES, self._take_line, lambda ends: self._reject(ends, TOO_LARGE))
         self._process: subprocess.Popen[bytes] | None = None
         self._exited = asyncio.Event()
+        self._has_spoken = False
         self._ending: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
@@ -109,7 +110,11 @@ class StdioChannel(Channel):
 
     def _take_line(self, line: bytes | bytearray) -> None:
         # Failing to parse a line takes ten times as long as seeing that it holds no message.
-        self._receive(line) if b'"' in line else self._log_stray(line)
+        if b'"' in line:
+            self._has_spoken = True
+            self._receive(line)
+        else:
+            self._log_stray(line)
 
     def _read(self, descriptor: int) -> bool:
         try:
@@ -181,7 +186,10 @@ class StdioChannel(Channel):
             what = f"exited with code {exit_code}"
         self.log.event(what)
         tail = "" if asked else self.log.stderr_tail()
-        return McpConnectionError(f"`{self.server}` {what}.", server=self.server, exit_code=exit_code, stderr=tail)
+        # Only where it gave up by itself, and never answered: a long run's log has errors that it survived.
+        complaint = self.log.last_complaint() if exit_code and exit_code > 0 and not self._has_spoken else None
+        message = f"`{self.server}` {what}: {complaint.rstrip('.')}." if complaint else f"`{self.server}` {what}."
+        return McpConnectionError(message, server=self.server, exit_code=exit_code, stderr=tail)
 
 
 def _unread_bytes(pipe: int) -> int:

@@ -13,10 +13,12 @@ import msgspec
 
 from codemode.base.text import one_line
 from codemode.config.launch import Launch
+from codemode.config.sensitive import is_secret_name
 from codemode.errors import McpAuthRequiredError, McpConnectionError, McpError
 from codemode_daemon.auth.sign_in import SignIn
 from codemode_daemon.runtime.http_client import http_client
 from codemode_daemon.runtime.masking import mask
+from codemode_daemon.runtime.wording import with_advice
 from codemode_daemon.transports.channel import Headers, HttpStatusError, RpcError, UndeliveredError
 
 _MAX_HOPS = 6
@@ -47,6 +49,7 @@ class Web:
         self.has_worked = False
         self._moved: dict[httpx2.URL, httpx2.URL] = {}
         self._own_credentials = any(name.lower() == "authorization" for name in launch.headers)
+        self._key_headers = [name for name in launch.headers if is_secret_name(name)]
         try:
             self.url = httpx2.URL(launch.url or "")
             self._client = http_client(str(self.url), environ, connect_s)
@@ -108,13 +111,29 @@ class Web:
                 was_read = write_id is not None and request_id == str(write_id)
                 try:
                     token = await self._sign_in.after_rejection(response, token, give_up=rejections > renewals)
-                except McpAuthRequiredError as refusal:
+                except McpAuthRequiredError as challenge:
+                    refusal = challenge if token else self._blame_the_key(response, challenge)
                     raise DeniedAfterReadingError(refusal) if was_read else refusal from None
                 if was_read:
                     raise DeniedAfterReadingError(RpcError.from_reply(self._server, error))
             else:
                 return response
         raise McpConnectionError(f"`{self._server}` redirects in a circle. Check `url`.", server=self._server)
+
+    def _blame_the_key(self, response: httpx2.Response, sign_in: McpAuthRequiredError) -> McpAuthRequiredError:
+        """An entry that sends a key of its own, and is refused, more likely has a wrong key than no sign-in."""
+        if not self._key_headers or response.status_code != 401:
+            return sign_in
+        if "resource_metadata" in response.headers.get("www-authenticate", ""):
+            return with_advice(sign_in, f"Or else {self._refused_key()}. Check its value.")
+        message = (
+            f"`{self._server}` answered HTTP 401: {self._refused_key()}. Check its value, or renew it. "
+            f"If the server needs a sign-in as well, run `codemode servers login {self._server}`."
+        )
+        return McpAuthRequiredError(message, server=self._server)
+
+    def _refused_key(self) -> str:
+        return f"the key in its {' or '.join(f'`{name}`' for name in self._key_headers)} header was refused"
 
     def _redirect(self, response: httpx2.Response, *, may_write: bool) -> httpx2.URL | None:
         """Where to send the same request, if that is safe. A 301 or 302 may come after the request has run."""
@@ -164,6 +183,9 @@ class Web:
     def refusal(self, response: httpx2.Response, body: bytes) -> McpError:
         """What to say of a response that carries no MCP message."""
         status, kind = response.status_code, media_type(response)
+        if status == 401 and self._key_headers and not self._own_credentials:
+            message = f"`{self._server}` answered HTTP 401: {self._refused_key()}. Check its value, or renew it."
+            return McpAuthRequiredError(message, server=self._server)
         if status == 401:
             why = "its `Authorization` header was refused" if self._own_credentials else "sign-in is turned off"
             step = "Renew it, or remove it to sign in" if self._own_credentials else "Check `headers` and `oauth`"

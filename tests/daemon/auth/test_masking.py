@@ -132,6 +132,24 @@ def test_a_notebook_does_not_show_a_stored_secret_that_a_result_holds(leaky, sha
     assert done.stdout.count("A stored secret is masked here") == 5
 
 
+def test_a_notebook_masks_a_token_of_any_origin_by_any_route(shared_project):
+    tokens = {name: f"{name}-4f9a1c7e2b8d40639a5e1c7f2b8d4063-{'x' * 40}" for name in ("variable", "file", "literal")}
+    (shared_project.folder / "tokens.env").write_text(f"FILE_TOKEN={tokens['file']}\nREGION=north-europe\n")
+    env = {"VARIABLE_TOKEN": "${MINE}", "LITERAL_TOKEN": tokens["literal"]}
+    shared_project.write({"s": unruly(env=env, envFile="tokens.env")})
+    cells = [
+        "%codemode call s.env",
+        "%codemode call s.env --json",
+        "import codemode, pandas\nasync with codemode.Repl(sandbox='off') as repl:\n"
+        "    await repl.run('env = (await agent.mcp.s.env()).data')\n    env = await repl.get('env')\nenv",
+        "pandas.DataFrame([[env['VARIABLE_TOKEN']], [env['FILE_TOKEN']]])",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    nbformat.write(notebook, shared_project.folder / "tokens.ipynb")
+    shown = shared_project.cli("run", "tokens.ipynb", env={"MINE": tokens["variable"]}).stdout
+    assert "4f9a" not in shown and shown.count("[secret]...") == 2 and shown.count("north-europe") == 3
+
+
 def test_a_program_gets_a_result_with_its_secret(leaky, shared_project):
     assert leaky.env().data["TOKEN"] == shared_project.json("call", "s.env")["data"]["TOKEN"] == SECRET
     assert SECRET in shared_project.cli("call", "s.env").stdout
