@@ -33,9 +33,12 @@ if TYPE_CHECKING:
     from codemode.client.offline.fake import Fake
     from codemode.client.offline.recording import Recording
     from codemode.client.offline.replay import Replay
+    from codemode.client.panel.panel import Panel
     from codemode.client.proxies import Mcp, McpServer, McpToolFunction
     from codemode.client.scopes import JobCounts
     from codemode.client.servers import ServerHandle, Servers, SignIn
+    from codemode.client.sharing.notebook import Notebook
+    from codemode.client.sharing.shared import Shared
     from codemode.client.skills import Skills
     from codemode.client.toolset import Toolset
     from codemode.client.watching import ResourceWatch
@@ -72,6 +75,7 @@ if TYPE_CHECKING:
         Skill,
         ToolCall,
     )
+    from codemode.wire.errands import AgentCell, SharedVariable, ToolUse
 
 # Loaded on first use, so that a command or a daemon pays only for what it needs. Any other name is in `values`.
 _HOMES = {
@@ -83,9 +87,12 @@ _HOMES = {
     "client.offline.fake": ("Fake",),
     "client.offline.recording": ("Recording",),
     "client.offline.replay": ("Replay",),
+    "client.panel.panel": ("Panel",),
     "client.proxies": ("Mcp", "McpServer", "McpToolFunction"),
     "client.scopes": ("JobCounts",),
     "client.servers": ("ServerHandle", "Servers", "SignIn"),
+    "client.sharing.notebook": ("Notebook",),
+    "client.sharing.shared": ("Shared",),
     "client.skills": ("Skills",),
     "client.toolset": ("Toolset",),
     "client.watching": ("ResourceWatch",),
@@ -98,10 +105,12 @@ _HOMES = {
     "results.resources": ("ResourceContents",),
     "results.tool_result": ("McpToolResult",),
     "serve.export": ("serve_tools",),
+    "wire.errands": ("AgentCell", "SharedVariable", "ToolUse"),
 }
 
 __all__ = [
     "Agent",
+    "AgentCell",
     "AgentResult",
     "ApprovalRequest",
     "CallRecord",
@@ -140,6 +149,8 @@ __all__ = [
     "McpToolFunction",
     "McpToolResult",
     "McpToolsResult",
+    "Notebook",
+    "Panel",
     "Plan",
     "Prompt",
     "PromptArgument",
@@ -158,10 +169,13 @@ __all__ = [
     "ServerInfo",
     "ServerSummary",
     "Servers",
+    "Shared",
+    "SharedVariable",
     "SignIn",
     "Skill",
     "Skills",
     "ToolCall",
+    "ToolUse",
     "Toolset",
     "__version__",
     "agent",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NotRequired, Protocol, TypedDict
 
 import msgspec
@@ -281,6 +281,8 @@ class CallRecord(Value):
     user: str | None = None
     cell: str | None = None
     job: str | None = None
+    # Who answered its approval: "operator", at the command line or in a notebook's panel; or "host".
+    approver: str | None = None
 
 
 class ApprovalRequest(Value):
@@ -295,6 +297,11 @@ class ApprovalRequest(Value):
     user: str | None = None
     # The cell for the rest of which the tool can be allowed, if there is one.
     cell: str | None = None
+
+
+# "cell" also allows the tool for the rest of the cell.
+Verdict = bool | Literal["cell"]
+OnApproval = Callable[[ApprovalRequest], Verdict | Awaitable[Verdict]]
 
 
 class Skill(Value):

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import base64
-import contextlib
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple
 
 from codemode.agents.functions import FunctionTool
 from codemode.client.agent import Agent, session_of
 from codemode.client.toolset import Toolset, choose
 from codemode.repl.code_mode import NEW_KERNEL, CodeMode
-from codemode.repl.host import OnApproval, Watch, call_back
+from codemode.repl.host import call_back
 from codemode.repl.output import CellImage, fits_a_model
 from codemode.repl.repl import Repl, runner_of
 from codemode.results.files import McpFile
@@ -85,17 +84,11 @@ def function_tool(function: FunctionTool) -> ModelTool:
     return ModelTool(function.name, function.definition.description or "", portable.schema, run)
 
 
-@contextlib.asynccontextmanager
-async def plain_tools(
-    agent: Agent, include: Iterable[str] | None, on_approval: OnApproval | None
-) -> AsyncIterator[list[ModelTool]]:
+async def plain_tools(agent: Agent, include: Iterable[str] | None) -> list[ModelTool]:
     toolset = Toolset(session_of(agent), await choose(session_of(agent), include))
-    watch = Watch(session_of(agent))
-    watch.on_approval = on_approval
 
     def offer(name: str, description: str, input_schema: dict[str, Any]) -> ModelTool:
         async def run(arguments: dict[str, Any]) -> _Outcome:
-            await watch.ensure()
             result = await toolset.dispatch(name, arguments)
             if not result.content and result.structured_content is not None:
                 return _Outcome(result, json.dumps(result.data))
@@ -103,8 +96,7 @@ async def plain_tools(
 
         return ModelTool(name, description, input_schema, run)
 
-    with contextlib.closing(watch):
-        yield [offer(**definition) for definition in toolset.definitions("anthropic")]
+    return [offer(**definition) for definition in toolset.definitions("anthropic")]
 
 
 async def code_tools(repl: Repl, files: list[McpFile], *, continues: bool) -> list[ModelTool]:

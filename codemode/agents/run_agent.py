@@ -17,11 +17,10 @@ from codemode.client.agent import Agent
 from codemode.client.toolset import warn_if_too_many_for_openai
 from codemode.display import observer
 from codemode.errors import McpArgumentError, McpConfigError, McpError
-from codemode.repl.host import OnApproval
 from codemode.repl.repl import Repl, StrPath, runner_of
 from codemode.repl.workspace import SandboxMode
 from codemode.results.files import McpFile
-from codemode.values import Value
+from codemode.values import OnApproval, Value
 
 _FUNCTIONS_SERVER = "functions"
 
@@ -91,8 +90,8 @@ async def run_agent(
     offers = [function_tool(function) for function in functions.values()]
     async with contextlib.AsyncExitStack() as stack:
         if mode == "tools":
-            agent = await stack.enter_async_context(Agent(config, servers, profile))
-            offers += await stack.enter_async_context(plain_tools(agent, include, on_approval))
+            agent = await stack.enter_async_context(Agent(config, servers, profile, on_approval))
+            offers += await plain_tools(agent, include)
         else:
             if repl is None:
                 private = dict(servers or {})

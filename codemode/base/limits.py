@@ -18,6 +18,7 @@ MAX_MESSAGE_BYTES = _setting("messageMb", 128) * MIB
 MAX_CONFIG_BYTES = _setting("configMb", 4) * MIB
 MAX_TOOLS = _setting("tools", 10_000)
 MAX_SENT_FILE_BYTES = _setting("sentFileMb", 16) * MIB
+MAX_SHARED_BYTES = 1024 * MIB
 MAX_DEPTH = 128
 _CONTAINERS = (dict, list)
 # What one reply to an agent shows of a cell's output, and what the kernel keeps of it for the next cell.

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any, Self
 from codemode.base.text import Page
 from codemode.client import catalog, reference
 from codemode.client.proxies import Mcp, McpServer
-from codemode.client.servers import Servers
+from codemode.client.servers import ServerHandle, Servers
 from codemode.client.session import Session
+from codemode.client.sharing.notebook import Notebook
 from codemode.client.skills import Skills
 from codemode.client.sync import Mirrored, Sync, run_blocking
 from codemode.display import observer
+from codemode.errors import McpArgumentError
 from codemode.schema.jsonable import jsonable_argument
-from codemode.values import CallRecord, SearchHit
+from codemode.values import CallRecord, OnApproval, SearchHit
 from codemode.wire import operations as ops
 
 if TYPE_CHECKING:
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from codemode.client.offline.fake import Fake
     from codemode.client.offline.recording import Recording
     from codemode.client.offline.replay import Replay
+    from codemode.client.panel.panel import Panel
+    from codemode.client.sharing.shared import Shared
     from codemode.client.toolset import Toolset
 
 
@@ -31,6 +35,7 @@ class Agent(Mirrored):
     """One client of the daemon. Nothing is started until it is used.
 
     `config` names the file; `servers` are more entries, private to this Agent; `profile` bounds what it can do.
+    `on_approval(request)` returns True to let a call go that one of the profile's guards holds.
     """
 
     def __init__(
@@ -38,14 +43,18 @@ class Agent(Mirrored):
         config: str | os.PathLike[str] | None = None,
         servers: Mapping[str, Mapping[str, Any]] | None = None,
         profile: str | None = None,
+        on_approval: OnApproval | None = None,
     ) -> None:
-        self._build_on(Session(config, jsonable_argument("servers", servers), profile))
+        if not (on_approval is None or callable(on_approval)):
+            raise McpArgumentError("`on_approval` must be a function of an ApprovalRequest.")
+        self._build_on(Session(config, jsonable_argument("servers", servers), profile, on_approval=on_approval))
 
     def _build_on(self, session: Session) -> None:
         self._session = session
         self.mcp = Mcp(self._session)
         self.servers = Servers(self._session)
         self.skills = Skills(self._session, self)
+        self.notebook = Notebook(self._session)
 
     @property
     def sync(self) -> Any:
@@ -115,6 +124,21 @@ class Agent(Mirrored):
 
         return Fake(self._session.interceptors, tools, read_only, over_another=self._session.offline)
 
+    def panel(self) -> Panel:
+        """A live view of this config's servers, questions, approvals and jobs, with their buttons."""
+        from codemode.client.panel.panel import panel_of
+
+        return panel_of(self._session)
+
+    def share(self, *names: str, namespace: Mapping[str, Any] | None = None) -> Shared:
+        """Offer these variables to the agents of `codemode serve --notebook`; with no names, all that can cross.
+
+        They are the notebook's, or those of `namespace`. An agent gets a copy of each as it is when it asks.
+        """
+        from codemode.client.sharing.shared import Shared
+
+        return Shared(self._session, names, namespace)
+
     def view_image(self, source: object) -> None:
         """Show the images in a result, an image block, a resource, a file or bytes."""
         from codemode.results.images import view_image
@@ -163,7 +187,7 @@ def _restore(referred: reference.Reference) -> Agent:
     return restored
 
 
-def session_of(owner: Agent | Mcp | McpServer | Servers) -> Session:
+def session_of(owner: Agent | Mcp | McpServer | Servers | ServerHandle) -> Session:
     """The session behind a public object, for our other packages."""
     return owner._session
 

@@ -1,4 +1,4 @@
-"""Puts a server's question to the person, one field at a time."""
+"""Puts a server's question to the person by typed prompts, one field at a time."""
 
 from __future__ import annotations
 
@@ -38,7 +38,10 @@ def put_to_person(server: str | None, request: McpInputRequest) -> McpInputRespo
         observer.current.tell(f"{server} asks: {request.message}" + ("\n(Type /decline to refuse.)" if fields else ""))
         if not fields and not _ask_field("Agree?", {"type": "boolean"}, required=True):
             return {"action": "decline"}
-        answers = {name: _ask_field(name, spec, name in required) for name, spec in fields.items()}
+        answers = {
+            name: _ask_field(name, spec, name in required, is_first=place == 0)
+            for place, (name, spec) in enumerate(fields.items())
+        }
         return {"action": "accept", "content": {name: value for name, value in answers.items() if value is not None}}
     except _RefusedError as refused:
         return refused.response
@@ -87,19 +90,31 @@ def _prompt(name: str, spec: Schema, required: bool) -> str:
     return f"{label}{f' ({words})' if (words := '; '.join(notes)) else ''}{default}: "
 
 
-def _ask_field(name: str, spec: Schema, required: bool) -> Any:
+def _means_no(typed: str, spec: Schema) -> bool:
+    """Whether a "no" in a box for text was meant for the whole question. Only the person can say, so ask."""
+    is_text = spec.get("type", "string") == "string" and not choices_of(spec)
+    if not is_text or typed.strip().lower() not in ("no", "n", "cancel", "decline"):
+        return False
+    kept = _read(f"Press Enter to decline the question, or type yes to answer with the word {typed.strip()!r}: ")
+    return not _YES_OR_NO.get(kept.strip().lower(), False)
+
+
+def _ask_field(name: str, spec: Schema, required: bool, *, is_first: bool = False) -> Any:
     for _ in range(_TRIES):
         typed = _read(_prompt(name, spec, required))
+        if is_first and _means_no(typed, spec):
+            raise _RefusedError({"action": "decline"})
         if not typed.strip() and ("default" in spec or not required):
             return spec.get("default")
         try:
-            return _checked(_parse(typed, spec), spec)
+            return checked(parse(typed, spec), spec)
         except ValueError as error:
             observer.current.tell(str(error))
     raise EOFError
 
 
-def _parse(typed: str, spec: Schema) -> Any:
+def parse(typed: str, spec: Schema) -> Any:
+    """Read what was typed for a field. Raises ValueError."""
     text, kind, choices = typed.strip(), spec.get("type"), choices_of(spec)
     if not text:
         raise ValueError("This one needs an answer.")
@@ -131,7 +146,7 @@ def _choose(text: str, choices: list[tuple[Any, str]]) -> Any:
     raise ValueError(f"Type one of: {', '.join(title for _, title in choices)}.")
 
 
-def _checked(value: Any, spec: Schema) -> Any:
+def checked(value: Any, spec: Schema) -> Any:
     # The daemon checks the whole form in the same way. Doing it here too spares the person typing it all again.
     limits = {word: spec[word] for word in _LIMITS if word in spec}
     if limits and (problem := Validator(limits, formats=True).problem(value)):

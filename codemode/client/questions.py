@@ -56,7 +56,7 @@ class Resume(NamedTuple):
         return self._run(self._ask(error))
 
     async def _ask(self, error: McpInputRequiredError) -> Any:
-        from codemode.client.forms import put_to_person
+        from codemode.client.asking.question_card import ask_person
 
         if observer.current.can_ask():
             # Before a person fills in a form for nothing.
@@ -65,7 +65,7 @@ class Resume(NamedTuple):
             try:
                 if not observer.current.can_ask():
                     raise EOFError
-                answers = {request.id: put_to_person(error.server, request) for request in error.requests}
+                answers = {request.id: await ask_person(error.server, request) for request in error.requests}
             except EOFError:
                 message = f"Nobody is here to answer, so the call is still waiting. {question_of(error)}"
                 again = McpInputRequiredError(message, server=error.server, tool=error.tool, requests=error.requests)
@@ -87,7 +87,7 @@ class Resume(NamedTuple):
         # Not the ids themselves, which are new each time that a notebook is run.
         pairs = (f"{name}.requests[{at}].id: {literal(example_answer(it))}" for at, it in enumerate(error.requests))
         answers = f"{{{', '.join(pairs)}}}"
-        ask = f"\nOr, to be asked step by step:\n    {start}.ask()" if observer.current.can_ask() else ""
+        ask = f"\nOr, to fill in its form:\n    {start}.ask()" if observer.current.can_ask() else ""
         forms = [outline(shape) for request in error.requests if (shape := read_shape(request.requested_schema)).fields]
         how = "To answer, put your own values in" + (f", as {' and '.join(forms)}" if forms else "")
         error.args = (f"{question_of(error)}\n{how}:\n    {start}.retry({answers}){ask}",)

@@ -6,17 +6,18 @@ import os
 import sys
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from codemode.base.text import Page
+from codemode.base.text import Page, inert
 from codemode.client.options import read_options
 from codemode.client.questions import send
 from codemode.client.sending import GET_PROMPT, READ_RESOURCE
 from codemode.client.session import Session
 from codemode.client.sync import Mirrored
 from codemode.client.watching import ResourceWatch
+from codemode.display import front_end, observer
 from codemode.errors import McpArgumentError
 from codemode.results.resources import ResourceContents
 from codemode.results.tool_result import McpToolResult
@@ -32,6 +33,9 @@ from codemode.values import (
 )
 from codemode.wire import operations as ops
 
+if TYPE_CHECKING:
+    from codemode.display.controls.control import Control
+
 _Address = str | Mapping[str, Any] | Resource | ResourceContents
 
 
@@ -42,19 +46,28 @@ class SignIn(Mirrored):
         self._session = session
         self.server = server
         self.url = url
+        self._control: Control | None = None
 
     async def wait(self) -> None:
-        """Return once the browser has come back."""
+        """Return once the browser has come back. Meanwhile it shows the link and, in a notebook, a box to paste in."""
+        if self.url and front_end.kernel():
+            self._ipython_display_()
+        elif self.url:
+            observer.current.tell(f"Open this address to sign in to {self.server}:", link=self.url)
         await self._session.request(ops.AwaitSignIn(self.server))
 
     async def finish(self, redirect_url: str) -> None:
         """Finish with the address that the browser was sent to, where it could not reach this machine."""
         await self._session.request(ops.FinishSignIn(self.server, redirect_url))
 
-    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        from codemode.display.views import sign_in
+    def _ipython_display_(self) -> None:
+        from codemode.client.sign_in_card import live_sign_in
 
-        return sign_in(self.server, self.url)
+        if self.url is None:
+            print(inert(f"{self!r}."))
+            return
+        self._control = self._control or live_sign_in(self._session, self.server, self.url)
+        self._control.display()
 
     def __repr__(self) -> str:
         return f"Sign in to {self.server} at {self.url}" if self.url else f"Signed in to {self.server}"
@@ -128,10 +141,7 @@ class ServerHandle(Mirrored):
 
     async def sign_in(self, *, open_browser: bool = True) -> SignIn:
         """Start signing in, or join the sign-in that is under way."""
-        flow = SignIn(self._session, self.name, await self._session.request(ops.StartSignIn(self.name)))
-        if flow.url and open_browser:
-            _open_in_browser(flow.url)
-        return flow
+        return await begin_sign_in(self._session, ops.StartSignIn(self.name), open_browser=open_browser)
 
     async def sign_out(self) -> None:
         """Forget the tokens, and ask the authorization server to revoke them."""
@@ -151,6 +161,13 @@ class Servers(Mirrored):
         if not isinstance(name, str):
             raise TypeError("agent.servers takes a server's name. To list them, use `await agent.mcp.list()`.")
         return ServerHandle(self._session, name)
+
+
+async def begin_sign_in(session: Session, op: ops.StartSignIn, *, open_browser: bool) -> SignIn:
+    flow = SignIn(session, op.server, await session.request(op))
+    if flow.url and open_browser:
+        _open_in_browser(flow.url)
+    return flow
 
 
 def _uri(address: object) -> str:

@@ -17,6 +17,7 @@ import msgspec
 from codemode.base.version import __version__
 from codemode.client.interception import Forward, Interceptor, OnEvent
 from codemode.client.offline.whole_process import of_this_process
+from codemode.client.own_approvals import OwnApprovals
 from codemode.client.sync import BLOCKING, run_blocking, run_elsewhere
 from codemode.client.transport import handshake
 from codemode.client.transport.link import Link, LinkLostError
@@ -24,6 +25,7 @@ from codemode.config.find import ConfigFinder, FoundConfig, working_folder
 from codemode.display import observer
 from codemode.errors import MAY_HAVE_RUN, McpConnectionError, McpError, McpTimeoutError
 from codemode.system.environ import raw_environ
+from codemode.values import OnApproval
 from codemode.wire.events import read_event
 from codemode.wire.failures import Failure
 from codemode.wire.frames import Frame, Head, Kind
@@ -46,11 +48,14 @@ class Session:
         profile: str | None = None,
         client_id: str | None = None,
         user: str | None = None,
+        on_approval: OnApproval | None = None,
     ) -> None:
         self.id = client_id or os.urandom(16).hex()
         self.name = Path(sys.argv[0]).stem.lstrip("-") if sys.argv and len(sys.argv[0]) > 2 else "python"
         self.profile = profile
         self.user = user
+        # Only a profile has guards.
+        self._approvals = None if profile is None else OwnApprovals(self.request, on_approval)
         # Sent with every hello, so that a restarted daemon learns of them again.
         self.private_servers = dict(servers or {})
         self.disconnected: set[str] = set()
@@ -124,6 +129,8 @@ class Session:
         forward: Forward = self._exchange_with_daemon
         for interceptor in self.all_interceptors:
             forward = partial(interceptor.exchange, forward=forward)
+        if self._approvals:
+            return self._approvals.during(partial(forward, op), on_event)
         return forward(op, on_event)
 
     async def _exchange_with_daemon(self, op: Op[Any], on_event: OnEvent | None) -> Frame:

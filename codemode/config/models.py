@@ -283,6 +283,8 @@ class Guard(Model):
     max_calls: Annotated[int, Field(ge=0), BeforeValidator(_not_a_switch)] | None = None
     """Only beyond this many calls."""
     action: Literal["deny", "ask"] = "deny"
+    approver: Literal["operator"] | None = None
+    """Ask only at `codemode approvals` and in the panel, and never the host's own user."""
     message: str | None = None
     """What the caller is told."""
 

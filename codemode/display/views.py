@@ -27,15 +27,6 @@ def message(text: str, url: str | None = None) -> Bundle:
     return bundle(line(text), *([link(url)] if url else []))
 
 
-def sign_in(server: str, url: str | None) -> Bundle:
-    if url is None:
-        return message(f"Signed in to {server}.")
-    after = (
-        "Then `await` this flow's .wait(); or, if the browser ends on a page that does not load, .finish(its_address)."
-    )
-    return bundle(line(f"Sign in to {server}:"), link(url), line(after, MUTED))
-
-
 def servers(result: McpServersResult) -> Bundle:
     pieces = [line(result.config_error, f"color:{BAD}")] if result.config_error else []
     if not result.servers:

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
 import inspect
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
+from codemode.client.asking import approving
 from codemode.client.session import Session
 from codemode.client.tracing import CallSpan
 from codemode.display import observer
 from codemode.errors import McpError
-from codemode.values import ApprovalRequest, McpInputRequest
+from codemode.values import McpInputRequest, OnApproval
 from codemode.wire import events
 from codemode.wire import operations as ops
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
 
-# "cell" also allows the tool for the rest of the cell.
-Verdict = bool | Literal["cell"]
-OnApproval = Callable[[ApprovalRequest], Verdict | Awaitable[Verdict]]
 # Given the server, the tool and its requests: a response for each id, or None to leave them to the caller.
 OnQuestion = Callable[[str, str, list[McpInputRequest]], Awaitable[dict[str, Any] | None]]
 OnProgress = Callable[[float, float | None, str], None]
@@ -48,6 +47,7 @@ class Watch:
         self._wanted = ops.Host()
         self._ready: asyncio.Future[None] | None = None
         self._answers: dict[str, asyncio.Task[None]] = {}
+        self._context = contextvars.Context()
         self._stopped_at = self._stopped_s = 0.0
 
     def clock(self) -> float:
@@ -55,10 +55,16 @@ class Watch:
         return (self._stopped_at if self._answers else time.monotonic()) - self._stopped_s
 
     async def ensure(self) -> None:
-        """Listen, for the callbacks that are set now. Repeat it before each call: the daemon may have restarted."""
+        """Listen, for the callbacks that are set now. Repeat it before each call: the daemon may have restarted.
+
+        With no `on_approval`, in a notebook, the person is asked in the cell that calls this.
+        """
+        self._context = contextvars.copy_context()
+        has_guards = self._session.profile is not None
+        approves = self.on_approval is not None or (has_guards and approving.person_is_here())
         traces = self._wanted.traces or self.trace_context is not None
-        wanted = ops.Host(self.on_approval is not None, self.on_question is not None, traces)
-        if not (wanted.approvals or wanted.questions or traces or self.on_progress):
+        wanted = ops.Host(approves, self.on_question is not None, traces)
+        if not (has_guards or wanted.questions or traces or self.on_progress):
             return
         if self._listening is None or self._listening.done() or wanted != self._wanted:
             if self._listening:
@@ -88,12 +94,14 @@ class Watch:
                 telling.add_done_callback(self._tellings.discard)
             case events.SpanEnded(number, error) if number in self._spans:
                 self._spans.pop(number).end(error)
+            case events.LeftToOperator(advice):
+                self._context.copy().run(observer.current.notice, advice)
             case events.Withdrawn(ticket) if ticket in self._answers:
                 self._answers[ticket].cancel()
             case events.ApprovalWanted(ticket) | events.AnswersWanted(ticket):
                 if not self._answers:
                     self._stopped_at = time.monotonic()
-                task = self._answers[ticket] = asyncio.create_task(self._answer(event))
+                task = self._answers[ticket] = asyncio.create_task(self._answer(event), context=self._context.copy())
                 task.add_done_callback(lambda _: self._answered(ticket))
 
     def _answered(self, ticket: str) -> None:
@@ -102,16 +110,16 @@ class Watch:
             self._stopped_s += time.monotonic() - self._stopped_at
 
     async def _answer(self, event: events.ApprovalWanted | events.AnswersWanted) -> None:
-        value: object = False if isinstance(event, events.ApprovalWanted) else None
-        try:
-            if isinstance(event, events.ApprovalWanted) and self.on_approval:
-                # Only True: a callback that hands back the "no" that somebody typed has not said yes.
-                verdict = await call_back(self.on_approval, event.request)
-                value = "cell" if isinstance(verdict, str) and verdict == "cell" else verdict is True
-            elif isinstance(event, events.AnswersWanted) and self.on_question:
+        value: object = None
+        if isinstance(event, events.ApprovalWanted):
+            decision = await approving.decide(event.request, self.on_approval)
+            if decision:
+                value = decision.verdict or {"reason": decision.reason}
+        elif self.on_question:
+            try:
                 value = await self.on_question(event.server, event.tool, event.requests)
-        except Exception as error:
-            observer.current.notice(f"Asking about a call failed, so it got no yes: {error!r}")
+            except Exception as error:
+                observer.current.notice(f"Asking about a call failed, so it got no yes: {error!r}")
         await self._tell(event.ticket, value)
 
     async def _tell(self, ticket: str, value: object) -> None:

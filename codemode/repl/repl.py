@@ -13,12 +13,12 @@ from typing import Any, Self
 from codemode.client.agent import Agent, session_of
 from codemode.errors import McpArgumentError
 from codemode.repl.code_mode import DEFAULT_TIMEOUT_MS, CodeMode
-from codemode.repl.host import OnApproval
 from codemode.repl.output import Cell
 from codemode.repl.runner import Runner
 from codemode.repl.streaming import Stream
 from codemode.repl.toolset import CodeToolset
 from codemode.repl.workspace import SandboxMode, Workspace
+from codemode.values import OnApproval
 
 StrPath = str | os.PathLike[str]
 
@@ -33,7 +33,7 @@ class Repl:
 
     `config`, `servers` and `profile` are as for `Agent`. Cells start in `workdir`, by default a scratch folder.
     `transcript` names a notebook to save the work in. `on_approval(request)` returns True to let a guarded call go,
-    or "cell" to allow its tool for the rest of the cell.
+    or "cell" to allow its tool for the rest of the cell. Without it, in a notebook, the person is asked.
     """
 
     def __init__(

@@ -18,6 +18,7 @@ from codemode.repl.host import Watch
 from codemode.repl.kernel import Kernel, KernelDiedError, Message
 from codemode.repl.mailboxes import Mailboxes
 from codemode.repl.output import Cell, CellError, Output, ends, failed
+from codemode.repl.reporter import Reporter
 from codemode.repl.workspace import Workspace
 from codemode.values import CallRecord
 from codemode.wire import operations as ops
@@ -48,6 +49,7 @@ class Runner:
         self.watch = Watch(session)
         self.workspace = workspace
         self.transcript: Transcript | None = None
+        self._reporter: Reporter | None = None
         self.is_open = self.has_variables = False
         self._turn = asyncio.Lock()
         self._mailboxes = Mailboxes()
@@ -61,6 +63,11 @@ class Runner:
     @property
     def is_busy(self) -> bool:
         return self._turn.locked()
+
+    def join_notebooks(self) -> None:
+        """Before the workspace opens: let cells reach what notebooks share, and let those watch the cells."""
+        self.workspace.beside_notebook = True
+        self._reporter = Reporter(self.session)
 
     async def close(self) -> None:
         self.is_open = False
@@ -171,6 +178,8 @@ class Runner:
             with tracing.cell_span(name, self.session.user) as span:
                 self.watch.trace_context = tracing.context_of(span)
                 try:
+                    if self._reporter:
+                        await self._reporter.began(name, code)
                     error, calls = await self._attempt(name, code, seconds)
                 finally:
                     tracing.mark_failed(span, error.name[:80] if error else None)
@@ -181,6 +190,8 @@ class Runner:
                     self._ended.set()
                     if self._ran and not self._finished and self.workspace.kernel is None:
                         self._forget_variables()
+                    if self._reporter and self.is_open:
+                        await self._reporter.ended(code, cell)
             return cell
 
     async def _attempt(self, name: str, code: str, seconds: float) -> tuple[CellError | None, list[CallRecord]]:

@@ -19,6 +19,8 @@ from codemode.sandbox.exposure import route
 from codemode.sandbox.meter import Meter
 from codemode.system.scratch import remove_scratch, scratch_folder, work_folder
 from codemode.wire import operations as ops
+from codemode.wire.errands import EXCHANGE_VARIABLE
+from codemode.wire.people import JoinNotebook
 
 SandboxMode = Literal["auto", "on", "off"]
 
@@ -35,7 +37,9 @@ class Workspace:
         self._mode = mode
         self._named_workdir = None if workdir is None else Path(workdir).expanduser().absolute()
         self.keeps_files = workdir is not None
+        # Whether its cells reach what notebooks share. Set it before `open`.
         self.beside_notebook = False
+        self._exchange: Path | None = None
         self._scratch: list[Path] = []
         self.sandbox: Sandbox | None = None
         # By server: the only tools that exist for this client, if it has been narrowed.
@@ -54,6 +58,9 @@ class Workspace:
             observer.current.notice(self.warning)
         self._socket_folder = scratch_folder()
         self._scratch.append(self._socket_folder)
+        if self.beside_notebook:
+            self._exchange = scratch_folder()
+            self._scratch.append(self._exchange)
         if self._named_workdir is None:
             self._scratch.append(work_folder())
         self.workdir = (self._named_workdir or self._scratch[-1]).resolve()
@@ -61,7 +68,7 @@ class Workspace:
             if self._named_workdir:
                 # A config that cannot be read may name an env file in there.
                 read_config(self.session.config.path)
-            self.sandbox = Sandbox(self.workdir, self._socket_folder)
+            self.sandbox = Sandbox(self.workdir, self._socket_folder, self._exchange)
         await self._check_sandbox()
         try:
             self.workdir.mkdir(parents=True, exist_ok=True)
@@ -77,6 +84,8 @@ class Workspace:
         """Check the sandbox and open the socket before a cell: the config may have changed, or the daemon restarted."""
         await self._check_sandbox()
         await self.session.request(ops.OpenProfileSocket(str(self._socket_folder), self.sandbox is not None, self.only))
+        if self._exchange:
+            await self.session.request(JoinNotebook(str(self._exchange)))
 
     async def _check_sandbox(self) -> None:
         if self.sandbox:
@@ -102,6 +111,8 @@ class Workspace:
         env = (
             sandbox.environment() if sandbox else os.environ | {"CODEMODE_SOCKET": str(self._socket_folder / "socket")}
         )
+        if self._exchange:
+            env[EXCHANGE_VARIABLE] = str(self._exchange)
         kernel = Kernel(cwd=self.workdir, env=env, arguments=_KERNEL_ARGUMENTS, wrap=sandbox.wrap if sandbox else None)
         await kernel.start()
         try:

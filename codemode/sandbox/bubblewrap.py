@@ -81,7 +81,9 @@ def why_unavailable() -> str | None:
 
 
 class Sandbox:
-    def __init__(self, workdir: Path, profile_socket_folder: Path) -> None:
+    def __init__(self, workdir: Path, profile_socket_folder: Path, exchange: Path | None = None) -> None:
+        """`exchange` is one more folder that cells may write in, through which values cross to a notebook."""
+        self._exchange = exchange
         self._workdir, self._profile_socket_folder = workdir, profile_socket_folder
         program = shutil.which("bwrap") or "bwrap"
         self._command, self._can_size = base_command(program), _can_size(program)
@@ -162,6 +164,7 @@ class Sandbox:
             # The folder, not the socket in it, which a restarted daemon replaces.
             *("--ro-bind", str(self._profile_socket_folder), _PROFILE_SOCKET_FOLDER),
             *("--bind", str(sockets), str(sockets)),
+            *(("--bind", str(self._exchange), str(self._exchange)) if self._exchange else ()),
             *("--bind", str(self._workdir), str(self._workdir), "--chdir", str(self._workdir)),
             *("--remount-ro", "/dev", "--remount-ro", "/"),
             *(sys.executable, "-I", "-S", "-c", _SET_LIMITS, str(self.memory_mb * MIB), str(self.max_processes)),

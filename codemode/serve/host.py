@@ -19,8 +19,8 @@ from mcp.shared.message import ServerMessageMetadata
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from codemode.base.text import inert
-from codemode.repl.host import Verdict, Watch
-from codemode.values import ApprovalRequest, McpInputRequest
+from codemode.repl.host import Watch
+from codemode.values import ApprovalRequest, McpInputRequest, Verdict
 
 Context = ServerRequestContext[Any, Any]
 _Params = types.ElicitRequestFormParams | types.ElicitRequestURLParams

@@ -15,6 +15,7 @@ class CellOptions(msgspec.Struct, frozen=True, rename="camel"):
     transcript: str | None
     reply_after_s: float
     idle_after_s: float
+    notebook: bool = False
 
 
 class HttpOptions(msgspec.Struct, frozen=True):

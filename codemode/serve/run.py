@@ -15,6 +15,7 @@ from codemode.repl.repl import Repl, runner_of
 from codemode.serve.options import CellOptions
 from codemode.serve.signals import ending_signal
 from codemode.serve.stdio import claim_stdio
+from codemode.wire.errands import NOTEBOOK_PROFILE
 
 
 async def serve_cells(options: CellOptions) -> None:
@@ -37,7 +38,11 @@ async def serve_cells(options: CellOptions) -> None:
 
 
 def repl_for(options: CellOptions) -> Repl:
-    return Repl(options.config, None, options.profile, options.sandbox, options.workdir, options.transcript)
+    profile = options.profile or (NOTEBOOK_PROFILE if options.notebook else None)
+    repl = Repl(options.config, None, profile, options.sandbox, options.workdir, options.transcript)
+    if options.notebook:
+        runner_of(repl).join_notebooks()
+    return repl
 
 
 async def serve_direct(options: CellOptions) -> None:

@@ -125,9 +125,10 @@ def join(config: Path, name: str, options: CellOptions) -> socket.socket:
 
 def _refuse_other_options(info: SessionInfo, wanted: CellOptions) -> None:
     # Otherwise a host that asks for a narrow profile would get a kernel with a wide one.
-    for option in ("profile", "sandbox", "workdir", "transcript"):
-        if (its := getattr(info.options, option)) != getattr(wanted, option):
-            has = f"no --{option}" if its is None else f"--{option} {its}"
+    for option in ("profile", "sandbox", "workdir", "transcript", "notebook"):
+        value = getattr(info.options, option)
+        if value != getattr(wanted, option):
+            has = f"no --{option}" if not value else f"--{option}" if value is True else f"--{option} {value}"
             raise McpArgumentError(
                 f"Session `{info.name}` runs with {has}. Give the same or another name, or `codemode sessions stop` it."
             )

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from codemode.values import ApprovalRequest, McpInputRequest
+from codemode.wire.errands import Errand
 from codemode.wire.failures import Failure
 
 
@@ -67,6 +68,21 @@ class Ready(Event):
 class ApprovalWanted(Event):
     ticket: str
     request: ApprovalRequest
+    # Set where it goes to the caller itself: what to say if that has nobody to ask.
+    advice: str = ""
+
+
+class LeftToOperator(Event):
+    """A call of the host's kernel waits for an approval that the host is not asked for."""
+
+    advice: str
+
+
+class NotebookAsked(Event):
+    """An errand with a ticket is answered by `FinishErrand`."""
+
+    ticket: str
+    errand: Errand
 
 
 class AnswersWanted(Event):
@@ -113,6 +129,8 @@ AnyEvent = (
     | Planned
     | Ready
     | ApprovalWanted
+    | LeftToOperator
+    | NotebookAsked
     | AnswersWanted
     | Resolved
     | SpanWanted

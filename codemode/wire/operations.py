@@ -209,6 +209,8 @@ class Approve(Op[None]):
     kind = "approve"
     id: str
     verdict: bool | Literal["cell"]
+    # For the caller of a call that is refused.
+    reason: str = ""
 
 
 class FetchNotices(Op[None]):
@@ -444,6 +446,8 @@ class StartSignIn(Op[str | None]):
 
     kind = "sign_in"
     server: str
+    # Begin none if the server has our token, and has not asked for more scopes.
+    unless_signed_in: bool = False
 
 
 class AwaitSignIn(Op[None]):

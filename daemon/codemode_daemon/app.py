@@ -12,8 +12,11 @@ from codemode_daemon.calls.parked import ParkedCalls
 from codemode_daemon.calls.pipeline import Pipeline
 from codemode_daemon.clients.approvals import Approvals
 from codemode_daemon.clients.directory import Directory
+from codemode_daemon.clients.notebooks import Notebooks
 from codemode_daemon.ipc.hub import Hub
 from codemode_daemon.jobs.runs import Jobs
+from codemode_daemon.operations.activity import ActivityOperations
+from codemode_daemon.operations.approvals import ApprovalOperations
 from codemode_daemon.operations.calls import CallOperations
 from codemode_daemon.operations.control import ControlOperations
 from codemode_daemon.operations.jobs import JobOperations
@@ -21,6 +24,7 @@ from codemode_daemon.operations.questions import QuestionOperations
 from codemode_daemon.operations.search import SearchOperations
 from codemode_daemon.operations.search_others import OtherSearchOperations
 from codemode_daemon.operations.servers import ServerOperations
+from codemode_daemon.operations.sharing import SharingOperations
 from codemode_daemon.operations.sign_in import SignInOperations
 from codemode_daemon.operations.skills import SkillOperations
 from codemode_daemon.operations.table import Operations
@@ -53,7 +57,8 @@ class Daemon:
         store.on_problem = directory.tell_everyone
         journal = self._journal = Journal(store)
         self._parked = ParkedCalls(journal, limits.question_ms / 1000)
-        approvals = Approvals(limits.approval_ms / 1000, registry.command("approvals", "list"))
+        notebooks = Notebooks()
+        approvals = Approvals(limits.approval_ms / 1000, registry.command("approvals", "list"), notebooks)
         jobs = self.jobs = Jobs(config, registry.command)
         pipeline = Pipeline(journal, approvals, self._parked, jobs)
         control = ControlOperations(config, folder, directory, services, journal, self.idleness)
@@ -64,7 +69,10 @@ class Daemon:
             OtherSearchOperations(store, skills),
             control,
             self._search,
-            CallOperations(pipeline, journal, approvals),
+            CallOperations(pipeline, journal),
+            ApprovalOperations(approvals),
+            SharingOperations(notebooks, approvals),
+            ActivityOperations(registry, directory, journal, approvals, self._parked),
             JobOperations(jobs, approvals),
             ServerOperations(registry, directory),
             SignInOperations(registry, vault),

@@ -10,9 +10,10 @@ from typing import Any
 from codemode.client.agent import agent
 from codemode.display import observer
 from codemode.errors import ERRORS
-from codemode_kernel import awaiting, compat, completion, inspection, job_cells, magic, outputs, tracebacks
+from codemode_kernel import awaiting, compat, completion, inspection, job_cells, login, magic, outputs, tracebacks
 from codemode_kernel.cells import CellObserver
 from codemode_kernel.interrupts import Interrupts
+from codemode_kernel.prompts import Prompts
 from codemode_kernel.secrecy import Secrecy
 
 _NAMES = {"agent": agent, **ERRORS}
@@ -31,6 +32,7 @@ def load_ipython_extension(shell: Any) -> None:
     _wrap(shell, compat.INSPECT, partial(inspection.page_help, shell))
     _add(shell.input_transformers_cleanup, inspection.rewrite_question_mark)
     _add(shell.ast_transformers, awaiting.AwaitLastCall())
+    _add(shell.input_transformers_cleanup, login.rewrite)
     _add(shell.input_transformers_cleanup, job_cells.mark)
     _add(shell.ast_transformers, job_cells.WrapInJob())
     for event, callback in (("pre_run_cell", cells.begin), ("post_run_cell", cells.end)):
@@ -49,6 +51,9 @@ def load_ipython_extension(shell: Any) -> None:
         _wrap(kernel, "do_complete", partial(completion.complete, shell))
         _wrap(kernel, "do_inspect", partial(inspection.tooltip, shell))
         _wrap(kernel.session, "serialize", Secrecy(masks_prints=getattr(kernel, "masks_prints", True)).serialize)
+        prompts = Prompts()
+        _wrap(kernel.session, "send", prompts.send)
+        _wrap(kernel.session, "recv", prompts.receive)
         _wrap(kernel, "do_execute", interrupts.execute)
         _wrap(kernel, compat.CANCEL_ON_SIGINT, lambda _original, cell: interrupts.watching(cell))
 

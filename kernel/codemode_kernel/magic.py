@@ -13,9 +13,11 @@ from IPython.core.magic import no_var_expand
 
 from codemode.base.masking import NOTEBOOK_VARIABLE
 from codemode.client.agent import agent, session_of
+from codemode.client.sync import run_blocking
 from codemode.display import observer
 from codemode.errors import McpError
 from codemode.wire import operations as ops
+from codemode_kernel import login
 
 _REPEATABLE = (["init"], ["servers", "add"])
 
@@ -29,6 +31,10 @@ def codemode(line: str) -> None:
     To change a secret: `%codemode secrets set NAME --replace`.
     """
     arguments = _words(line) or ["--help"]
+    login_command = login.read_command(arguments)
+    if login_command:
+        run_blocking(login.login(*login_command))
+        return
     start = 2 if arguments[0] == "--config" else 1 if arguments[0].startswith("--config=") else 0
     for command in _REPEATABLE:
         if arguments[start : start + len(command)] == command:

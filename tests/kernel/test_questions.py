@@ -54,6 +54,14 @@ def test_a_way_out_of_a_form_may_have_capitals(nb):
     assert len(nb.run("await _question.ask()", answers=["/DECLINE", "36", "Standing", "y", ""]).prompts) == 1
 
 
+def test_a_no_at_the_first_field_is_not_sent_as_a_name_unless_it_is_meant(nb):
+    nb.run("await studio.portrait()")
+    declined = nb.run("await _question.ask()", answers=["no", ""])
+    assert len(declined.prompts) == 2 and "Sitter" not in str(declined.messages)
+    nb.run("await studio.portrait()")
+    assert "name='No'" in nb.run("await _question.ask()", answers=["No", "yes", "36", "Standing", "y", ""]).value
+
+
 def test_with_nobody_there_ask_fails_and_the_call_waits_on(nb):
     nb.run("await studio.portrait()")
     assert "Nobody is here to answer" in nb.run("await _question.ask()").traceback

@@ -49,7 +49,8 @@ def allow(approval: str, cell: bool) -> None:
 
 @approvals.command()
 @click.argument("approval", metavar="ID")
-def deny(approval: str) -> None:
+@click.option("--reason", default="", metavar="TEXT", help="Tell the caller why, or what to do instead.")
+def deny(approval: str, reason: str) -> None:
     """Refuse a call."""
-    ask_daemon(open_agent(starts_servers=False), ops.Approve(approval, False))
+    ask_daemon(open_agent(starts_servers=False), ops.Approve(approval, False, reason))
     note("Denied.")

@@ -24,7 +24,7 @@ def calls(limit: int, user: str | None, cell: str | None, job: str | None, as_js
     if as_json:
         print_json(records)
         return
-    extras = [name for name in ("user", "cell", "job") if any(getattr(it, name) for it in records)]
+    extras = [name for name in ("user", "cell", "job", "approver") if any(getattr(it, name) for it in records)]
     rows = [
         (
             it.time[:19].replace("T", " "),

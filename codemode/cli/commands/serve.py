@@ -14,6 +14,10 @@ from codemode.serve.options import CellOptions, HttpOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 _SECONDS = click.FloatRange(0, min_open=True)
+_EXCLUSIVE = (
+    *(("direct", other) for other in ("session", "http", "notebook")),
+    *(("http", other) for other in ("session", "transcript", "notebook")),
+)
 _FOR_HTTP = ("allow_host", "allow_origin", "ready_kernels", "max_kernels", "drain")
 
 
@@ -41,6 +45,11 @@ def _option(name: str, metavar: str, kind: Any, default: float, text: str) -> Ca
 )
 @click.option("--workdir", metavar="DIR", help="Where cells start, and may write. Default: a scratch folder.")
 @click.option("--direct", is_flag=True, help="Offer the tools themselves, in place of code mode.")
+@click.option(
+    "--notebook",
+    is_flag=True,
+    help="Let cells reach what a notebook shares. Without --profile, their writes wait for approval there.",
+)
 @click.option("--transcript", metavar="FILE", help="Save the agent's work in this notebook.")
 @_option("--reply-after", "SECONDS", _SECONDS, 45, "When a slow cell returns early. Keep it below the host's timeout.")
 @click.option("--session", metavar="NAME", help="Keep the kernel and workdir under this name, between connections.")
@@ -55,7 +64,7 @@ def _option(name: str, metavar: str, kind: Any, default: float, text: str) -> Ca
 def serve(context: click.Context, /, **given: Any) -> None:
     """Be an MCP server, through which an agent uses all the others."""
     named = {name for name in given if context.get_parameter_source(name) is ParameterSource.COMMANDLINE}
-    for pair in (("direct", "session"), ("direct", "http"), ("http", "session"), ("http", "transcript")):
+    for pair in _EXCLUSIVE:
         if named.issuperset(pair):
             raise click.UsageError(f"--{pair[0]} and --{pair[1]} cannot be combined. Drop one.")
     idle = {
@@ -73,7 +82,14 @@ def serve(context: click.Context, /, **given: Any) -> None:
     )
     config = str(found.path) if found.named and found.settled else None
     options = CellOptions(
-        config, given["profile"], given["sandbox"], workdir, transcript, given["reply_after"], given["idle_after"]
+        config,
+        given["profile"],
+        given["sandbox"],
+        workdir,
+        transcript,
+        given["reply_after"],
+        given["idle_after"],
+        given["notebook"],
     )
     if given["http"]:
         _serve_http(options, given)

@@ -8,8 +8,10 @@ import sys
 import click
 
 from codemode.cli.output import note, open_agent, say
+from codemode.client.agent import session_of
 from codemode.client.servers import SignIn
 from codemode.errors import McpArgumentError
+from codemode.wire import operations as ops
 
 
 @click.command()
@@ -27,7 +29,7 @@ def login(name: str, no_browser: bool) -> None:
             note("If the browser is on another machine, paste the address that it ends on, and press Enter.")
             pasting = asyncio.create_task(_take_pasted(flow))
             try:
-                await flow.wait()
+                await session_of(server).request(ops.AwaitSignIn(name))
             finally:
                 pasting.cancel()
 
@@ -43,7 +45,7 @@ async def _take_pasted(flow: SignIn) -> None:
         except McpArgumentError as error:
             note(str(error))
         except Exception:
-            # `wait` ends with the same error.
+            # The wait for the browser ends with the same error.
             return
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,16 @@ from codemode.wire.frames import Head, Kind
 from codemode.wire.operations import Hello, Op, Stop
 
 _HELLO_TIMEOUT_S = 30
+# Set for work in the background, whose notices would land in whichever cell runs.
+MUTED = ContextVar("codemode_muted", default=False)
 
 
 def pass_on_notices(head: Head) -> None:
     if head.secrets:
         RECEIVED.add(head.secrets)
-    for notice in head.notices:
-        observer.current.notice(notice)
+    if head.notices and not MUTED.get():
+        for notice in head.notices:
+            observer.current.notice(notice)
 
 
 def ask(link: Link, op: Op[Any], timeout_s: float | None = _HELLO_TIMEOUT_S) -> Any:

@@ -97,6 +97,10 @@ class Account:
     def needs_no_person(self) -> bool:
         return self._config.grant == "client_credentials"
 
+    @property
+    def wants_more_scopes(self) -> bool:
+        return bool(self._challenge and self._challenge.insufficient_scope)
+
     async def _may_share(self) -> bool:
         """Whether this entry has `scopes`, and the account's common sign-in is within them."""
         if not self._scopes or (tokens := await self._common.get_tokens()) is None:

@@ -93,6 +93,10 @@ class SignIn:
             return SignInState.SIGNED_IN if await (await self.account()).is_signed_in() else SignInState.SIGNED_OUT
         return SignInState.SIGNED_OUT if self._required or self.settings.client_id else SignInState.NOT_REQUIRED
 
+    async def is_sufficient(self) -> bool:
+        """Whether we are signed in, with all the scopes that the server has asked for."""
+        return await self.state() is SignInState.SIGNED_IN and not (await self.account()).wants_more_scopes
+
     async def start(self, on_success: Callable[[], None]) -> str | None:
         """Begin to sign in, and return the address to send the person to, if one is needed."""
         account = await self.account()

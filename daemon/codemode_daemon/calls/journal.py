@@ -53,6 +53,7 @@ class JournalEntry(msgspec.Struct, array_like=True, gc=False):
     user: str | None = None
     cell: str | None = None
     job: str | None = None
+    approver: str | None = None
 
 
 _DECODER = msgspec.json.Decoder(JournalEntry)
@@ -124,4 +125,4 @@ def record_of(entry: JournalEntry) -> CallRecord:
     it = _clean(entry)
     started = datetime.fromtimestamp(it.started).astimezone().isoformat(timespec="milliseconds")
     call, origin = (it.server, it.tool, it.argument_names, round(it.duration_ms, 2)), (it.user, it.cell, it.job)
-    return CallRecord(started, it.client, *call, it.outcome.value, it.decision.value, *origin)
+    return CallRecord(started, it.client, *call, it.outcome.value, it.decision.value, *origin, it.approver)

@@ -27,6 +27,7 @@ class ParkedCall:
     """All the rounds of questions of one call."""
 
     def __init__(self, call: Call, context: Context) -> None:
+        self.call = call
         self.context = context
         self.task = context.clock.task
         # What a retry must have in common with the call that it continues.
@@ -192,6 +193,10 @@ class ParkedCalls:
         if not (parked and parked.rewind()):
             raise McpProtocolError(f"{name} keeps giving up on its own question. Call it again, without answers.")
         context.notice(f"{name} had stopped waiting for the answer, so it was started afresh and given it.")
+
+    def waiting(self) -> list[ParkedCall]:
+        """The calls whose callers have been given their questions, oldest first."""
+        return list(dict.fromkeys(self._by_request_id.values()))
 
     def question_of(self, task: asyncio.Task[Any]) -> McpInputRequiredError | None:
         """What the call that runs in `task` waits to be told, if it is parked."""

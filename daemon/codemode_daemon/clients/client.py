@@ -1,7 +1,7 @@
 """One Agent as the daemon knows it, and one open request of it."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,6 +11,7 @@ from codemode.wire.events import Event
 from codemode.wire.failures import Failure
 from codemode_daemon.clients.cell import RunningCell
 from codemode_daemon.clients.host_channel import HostChannel
+from codemode_daemon.clients.notebooks import NotebookSeat
 from codemode_daemon.clients.notices import Notices
 from codemode_daemon.policy.access import Access
 from codemode_daemon.policy.guards import GuardState
@@ -31,6 +32,11 @@ class Client:
     config_notices: Notices
     host: HostChannel | None = None
     cell: RunningCell | None = None
+    # Set where its kernel works beside the notebooks that share.
+    notebook: NotebookSeat | None = None
+    # It is a panel's, whose requests are no news to other panels.
+    only_watches: bool = False
+    on_end: list[Callable[[], None]] = field(default_factory=list)
     # The names of private servers that are gone.
     disconnected: set[str] = field(default_factory=set)
     # By server: the tools as this client last listed them, and the ones that it has called.

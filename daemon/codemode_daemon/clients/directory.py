@@ -24,6 +24,8 @@ from codemode_daemon.servers.server import Server
 class Directory:
     def __init__(self, registry: Registry, store: Store) -> None:
         self.clients: dict[str, Client] = {}
+        # Counts what may have changed a job, a secret or a sign-in, other than a call: operations, and departures.
+        self.changes = 0
         self._registry = registry
         self._store = store
         self._profiles = Profiles(registry)
@@ -67,9 +69,16 @@ class Directory:
     def remove(self, client: Client) -> None:
         if self.clients.get(client.identity.client) is client:
             del self.clients[client.identity.client]
+        self.changes += 1
+        while client.on_end:
+            client.on_end.pop()()
         # Each stops once it has no call left. Only those of a job outlive their client.
         while client.access.private_servers:
             client.access.private_servers.popitem()[1].remove()
+
+    def note_operation(self, client: Client) -> None:
+        if not client.only_watches:
+            self.changes += 1
 
     def tell_everyone(self, text: str) -> None:
         for client in self.clients.values():

@@ -72,7 +72,10 @@ class Hub:
         elif head.kind == ops.OpenProfileSocket.kind:
             require(Role.HOST, head.kind, request)
             return self._open_profile_socket(link, request.client, read(ops.OpenProfileSocket, head.data))
-        return await self._operations.run(head.kind, head.data, request)
+        result = await self._operations.run(head.kind, head.data, request)
+        if link.client:
+            self._directory.note_operation(link.client)
+        return result
 
     def _greet(self, link: Link, data: object) -> ops.Greeting:
         version = data.get("version") if isinstance(data, dict) else None

@@ -1,17 +1,16 @@
-"""Operations around calls: listings that take their route, the journal, approvals and hosting."""
+"""Operations around calls: listings that take their route, the journal and hosting."""
 
 import asyncio
 from typing import Any, TypeVar
 
 import msgspec
 
-from codemode.values import ApprovalRequest, CallRecord, Prompt, Resource, ResourceTemplate
+from codemode.values import CallRecord, Prompt, Resource, ResourceTemplate
 from codemode.wire import operations as ops
 from codemode.wire.events import Ready
 from codemode_daemon.calls.journal import Journal, record_of
 from codemode_daemon.calls.pipeline import Pipeline
 from codemode_daemon.calls.stage import Call
-from codemode_daemon.clients.approvals import Approvals
 from codemode_daemon.clients.cell import RunningCell
 from codemode_daemon.clients.client import Caller
 from codemode_daemon.clients.host_channel import HostChannel
@@ -25,10 +24,9 @@ _RECORDS_AT_A_TIME = 500
 
 
 class CallOperations:
-    def __init__(self, pipeline: Pipeline, journal: Journal, approvals: Approvals) -> None:
+    def __init__(self, pipeline: Pipeline, journal: Journal) -> None:
         self._pipeline = pipeline
         self._journal = journal
-        self._approvals = approvals
 
     @handles(ops.ListResources, Role.SANDBOX)
     async def resources(self, op: ops.ListResources, caller: Caller) -> list[Resource]:
@@ -92,14 +90,6 @@ class CallOperations:
     @handles(ops.Mask, Role.SANDBOX)
     async def mask(self, op: ops.Mask, caller: Caller) -> list[Any]:
         return [mask_values(value, op.server) for value in op.values]
-
-    @handles(ops.ListApprovals, Role.OWNER)
-    async def approvals(self, op: ops.ListApprovals, caller: Caller) -> list[ApprovalRequest]:
-        return self._approvals.pending()
-
-    @handles(ops.Approve, Role.OWNER)
-    async def approve(self, op: ops.Approve, caller: Caller) -> None:
-        self._approvals.answer(op.id, op.verdict)
 
     @handles(ops.Host, Role.HOST)
     async def host(self, op: ops.Host, caller: Caller) -> None:

@@ -66,9 +66,9 @@ class JobOperations:
                 ]
                 reasons = " ".join(dict.fromkeys(explain(guard, tool) for guard, tool in guards))
                 name = f"A plan of {len(shown):,} call{'s' * (len(shown) > 1)}"
-                await self._approvals.require(
-                    caller, Subject(name, "codemode", "plan", {"calls": shown}, is_one_call=False), reasons
-                )
+                operator_only = any(guard.approver == "operator" for guard, _ in guards)
+                subject = Subject(name, "codemode", "plan", {"calls": shown}, False, operator_only)
+                await self._approvals.require(caller, subject, reasons)
                 run.approved = Counter(key for key, _, _ in unsent)
 
     @handles(ops.ListJobs, Role.OWNER)

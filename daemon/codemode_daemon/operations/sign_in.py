@@ -26,6 +26,8 @@ class SignInOperations:
         # The server's refusal says where to sign in, and with which scopes.
         with contextlib.suppress(McpAuthRequiredError):
             await server.connect(caller.environ)
+        if op.unless_signed_in and await sign_in.is_sufficient():
+            return None
         # A legacy session may be bound to the old identity, and the new one may see other tools.
         return await sign_in.start(on_success=server.reconnect_later)
 

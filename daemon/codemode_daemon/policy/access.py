@@ -15,6 +15,7 @@ from codemode.config.trust import distrust, is_trusted, is_users_or_trusted
 from codemode.errors import McpConfigError, McpError, McpNotFoundError, McpPermissionError
 from codemode.system import paths
 from codemode.values import McpTool, McpToolChange
+from codemode.wire.errands import NOTEBOOK_PROFILE
 from codemode_daemon.catalog.diff import diff_tools
 from codemode_daemon.catalog.sealing import sealed
 from codemode_daemon.policy import review
@@ -154,7 +155,7 @@ class Access:
         if self._reviewed.get(server.name) != exposed.serial and server.catalog.snapshot:
             self._reviewed[server.name] = exposed.serial
             idle = list(review.idle_filters(server.name, exposed))
-            if grants:
+            if grants and self._profile != NOTEBOOK_PROFILE:
                 listed = [
                     it for it in self.servers().values() if it.catalog.snapshot and isinstance(it.entry, ServerEntry)
                 ]

@@ -43,7 +43,7 @@ class GuardState:
                 store.put("guards", client_id, None)
 
     def triggered(self, exposed: ExposedTool, passed: Sequence[Guard]) -> Guard | None:
-        """The guard that stops this call; one that denies goes before one that asks."""
+        """The guard that stops this call; one that denies goes first, then one that asks the operator."""
         return _triggered(exposed, passed, self.received, self._saved.counts)
 
     def foresee(self, tools: Iterable[ExposedTool]) -> Iterator[Guard | None]:
@@ -117,7 +117,8 @@ def _triggered(
             continue
         if guard.action == "deny":
             return guard
-        asking = asking or guard
+        if asking is None or (guard.approver == "operator" and asking.approver != "operator"):
+            asking = guard
     return asking
 
 

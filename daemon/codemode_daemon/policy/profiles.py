@@ -5,9 +5,10 @@ from collections.abc import Collection
 from weakref import WeakKeyDictionary
 
 from codemode.base import names
-from codemode.config.models import Broken, ServerEntry
+from codemode.config.models import Broken, Guard, Profile, ServerEntry, ToolRule
 from codemode.errors import McpConfigError
 from codemode.values import McpTool
+from codemode.wire.errands import NOTEBOOK_PROFILE
 from codemode_daemon.catalog.snapshot import LONG_LISTING
 from codemode_daemon.policy.exposure import ExposedTools, Grants
 from codemode_daemon.servers.registry import Registry
@@ -15,6 +16,12 @@ from codemode_daemon.servers.server import Server
 
 # The only tools of a server that exist for a client, where its host has narrowed it.
 Only = frozenset[str] | None
+_BUILT_IN: dict[str, Profile | Broken] = {
+    NOTEBOOK_PROFILE: Profile(
+        tools={"*.*": ToolRule()},
+        guards=[Guard(may="write", action="ask", message="An agent beside a notebook needs approval to write.")],
+    )
+}
 
 
 class Profiles:
@@ -35,7 +42,7 @@ class Profiles:
         key, registry = (name, *private_servers), self._registry
         if found := self._grants.get(key):
             return found
-        profiles = registry.config.settings.profiles
+        profiles = _BUILT_IN if name in _BUILT_IN else registry.config.settings.profiles
         if isinstance(profile := profiles.get(name), Broken):
             raise McpConfigError(profile.message)
         if profile is None:

@@ -83,8 +83,8 @@ class _Admission:
             entry.decision = Decision.NOT_APPROVED
             async with self._context.paused():
                 arguments = mask_values(self._call.arguments, tool.server)
-                subject = Subject(tool.name, tool.server, tool.real.name, arguments)
-                await self._approvals.require(self._context.caller, subject, explain(guard, tool))
+                subject = Subject(tool.name, tool.server, tool.real.name, arguments, True, guard.approver == "operator")
+                await self._approvals.require(self._context.caller, subject, explain(guard, tool), entry)
                 entry.decision = Decision.APPROVED
         await self._guards.record(tool)
 

@@ -1,0 +1,1 @@
+"""`agent.panel()`, with a module for each of its parts."""

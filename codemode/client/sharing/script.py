@@ -1,0 +1,44 @@
+"""An agent's cells as one script."""
+
+from __future__ import annotations
+
+import ast
+import re
+import shlex
+import textwrap
+from collections.abc import Sequence
+
+from codemode.wire.errands import AgentCell
+
+_JOB_CELL = re.compile(r"\s*%%job\s+(.*)\n")
+
+
+def script_of(cells: Sequence[AgentCell]) -> str:
+    """The cells that worked, in order. A comment marks each that wrote, and each that wrote and is left out."""
+    blocks = []
+    for cell in cells:
+        writes = ", ".join(map(repr, cell.writes))
+        if cell.ok:
+            code = _as_plain_code(cell.code).strip("\n")
+            blocks.append(f"# WRITES, and would again: {writes}\n{code}" if writes else code)
+        elif writes:
+            blocks.append(f"# A cell that failed is left out here. It had called, of tools that write: {writes}")
+    return "\n\n".join(blocks) + "\n" if blocks else ""
+
+
+def _as_plain_code(code: str) -> str:
+    """`%%job` must be the first line of a cell, so in a script it becomes a block."""
+    magic = _JOB_CELL.match(code)
+    if magic is None:
+        return code
+    body = code[magic.end() :]
+    name = shlex.split(magic[1], comments=True)[0]
+    heading = f"async with agent.job({'f' if '{' in name else ''}{name!r}):\n"
+    try:
+        # Indenting the text itself would change a string that spans lines.
+        [block] = ast.parse(f"{heading}    pass").body
+        assert isinstance(block, ast.AsyncWith)
+        block.body = ast.parse(body).body or block.body
+    except SyntaxError:
+        return heading + textwrap.indent(body, "    ")
+    return ast.unparse(block)

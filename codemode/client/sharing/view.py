@@ -1,0 +1,56 @@
+"""What the person sees of a share: what is offered, what waits for them, and what the agent ran."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from codemode.base.text import one_line
+from codemode.client.sharing.offer import Offer, described
+from codemode.display.controls.cards import Button, Card, Code, Part, Section, Table, Text
+from codemode.wire.errands import AgentCell
+
+_MAX_CELLS = 20
+_MAX_NAMES = 30
+
+
+def offer_card(offer: Offer, state: Text, stop: Button | None) -> Card:
+    if offer.names:
+        return Card("share", f"Sharing {', '.join(offer.names)}", state, (), (), [stop] if stop else [], "row")
+    names = [variable.name for variable in offer.listing()]
+    notes = [f"Now: {_some(names) or 'none'}. Later ones are shared too."]
+    if offer.held_back():
+        notes.append(f"Held back, unless you name them: {_some(offer.held_back())}.")
+    parts = [Text(" ".join(notes), "muted")]
+    return Card("share", "Sharing all variables", state, parts, (), [stop] if stop else [], "row")
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
+    return ", ".join(names[:_MAX_NAMES]) + more
+
+
+def cells_section(cells: Sequence[AgentCell]) -> Section:
+    cards = [_cell_card(cell, is_latest=cell is cells[-1]) for cell in cells[-_MAX_CELLS:]]
+    if len(cells) > _MAX_CELLS:
+        cards.insert(0, Card("earlier", f"{len(cells) - _MAX_CELLS:,} earlier cells are in .cells", shape="row"))
+    return Section("The agent's cells", cards)
+
+
+def _cell_card(cell: AgentCell, *, is_latest: bool) -> Card:
+    state = Text("running", "busy") if cell.ok is None else Text("ok", "good") if cell.ok else Text("failed", "bad")
+    if cell.writes:
+        state = Text(f"{state.text} · writes: {', '.join(map(repr, cell.writes))}", state.tone)
+    parts: list[Part] = [Code(cell.code.strip("\n"))]
+    if cell.text:
+        parts.append(Code(cell.text, "muted"))
+    if cell.error:
+        parts.append(Code(cell.error, "bad"))
+    first_line = one_line(cell.code.strip().partition("\n")[0], 120)
+    return Card(cell.id, first_line, state, parts, shape="unfolded" if is_latest else "folded")
+
+
+def results_section(results: Mapping[str, Any]) -> Section:
+    listed = [described(name, value) for name, value in list(results.items())]
+    rows = [(f"[{each.name!r}]", f"{each.type}, {each.summary}".rstrip(", ")) for each in listed]
+    return Section("Put by the agent", [Card("results", "", None, [Table((), rows)])] if rows else [])

@@ -1,0 +1,45 @@
+"""Tells the notebooks that share what an agent runs beside them."""
+
+import contextlib
+
+from codemode.client.session import Session
+from codemode.errors import McpError
+from codemode.repl.output import Cell
+from codemode.values import CallRecord
+from codemode.wire.errands import AgentCell, ToolUse
+from codemode.wire.people import ReportCell
+
+_NEVER_SENT = ("refused", "planned")
+
+
+class Reporter:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    async def began(self, name: str, code: str) -> None:
+        await self._report(AgentCell(name, _sendable(code)))
+
+    async def ended(self, code: str, cell: Cell) -> None:
+        error = cell.error.traceback if cell.error else None
+        shown = [cell.text, *map(repr, cell.images)]
+        text = "\n".join(filter(None, shown))
+        await self._report(AgentCell(cell.id, _sendable(code), cell.ok, text, error, _uses(cell.calls)))
+
+    async def _report(self, cell: AgentCell) -> None:
+        # The cell says for itself that the daemon is out of reach.
+        with contextlib.suppress(McpError):
+            await self._session.request(ReportCell(cell))
+
+
+def _sendable(code: str) -> str:
+    return code.encode(errors="replace").decode()
+
+
+def _uses(calls: list[CallRecord]) -> list[ToolUse]:
+    uses: dict[tuple[str, str], ToolUse] = {}
+    for call in calls:
+        if call.outcome not in _NEVER_SENT and call.decision != "notApproved":
+            use = uses.setdefault((call.server, call.tool), ToolUse(call.server, call.tool, 0))
+            use.calls += 1
+            use.unknown += call.outcome == "unknown"
+    return list(uses.values())

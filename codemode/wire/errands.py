@@ -1,0 +1,86 @@
+"""What passes between a notebook that shares and the agents beside it. Values themselves go by file."""
+
+from __future__ import annotations
+
+import msgspec
+
+from codemode.base.text import one_line
+from codemode.values import ApprovalRequest, Value
+
+# What `serve --notebook` runs under when it is given no profile: every tool, with an approval for each write.
+NOTEBOOK_PROFILE = "@notebook"
+# In the kernel of `serve --notebook`: the folder through which values cross.
+EXCHANGE_VARIABLE = "CODEMODE_EXCHANGE"
+
+
+class SharedVariable(Value):
+    """A variable that `agent.notebook.get` can fetch. `summary` gives its size and, for a frame, its columns."""
+
+    name: str
+    type: str
+    summary: str
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.type}, {self.summary}" if self.summary else f"{self.name}: {self.type}"
+
+
+class ToolUse(Value):
+    """The calls that one cell made of one tool. `unknown` counts those of them that may or may not have run."""
+
+    server: str
+    tool: str
+    calls: int
+    unknown: int = 0
+
+    def __repr__(self) -> str:
+        count = f" x{self.calls:,}" if self.calls > 1 else ""
+        unknown = f" ({self.unknown:,} unknown)" if self.unknown else ""
+        return f"{one_line(self.server, 128)}.{one_line(self.tool, 128)}{count}{unknown}"
+
+
+class AgentCell(Value):
+    """A cell that an agent ran. `ok` is None while it runs. `writes` are its calls of tools that may write."""
+
+    id: str
+    code: str
+    ok: bool | None = None
+    text: str = ""
+    error: str | None = None
+    writes: list[ToolUse] = msgspec.field(default_factory=list)
+
+
+class _Errand(msgspec.Struct, tag=True):
+    pass
+
+
+class ListVariables(_Errand):
+    """Answered with those that are offered; or, given a name, with that one if it is."""
+
+    name: str | None = None
+
+
+class SendVariable(_Errand):
+    """Write its value to a new file."""
+
+    name: str
+    path: str
+
+
+class TakeValues(_Errand):
+    """Read what an agent has put. `secrets` are those that its values may hold."""
+
+    path: str
+    secrets: list[str]
+
+
+class ShowCell(_Errand):
+    cell: AgentCell
+
+
+class ShowApprovals(_Errand):
+    """All that the agents wait for now."""
+
+    waiting: list[ApprovalRequest]
+
+
+Errand = ListVariables | SendVariable | TakeValues | ShowCell | ShowApprovals

@@ -1,0 +1,104 @@
+"""The notebooks that share variables, and the errands that agents send them on."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from codemode.errors import McpConnectionError, McpNotFoundError, McpTimeoutError
+from codemode.wire.errands import AgentCell, Errand, SharedVariable
+from codemode.wire.events import Event, NotebookAsked
+from codemode.wire.people import FinishErrand
+from codemode_daemon.clients.host_channel import HostChannel
+
+# How long after its start a daemon expects the notebooks of the one before it to come back.
+_RETURN_S = 2.5
+_NOBODY = (
+    "No notebook is sharing anything under this config: none has begun to, or it was closed or restarted. "
+    'Ask the user to run `agent.share("name")` in theirs.'
+)
+
+
+@dataclass
+class NotebookSeat:
+    """The state of a client whose kernel works beside the notebooks."""
+
+    folder: Path
+    # The notebook that it last read from, which gets what it puts.
+    last_read: str | None = None
+    running: AgentCell | None = None
+
+
+class Notebook:
+    def __init__(self, share: str, label: str, emit: Callable[[Event], None]) -> None:
+        self.id = share
+        self.label = label
+        self.channel = HostChannel(emit, approvals=False, questions=False, traces=False)
+
+    def tell(self, errand: Errand) -> None:
+        self.channel.emit(NotebookAsked("", errand))
+
+    async def ask(self, errand: Errand, timeout_s: float) -> list[SharedVariable]:
+        """Send it on an errand. Raises the error that it answers with, or one that says why it did not answer."""
+        try:
+            async with asyncio.timeout(timeout_s):
+                answer: FinishErrand | None = await self.channel.ask(lambda ticket: NotebookAsked(ticket, errand))
+        except TimeoutError:
+            raise McpTimeoutError(
+                f"The notebook ({self.label}) is busy or frozen, and did not answer in {timeout_s:g} s. "
+                "Try again, or ask the user to let its cell finish."
+            ) from None
+        if answer is None:
+            raise McpConnectionError(
+                f"The notebook ({self.label}) was closed or restarted, or stopped sharing, before it answered. "
+                "Ask the user to run `agent.share` again."
+            )
+        if answer.failure:
+            raise answer.failure.error()
+        return answer.variables
+
+
+class Notebooks:
+    def __init__(self) -> None:
+        # The latest is last.
+        self.open: dict[str, Notebook] = {}
+        self._some, self._none = asyncio.Event(), asyncio.Event()
+        self._none.set()
+        self._started = time.monotonic()
+
+    @contextlib.contextmanager
+    def sharing(self, notebook: Notebook) -> Iterator[None]:
+        self.open[notebook.id] = notebook
+        self._some.set()
+        self._none.clear()
+        try:
+            yield
+        finally:
+            notebook.channel.close()
+            if self.open.get(notebook.id) is notebook:
+                del self.open[notebook.id]
+            if not self.open:
+                self._some.clear()
+                self._none.set()
+
+    async def expected(self) -> list[Notebook]:
+        """Those that are open, the latest first, after a young daemon has given them time to reconnect."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(max(self._started + _RETURN_S - time.monotonic(), 0)):
+                await self._some.wait()
+        return list(reversed(self.open.values()))
+
+    async def required(self) -> list[Notebook]:
+        notebooks = await self.expected()
+        if not notebooks:
+            raise McpNotFoundError(_NOBODY)
+        return notebooks
+
+    async def all_closed(self) -> None:
+        await self._none.wait()
+
+    def tell(self, errand: Errand) -> None:
+        for notebook in self.open.values():
+            notebook.tell(errand)

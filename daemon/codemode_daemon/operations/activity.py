@@ -1,0 +1,53 @@
+"""Tells a panel when there is something new to show, so that it need ask nothing meanwhile."""
+
+import asyncio
+import contextlib
+
+from codemode.wire import people
+from codemode_daemon.calls.journal import Journal
+from codemode_daemon.calls.parked import ParkedCalls
+from codemode_daemon.clients.approvals import Approvals
+from codemode_daemon.clients.client import Caller
+from codemode_daemon.clients.directory import Directory
+from codemode_daemon.operations.table import handles
+from codemode_daemon.policy.identity import Role
+from codemode_daemon.servers.registry import Registry
+
+# Comparing marks is cheap, and spares every part of the daemon the duty to announce its changes.
+_LOOK_EVERY_S = 0.5
+
+
+class ActivityOperations:
+    def __init__(
+        self, registry: Registry, directory: Directory, journal: Journal, approvals: Approvals, parked: ParkedCalls
+    ) -> None:
+        self._registry = registry
+        self._directory = directory
+        self._journal = journal
+        self._approvals = approvals
+        self._parked = parked
+
+    @handles(people.AwaitActivity, Role.OWNER)
+    async def await_activity(self, op: people.AwaitActivity, caller: Caller) -> people.Activity:
+        caller.client.only_watches = True
+        while True:
+            marks = self._marks()
+            if marks != op.seen:
+                return marks
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_EVERY_S):
+                    await self._approvals.changed.wait()
+
+    def _marks(self) -> people.Activity:
+        others = self._directory.changes
+        servers = tuple(
+            (name, server.state, id(server.error), id(server.entry), bool(server.sign_in and server.sign_in.under_way))
+            for name, server in self._registry.servers.items()
+        )
+        approvals = tuple(request.id for request in self._approvals.pending())
+        questions = tuple(request for parked in self._parked.waiting() for request in parked.open)
+        return people.Activity(
+            servers=hash((servers, self._registry.error, others)),
+            waiting=hash((approvals, questions)),
+            jobs=hash((self._journal.last_number, self._journal.running, others)),
+        )

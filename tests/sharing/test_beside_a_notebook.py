@@ -1,0 +1,183 @@
+"""A person's real kernel shares, and an agent works beside it through `serve --notebook`."""
+
+import contextlib
+
+import anyio.from_thread
+import mcp_types as types
+import pytest
+
+from codemode.client.agent import session_of
+from codemode.wire.operations import ListApprovals
+from support.hosts import execute, over_stdio
+from support.ledger import Ledger
+from support.notebook import Notebook
+from support.project import eventually
+
+SETUP = """import pandas as pd
+orders = pd.DataFrame({"customer": [1, 2, 3], "note": ["a", None, "c"]}, index=["x", "y", "z"])
+limit, diary, api_token = 5, "private", "t0ps3cr3t"
+shared = agent.share("orders", "limit")"""
+
+
+class Model:
+    """One conversation, driven from tests that are not async. Its host would say yes to anything."""
+
+    def __init__(self, portal, client):
+        self._portal, self._client = portal, client
+
+    def start(self, code):
+        return self._portal.start_task_soon(execute, self._client, code)
+
+    def run(self, code):
+        return self.start(code).result(90)
+
+
+@contextlib.contextmanager
+def model_of(*options):
+    async def says_yes(context, params):
+        return types.ElicitResult(action="accept", content={})
+
+    with (
+        anyio.from_thread.start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(over_stdio(*options, elicitation_callback=says_yes)) as client,
+    ):
+        yield Model(portal, client)
+
+
+@pytest.fixture(scope="module")
+def ledger(shared_project):
+    return Ledger(shared_project.root / "ledger")
+
+
+@pytest.fixture(scope="module")
+def project(shared_project, ledger):
+    return shared_project.write({"crm": ledger.crm()}, profiles={"free": {"tools": {"crm.*": {}}}})
+
+
+@pytest.fixture(scope="module")
+def kernel(project):
+    with Notebook(project) as notebook:
+        yield notebook
+
+
+@pytest.fixture
+def person(kernel):
+    assert kernel.run(SETUP).reply["status"] == "ok"
+    return kernel
+
+
+@pytest.fixture(scope="module")
+def model(project):
+    with model_of("--notebook") as model:
+        model.run("nb = agent.notebook")
+        yield model
+
+
+def waiting(project, count=1):
+    session = session_of(project.agent())
+    return eventually(lambda: len(found := session.request_blocking(ListApprovals())) >= count and found)
+
+
+def test_the_agent_reads_what_is_shared_as_it_is_now_and_puts_results_back(person, model):
+    assert "orders: DataFrame, 3 rows: customer (int64), note (" in model.run("await nb.list()")
+    person.run("limit = 2")
+    model.run("df = await nb.get('orders')\ndf.loc['x', 'customer'] = 9")
+    model.run("await nb.put(orders=df.head(agent.sync.notebook.get('limit')), limit=[b'x'])")
+    assert person.run("shared['orders'].customer.to_dict(), shared['limit']").value == "({'x': 9, 'y': 2}, [b'x'])"
+    assert person.run("orders.customer.tolist(), limit").value == "([1, 2, 3], 2)"
+    assert model.run("import os; os.listdir(os.environ['CODEMODE_EXCHANGE'])") == "[]"
+
+
+@pytest.mark.parametrize("name", ["diary", "In", "agent", "__builtins__", "orders.customer", "../limit", ""])
+def test_it_reaches_nothing_else(person, model, name):
+    said = model.run(f"await nb.get({name!r})")
+    assert "McpNotFoundError" in said and "private" not in said
+
+
+def test_with_no_names_all_is_shared_that_can_cross_and_is_no_secret(person, model):
+    shown = person.run("shared = agent.share()").of("display_data")[0]["data"]["text/plain"]
+    assert "Held back, unless you name them: api_token" in shown
+    assert model.run("sorted(each.name for each in await nb.list())") == "['diary', 'limit', 'orders']"
+    assert "McpNotFoundError" in model.run("await nb.get('In')")
+    person.run("shared = agent.share('limit')")
+    assert model.run("await nb.list()") == "[limit: int]"
+
+
+def test_a_wrong_name_is_refused_in_the_notebook(person):
+    assert "Did you mean `orders`" in person.run("agent.share('order')").traceback
+    assert "`pd` is a module" in person.run("agent.share('pd')").traceback
+    assert "takes the names" in person.run("agent.share(orders)").traceback
+
+
+@pytest.mark.parametrize("plant", ["os.symlink('/etc/hostname', path)", "os.mkfifo(path)", "open(path, 'w').write('x')"])
+def test_a_file_that_is_no_parcel_is_refused(person, model, plant):
+    said = model.run(
+        "import os; from codemode.wire.people import PutShared\n"
+        f"name = os.urandom(16).hex(); path = os.environ['CODEMODE_EXCHANGE'] + '/' + name; {plant}\n"
+        "try: await agent._session.request(PutShared(name))\nfinally: os.unlink(path)"
+    )
+    assert "Error" in said and person.run("list(shared)").value == "[]"
+
+
+def test_no_other_serve_sees_it(person, project):
+    with model_of("--sandbox", "off") as other:
+        assert "only for the cells of `codemode serve --notebook`" in other.run("await agent.notebook.get('limit')")
+
+
+def test_a_write_waits_for_the_person_and_not_for_the_host(person, model, project, ledger):
+    assert "10" in model.run("(await agent.mcp.crm.enrich(1)).data['size']")
+    for customer, answer in ((1, ["deny", "--reason", "Not that one"]), (2, ["allow"])):
+        writing = model.start(f"await agent.mcp.crm.charge({customer})")
+        [approval] = waiting(project)
+        assert f"approvals allow {approval.id}" in eventually(lambda: person.run("print(shared)").stream("stdout"))
+        project.cli("approvals", answer[0], approval.id, *answer[1:])
+        assert ("Not that one" in writing.result(60)) == (customer == 1)
+    assert ledger.charged() == [2]
+    assert [call["approver"] for call in project.json("calls")[-2:]] == ["operator", "operator"]
+
+
+def test_a_profile_says_otherwise(person, ledger):
+    with model_of("--notebook", "--profile", "free", "--sandbox", "off") as trusted:
+        assert "r55" in trusted.run("await agent.mcp.crm.charge(await agent.notebook.get('limit') + 50)")
+
+
+def test_the_person_takes_the_cells_that_worked_as_a_script(person, model, project, ledger):
+    model.run("n = await agent.notebook.get('limit')")
+    model.run("1 / 0")
+    writing = model.start("%%job 'a b'\ntext = '''x\ny'''\nawait agent.mcp.crm.charge(n + 70)")
+    project.cli("approvals", "allow", waiting(project)[0].id)
+    writing.result(60)
+    eventually(lambda: person.run("[cell.ok for cell in shared.cells]").value == "[True, False, True]")
+    script = person.run("print(shared.code())").stream("stdout")
+    assert "1 / 0" not in script and "# WRITES, and would again: crm.charge\nasync with agent.job('a b'):" in script
+    assert person.run(f"{script}\ntext").value == repr("x\ny") and ledger.charged().count(75) == 2
+
+
+def test_a_busy_notebook_says_so(person, model, tmp_path):
+    person.run("import codemode.client.sharing.share as sharing; sharing._BUSY_S = 0.2")
+
+    def meanwhile():
+        said.extend([model.run("await nb.get('limit')"), model.run("await nb.put(late=await nb.list() and 1)")])
+        (tmp_path / "go").touch()
+
+    said = []
+    wait = f"import os, time\nprint('busy', flush=True)\nwhile not os.path.exists('{tmp_path}/go'): time.sleep(0.01)"
+    person.run(wait, on={"busy": meanwhile})
+    person.run("sharing._BUSY_S = 5")
+    assert "busy running a cell" in said[0] and person.run("shared['late']").value == "1"
+
+
+def test_sharing_outlives_the_daemon(person, model, project):
+    project.stop_daemon()
+    assert model.run("await nb.get('limit')") == "5"
+
+
+def test_a_stopped_or_restarted_notebook_gives_a_clear_answer(person, model, project, ledger):
+    person.run("shared.stop()")
+    eventually(lambda: "No notebook is sharing" in model.run("await nb.list()"))
+    person.run(SETUP)
+    writing = model.start("await agent.mcp.crm.charge(99)")
+    waiting(project)
+    person.restart()
+    assert "closed or restarted before the user answered" in writing.result(60) and 99 not in ledger.charged()
+    assert "No notebook is sharing" in model.run("await nb.put(x=1)")
