@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from codemode.repl.repl import Repl
     from codemode.repl.toolset import CodeToolset
     from codemode.results.files import McpFile
-    from codemode.results.frames import McpIncompleteWarning
+    from codemode.results.frames import McpAmbiguousWarning, McpIncompleteWarning
     from codemode.results.resources import ResourceContents
     from codemode.results.tool_result import McpToolResult
     from codemode.serve.export import serve_tools
@@ -101,7 +101,7 @@ _HOMES = {
     "repl.repl": ("Repl",),
     "repl.toolset": ("CodeToolset",),
     "results.files": ("McpFile",),
-    "results.frames": ("McpIncompleteWarning",),
+    "results.frames": ("McpAmbiguousWarning", "McpIncompleteWarning"),
     "results.resources": ("ResourceContents",),
     "results.tool_result": ("McpToolResult",),
     "serve.export": ("serve_tools",),
@@ -123,6 +123,7 @@ __all__ = [
     "Job",
     "JobCounts",
     "Mcp",
+    "McpAmbiguousWarning",
     "McpArgumentError",
     "McpAuthRequiredError",
     "McpCallOptions",

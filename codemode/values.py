@@ -157,6 +157,7 @@ class ToolResultLike(Protocol):
     content: list[dict[str, Any]]
     structured_content: Any
     meta: dict[str, Any]
+    layout: dict[str, Any] | None
 
     @property
     def text(self) -> str: ...

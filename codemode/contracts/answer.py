@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from codemode.contracts.terms import Match
-from codemode.results.paths import step
+from codemode.results.paths import value_at
 
 # Of a longer text, patterns see this much at each end.
 _END_CHARS = 32 * 1024
@@ -64,11 +64,9 @@ class Matcher:
 
 def _at(value: Any, path: str) -> Any:
     try:
-        while path:
-            value, path = step(value, path)
+        return value_at(value, path)
     except ValueError:
         return _MISSING
-    return value
 
 
 def _fits(value: Any, match: Match) -> bool:

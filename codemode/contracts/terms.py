@@ -6,6 +6,8 @@ from typing import Annotated, Any
 import msgspec
 
 from codemode.base import names
+from codemode.results.layout import LayoutError, checked_layout
+from codemode.results.paging_options import PagingOptionError, checked_paging
 
 # With the limit on the text that is searched, these bound the work of judging one answer.
 MAX_PATTERN_CHARS = 500
@@ -59,10 +61,17 @@ def read_terms(written: object, where: str) -> Terms:
         is_lone_match = key in _MATCH_KEYS and isinstance(value, Mapping)
         fields[key] = [value] if is_lone_match else value
     try:
-        return msgspec.convert(fields, Terms)
+        terms = msgspec.convert(fields, Terms)
     except msgspec.ValidationError as error:
         cause, _, path = str(error).rpartition(" - at `$")
         raise ValueError(f"`{where}{path.rstrip('`')}` is wrong: {cause[:1].lower()}{cause[1:]}") from None
+    try:
+        checked_layout(terms.table)
+        checked_paging(terms.paging or {})
+    except (LayoutError, PagingOptionError) as error:
+        part = "table" if isinstance(error, LayoutError) else "paging"
+        raise ValueError(f"`{where}.{part}.{error.key}` {error.problem.rstrip('.')}") from None
+    return terms
 
 
 def read_contract(written: object, where: str = "contract") -> dict[str, Terms]:

@@ -1,17 +1,21 @@
-"""Gives a column the type that its server declares. One that does not fit its type is left as it was sent."""
+"""Converts a column to a type that a layout names, or that its server declares."""
 
+import contextlib
 import datetime
+import functools
+import json
 import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+import numpy
 import pandas
 
-from codemode.results.readers.cells import significant_digits
+from codemode.results.readers.cells import EXACT_DIGITS, numbers, significant_digits
 from codemode.results.readers.literals import literal_at
 
-_EXACT_DIGITS = 15
+CONVERSION_ERRORS = (ValueError, TypeError, ArithmeticError)
 _EXACT_INTEGER = 2**53
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _WRAPPED = re.compile(r"(?:nullable|lowcardinality)\((.*)\)")
@@ -20,24 +24,55 @@ Cells = list[Any]
 
 
 def column(cells: Cells, declared: str = "") -> "pandas.Series[Any]":
+    """A column of the type that its server declares. One that does not fit that type is left as it was sent."""
+    kind = _standard_type(declared)
+    if kind:
+        with contextlib.suppress(*CONVERSION_ERRORS):
+            return CONVERSIONS[kind](cells)
+    return as_sent(cells)
+
+
+def _standard_type(declared: str) -> str | None:
     name = declared[:200].strip().lower()
     while wrapped := _WRAPPED.fullmatch(name):
         name = wrapped[1]
-    for pattern, convert in _CONVERSIONS if name and not name.endswith("]") else ():
-        if pattern.fullmatch(name.partition("(")[0].partition("[")[0].removesuffix(" unsigned").strip()):
-            try:
-                return convert(cells)
-            except (ValueError, TypeError, ArithmeticError):
-                break
-    return _as_sent(cells)
+    if not name or name.endswith("]"):
+        return None
+    base = name.partition("(")[0].partition("[")[0].removesuffix(" unsigned").strip()
+    return next((kind for kind, spelling in _SQL_TYPES.items() if spelling.fullmatch(base)), None)
 
 
-def _as_sent(cells: Cells) -> "pandas.Series[Any]":
+def as_sent(cells: Cells) -> "pandas.Series[Any]":
+    kinds = set(map(type, cells))
     # Beside an empty cell or a fraction, pandas makes integers floats, which changes a long id.
-    if any(type(cell) is int and abs(cell) > _EXACT_INTEGER for cell in cells):
-        is_whole = all(cell is None or type(cell) is int for cell in cells)
-        return _integers(cells) if is_whole else pandas.Series(cells, dtype=object)
-    return pandas.Series(cells, dtype=None if cells else object)
+    if int in kinds and len(kinds) > 1 and any(type(cell) is int and abs(cell) > _EXACT_INTEGER for cell in cells):
+        return _integers(cells) if kinds == {int, type(None)} else pandas.Series(cells, dtype=object)
+    if kinds == {int}:
+        return _whole_numbers(cells)
+    # Told the type, pandas need not look at every cell again.
+    return pandas.Series(cells, dtype="float64" if kinds == {float} else None if cells else object)
+
+
+def _whole_numbers(cells: Cells) -> "pandas.Series[Any]":
+    try:
+        return pandas.Series(numpy.array(cells, dtype="int64"))
+    except OverflowError:
+        return pandas.Series(cells, dtype=object)
+
+
+def _texts(cells: Cells) -> "pandas.Series[Any]":
+    return as_sent([cell if isinstance(cell, str | None) else _as_text(cell) for cell in cells])
+
+
+def _as_text(cell: Any) -> str:
+    return json.dumps(cell, ensure_ascii=False, default=str) if isinstance(cell, dict | list | bool) else str(cell)
+
+
+def _numbers(cells: Cells, *, decimal_comma: bool = False) -> "pandas.Series[Any]":
+    if any(isinstance(cell, bool) or not isinstance(cell, str | int | float | Decimal | None) for cell in cells):
+        raise ValueError("not all are numbers")
+    spelt = numbers({cell for cell in cells if isinstance(cell, str) and cell}, decimal_comma=decimal_comma)
+    return as_sent([spelt.get(cell) if isinstance(cell, str) else cell for cell in cells])
 
 
 def _each(convert: Callable[[Any], Any], cells: Cells) -> Cells:
@@ -51,10 +86,10 @@ def _integer(cell: Any) -> int:
 
 
 def _integers(cells: Cells) -> "pandas.Series[Any]":
-    numbers = _each(_integer, cells)
-    if any(number is not None and not -(2**63) <= number < 2**63 for number in numbers):
-        return pandas.Series(numbers, dtype=object)
-    return pandas.Series(numbers, dtype="Int64" if None in numbers else "int64")
+    values = _each(_integer, cells)
+    if any(value is not None and not -(2**63) <= value < 2**63 for value in values):
+        return pandas.Series(values, dtype=object)
+    return pandas.Series(values, dtype="Int64" if None in values else "int64")
 
 
 def _floats(cells: Cells) -> "pandas.Series[Any]":
@@ -65,7 +100,7 @@ def _decimals(cells: Cells) -> "pandas.Series[Any]":
     """Floats, unless they would lose a digit."""
     if all(type(cell) is int for cell in cells) and cells:
         return _integers(cells)
-    if any(not isinstance(it, float | None) and significant_digits(str(it)) > _EXACT_DIGITS for it in cells):
+    if any(not isinstance(it, float | None) and significant_digits(str(it)) > EXACT_DIGITS for it in cells):
         return pandas.Series(_each(lambda cell: Decimal(str(cell)), cells), dtype=object)
     return _floats(cells)
 
@@ -111,14 +146,28 @@ def _bytes(cells: Cells) -> "pandas.Series[Any]":
     return pandas.Series(_each(spelt, cells), dtype=object)
 
 
-# The numbers are PostgreSQL's type ids, which its drivers pass on.
-_CONVERSIONS: list[tuple[re.Pattern[str], Callable[[Cells], "pandas.Series[Any]"]]] = [
-    (re.compile(r"u?(?:tiny|small|medium|big|huge)?(?:int(?:eger)?\d*|serial)|long|short|2[013]"), _integers),
-    (re.compile(r"float\d*|double(?: precision)?|real|70[01]"), _floats),
-    (re.compile(r"(?:big|new)?(?:decimal|numeric)\d*|number|fixed|1700"), _decimals),
-    (re.compile(r"bool(?:ean)?|16"), _booleans),
-    (re.compile(r"date(?:32)?|datetime\w*|timestamp[\w ]*|1082|11[18]4"), _moments),
-    (re.compile(r"time(?:tz| with(?:out)? time zone)?"), _times),
-    (re.compile(r"interval"), _durations),
-    (re.compile(r"blob|bytea"), _bytes),
-]
+# For each type that a layout may name. Each raises one of CONVERSION_ERRORS for a column that does not fit.
+CONVERSIONS: dict[str, Callable[[Cells], "pandas.Series[Any]"]] = {
+    "text": _texts,
+    "number": _numbers,
+    "decimal-comma": functools.partial(_numbers, decimal_comma=True),
+    "integer": _integers,
+    "float": _floats,
+    "decimal": _decimals,
+    "boolean": _booleans,
+    "datetime": _moments,
+    "time": _times,
+    "duration": _durations,
+    "bytes": _bytes,
+}
+# How databases spell them. The numbers are PostgreSQL's type ids, which its drivers pass on.
+_SQL_TYPES = {
+    "integer": re.compile(r"u?(?:tiny|small|medium|big|huge)?(?:int(?:eger)?\d*|serial)|long|short|2[013]"),
+    "float": re.compile(r"float\d*|double(?: precision)?|real|70[01]"),
+    "decimal": re.compile(r"(?:big|new)?(?:decimal|numeric)\d*|number|fixed|1700"),
+    "boolean": re.compile(r"bool(?:ean)?|16"),
+    "datetime": re.compile(r"date(?:32)?|datetime\w*|timestamp[\w ]*|1082|11[18]4"),
+    "time": re.compile(r"time(?:tz| with(?:out)? time zone)?"),
+    "duration": re.compile(r"interval"),
+    "bytes": re.compile(r"blob|bytea"),
+}

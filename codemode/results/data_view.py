@@ -9,9 +9,10 @@ from codemode.base.limits import MIB
 from codemode.base.masking import RECEIVED, masked
 from codemode.base.text import one_line
 from codemode.display.markup import BUSY, MUTED, Cell, Piece, line, table
-from codemode.results.gaps import missing_rows
-from codemode.results.parsing import parse_result
-from codemode.results.tables import Table, find_table
+from codemode.results.envelope import Envelope
+from codemode.results.finding import find_table
+from codemode.results.layout import checked_layout
+from codemode.results.tables import Table
 
 if TYPE_CHECKING:
     from codemode.values import ToolResultLike as McpToolResult
@@ -36,13 +37,17 @@ def data_view(result: McpToolResult) -> DataView:
     if sum(len(str(block.get("text", block.get("resource", "")))) for block in result.content) > _MAX_TEXT_CHARS:
         return DataView([], notes)
     try:
-        found = find_table(parse_result(result.content, result.structured_content))
+        found = find_table(result.content, result.structured_content, None, checked_layout(result.layout))
     except ValueError:
         return DataView([], notes)
-    if found.is_sure and (said := missing_rows(found, result.meta)):
+    envelope = Envelope(found, result.meta)
+    said = envelope.completeness().evidence
+    if found.is_sure and said:
         notes.append(line(f"Not all of the rows are here. The server says: {said}", f"color:{BUSY};font-weight:600"))
     is_text = all(block.get("type") == "text" or "text" in block.get("resource", ()) for block in result.content)
-    return DataView(_drawn(found) if found.is_sure and is_text else [], notes)
+    # A table that may be wrong must not take the place of the text.
+    is_shown = found.is_sure and is_text and not found.doubts
+    return DataView(_drawn(found, envelope, result.structured_content is None) if is_shown else [], notes)
 
 
 def _structured_note(result: McpToolResult) -> list[Piece]:
@@ -56,26 +61,27 @@ def _structured_note(result: McpToolResult) -> list[Piece]:
     return [line(f"Structured content is in .data: {one_line(outline, 200)}", MUTED)]
 
 
-def _drawn(found: Table) -> list[Piece]:
+def _drawn(found: Table, envelope: Envelope, is_from_text: bool) -> list[Piece]:
     """Nothing, where a table would hide much of what was said."""
-    names = found.names()
-    if not 0 < len(names) <= _MAX_COLUMNS or sum(map(len, found.remarks)) > _MAX_REMARK_CHARS:
+    names = found.columns()
+    # Beside structured content, a long text is the same data in words.
+    remarks = [remark for remark in found.remarks if is_from_text or "\n" not in remark.strip()]
+    if not 0 < len(names) <= _MAX_COLUMNS or sum(map(len, remarks)) > _MAX_REMARK_CHARS:
         return []
     shown = found.rows[: min(_MAX_ROWS, _MAX_CELLS // len(names))]
     rows = [[_text(it) for it in (map(row.get, names) if isinstance(row, dict) else row)] for row in shown]
     if any(len(text) > _MAX_CELL_CHARS or masked(text, RECEIVED) != text for row in rows for text in row):
         return []
     around = [
-        f"{key}: {one_line(_text(value), 120)}"
-        for envelope in found.envelopes
-        for key, value in list(envelope.items())[:20]
-        if str(key) not in found.path.split(".") and not isinstance(value, list)
+        f"{fact.key}: {one_line(_text(fact.value), 120)}"
+        for fact in envelope.facts[:40]
+        if not fact.path.startswith(("_meta.", "_text.", "-1.")) and not isinstance(fact.value, list)
     ]
     count = f"{len(found.rows):,} row{'' if len(found.rows) == 1 else 's'}"
     count += f", of which {len(shown)} are shown" * (len(shown) < len(found.rows))
     headings = [one_line(str(name), 60) for name in names]
     return [
-        *(line(remark.strip()) for remark in found.remarks),
+        *(line(remark.strip()) for remark in remarks),
         table(headings, [[Cell(text or " ") for text in row] for row in rows or [[""] * len(names)]]),
         line(one_line(" · ".join([f"{count}: .to_frame(), .parse()", *around]), 600), MUTED),
     ]

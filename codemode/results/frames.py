@@ -1,15 +1,16 @@
-"""`to_frame()`: a table as a pandas DataFrame, with a warning if it is not whole."""
+"""`to_frame()`: a table as a pandas DataFrame, with a warning if it is not whole, or may be another."""
 
 from __future__ import annotations
 
-import inspect
-import warnings
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from codemode.results.gaps import missing_rows
-from codemode.results.parsing import Block, parse_result
-from codemode.results.tables import Table, find_table
+from codemode.base.text import inert
+from codemode.base.warning import warn_every_time
+from codemode.results.envelope import Envelope, State
+from codemode.results.rest import rest_of
+from codemode.results.tables import Table
 
 if TYPE_CHECKING:
     import pandas
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 # Rows that each have keys of their own would make a frame of the square of their number.
 _MAX_EMPTY_CELLS = 5_000_000
 _MAX_CELLS_FOR_A_VALUE = 50
+_MAX_DOUBTS_SHOWN = 3
 
 
 class McpIncompleteWarning(UserWarning):
@@ -26,22 +28,35 @@ class McpIncompleteWarning(UserWarning):
     """
 
 
-def table_in(content: Sequence[Block], structured: Any = None, path: str | None = None) -> Table:
-    """The rows, with their declared columns and the envelopes around them. It needs no pandas, and never warns."""
-    if not isinstance(path, str | None):
-        raise TypeError(f'`path` is text such as "data.rows", not {type(path).__name__}.')
+class McpAmbiguousWarning(UserWarning):
+    """A result can be read as another table just as well, or data was left out. The message has each layout.
+
+    To stop at such a frame: `warnings.simplefilter("error", McpAmbiguousWarning)`.
+    """
+
+
+def checked_frame(
+    table: Table, meta: Mapping[str, Any] | None = None, *, has_pages: bool = False, is_page: bool = False
+) -> pandas.DataFrame:
+    """The frame of one result, with its warnings. That more follow is no news to someone who is taking pages."""
+    frame = frame_of(table)
+    envelope = Envelope(table, meta)
+    state, evidence = envelope.completeness()
+    frame.attrs["completeness"] = state.value
+    warn_of_doubts(table)
+    said = envelope.loss if is_page else evidence
+    if said:
+        warn_of_missing_rows(_there_are_more(len(frame), said, has_pages and not is_page))
+    return frame
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """Users get a built-in ValueError, with no frames of ours to read through."""
     try:
-        return find_table(parse_result(content, structured), path)
+        yield
     except ValueError as error:
         raise ValueError(str(error)) from None
-
-
-def checked_frame(table: Table, meta: Mapping[str, Any] | None = None, *, has_pages: bool = False) -> pandas.DataFrame:
-    """`frame_of(table)`, with a warning if the server says that rows are missing."""
-    frame = frame_of(table)
-    if said := missing_rows(table, meta):
-        warn_of_missing_rows(_there_are_more(len(frame), said, has_pages=has_pages))
-    return frame
 
 
 def import_pandas() -> Any:
@@ -53,31 +68,49 @@ def import_pandas() -> Any:
 
 
 def frame_of(table: Table) -> pandas.DataFrame:
+    """The frame, with its `layout` and `rest` in `attrs`. Raises ValueError if a cell is not of its layout's type."""
     import_pandas()
     import pandas
 
-    from codemode.results.column_types import column
+    from codemode.results.columns import columns_of
 
-    names, rows = table.names(), table.rows
-    if len(names) * len(rows) > _MAX_EMPTY_CELLS + _MAX_CELLS_FOR_A_VALUE * sum(map(len, rows)):
+    names, rows = table.columns(), table.rows
+    cells = len(names) * len(rows)
+    if table.has_records and cells > _MAX_EMPTY_CELLS + _MAX_CELLS_FOR_A_VALUE * sum(map(len, rows)):
         raise ValueError(
             f"These {len(rows):,} rows have {len(names):,} columns among them, nearly all empty. Use .parse() instead."
         )
-    if not names:
-        return pandas.DataFrame(list(rows))
-    if rows and isinstance(rows[0], dict):
-        declared = dict(zip(*table.columns, strict=True)) if table.columns else {}
-        columns = [column([row.get(name) for row in rows], declared.get(name, "")) for name in names]
-    else:
-        types = table.columns.types if table.columns else [""] * len(names)
-        columns = [column([row[at] if at < len(row) else None for row in rows], it) for at, it in enumerate(types)]
+    columns, types = columns_of(table, names)
     # By position, since a query can give two columns one name.
-    frame = pandas.DataFrame(dict(enumerate(columns)))
-    frame.columns = pandas.Index(names)
+    frame = pandas.DataFrame(dict(enumerate(columns)), index=pandas.RangeIndex(len(rows)), copy=False)
+    frame.columns = pandas.Index(names) if names else frame.columns
+    frame.attrs = {
+        "layout": table.layout._replace(types=types).to_json(),
+        "rest": rest_of(table),
+        "completeness": State.UNKNOWN.value,
+    }
     return frame
 
 
-def _there_are_more(rows: int, said: str, *, has_pages: bool) -> str:
+def warn_of_doubts(table: Table, where: str = "This result") -> None:
+    doubts = list({doubt.reason: doubt for doubt in table.doubts}.values())[:_MAX_DOUBTS_SHOWN]
+    if not doubts:
+        return
+    others = dict.fromkeys(layout.to_source() for doubt in doubts for layout in doubt.others)
+    lines = [
+        f"{where} may not be the table that it was read as: {'; '.join(doubt.reason for doubt in doubts)}.",
+        'Whatever is not in the frame is in frame.attrs["rest"]. To settle it, pass a layout.',
+        f"  As it was read: to_frame(layout={table.layout.to_source()})",
+        *(f"  Or: to_frame(layout={source})" for source in others),
+    ]
+    warn_every_time(inert("\n".join(lines)), McpAmbiguousWarning)
+
+
+def warn_of_missing_rows(message: str) -> None:
+    warn_every_time(message, McpIncompleteWarning)
+
+
+def _there_are_more(rows: int, said: str, has_pages: bool) -> str:
     advice = (
         "For all of them, use `(await tool.pages(...)).to_frame()`."
         if has_pages
@@ -85,18 +118,3 @@ def _there_are_more(rows: int, said: str, *, has_pages: bool) -> str:
     )
     message = f"This frame has {rows:,} row{'' if rows == 1 else 's'}, and there are more. The server says: {said}"
     return f"{message.rstrip('.')}. {advice}"
-
-
-def warn_of_missing_rows(message: str) -> None:
-    """Warns every time. `warnings.warn` would speak once for a line, and every cell of a notebook has a line 1."""
-    caller = inspect.currentframe()
-    while caller and caller.f_back and caller.f_globals.get("__name__", "").startswith("codemode."):
-        caller = caller.f_back
-    assert caller is not None
-    warnings.warn_explicit(
-        message,
-        McpIncompleteWarning,
-        caller.f_code.co_filename,
-        caller.f_lineno,
-        caller.f_globals.get("__name__", "<unknown>"),
-    )

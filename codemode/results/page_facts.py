@@ -1,197 +1,221 @@
-"""What one page says about itself: its rows, whether more follow, and where. No I/O."""
+"""Reads a tool's pages, all with one layout: each one's rows, and what it says about the next. No I/O."""
 
+import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
-from codemode.results import vocabulary as words
-from codemode.results.frames import table_in
-from codemode.results.gaps import missing_rows
+from codemode.results import paths
+from codemode.results.envelope import Envelope, Fact, is_a_place, refuse_failure
+from codemode.results.finding import may_be_any_text, table_of
+from codemode.results.layout import NO_LAYOUT, Layout
+from codemode.results.objects import own_fields
+from codemode.results.parsing import ProseError, parse_result
 from codemode.results.phrases import says_nothing_found
-from codemode.results.readers.reading import TextRows, quoted
-from codemode.results.tables import Table
+from codemode.results.readers.reading import Reading, TextTable, quoted
+from codemode.results.tables import Table, apply_layout
 from codemode.results.tool_result import McpToolResult
-from codemode.results.vocabulary import word
+from codemode.results.vocabulary import Role, describes_the_reply, word
 
-_MAX_DEPTH = 6
-_CURSOR_IN_TEXT = re.compile(
-    r"""next[ _]?(?:cursor|page[ _]?token|token)\W{0,2}[:=] ?[`"']?([^\s`"',)]+)""", re.IGNORECASE
-)
 _ALL_IS_WELL = re.compile(r"ok|success\w*|done|completed?|20[04]", re.IGNORECASE)
-# Whatever these hold, it is no complaint.
-_NEUTRAL = (words.ENVELOPE - words.NOTES - words.VERDICTS) | {"resultsizeestimate", "scannedcount", "keycount"}
-_NO_CURSOR = (None, "", False, "null", "None", "none")
+_NAME_ON_EACH_LINE = re.compile(r"(?:\S++\n)++\S*+")
+_LINES = Layout(format="lines", rows="")
+# What `Page.value_at` gives for a path that leads nowhere.
+NOTHING = object()
 
 
 class FirstPage(NamedTuple):
-    """What later pages are read by: a row of the first that had any, and the paths of its facts."""
+    """What later pages are judged by: a row of the first that had any, and the paths of its facts."""
 
     row: Any
     paths: frozenset[str]
 
 
 class Page:
-    def __init__(self, result: McpToolResult, rows_path: str | None, first: FirstPage | None = None) -> None:
-        """`rows_path` is where the rows are, if the options or an earlier page tell."""
-        self._first = first or FirstPage(None, frozenset())
-        sample = self._first.row
+    """`table` is None where the rows cannot be told, and `problem` then says why."""
+
+    def __init__(self, result: McpToolResult, reading: Reading | None, table: Table | None, problem: str = "") -> None:
         self.result = result
-        try:
-            payload = result.parse()
-        except ValueError:
-            payload = None
-        self._payload = payload
-        # By dotted path: every value that is not inside a list.
-        self.facts = dict(_leaves(payload, "")) | dict(_leaves(result.meta, "_meta."))
-        is_json_object = isinstance(payload, dict) and (result.structured_content is not None or "{" in result.text)
-        if not is_json_object and (found := _CURSOR_IN_TEXT.search(result.text[-2000:])):
-            self.facts["nextCursor"] = found[1].rstrip(".")
-        self.problem = ""
-        # With a block for each row, a page of one is a bare object, and a list inside it is not the rows.
-        is_one_row = (
-            not rows_path and isinstance(sample, dict) and isinstance(payload, dict) and are_alike(payload, sample)
-        )
-        self.table = Table([payload], is_sure=False) if is_one_row else self._table(rows_path)
+        self.table = table
+        self.problem = problem
+        self._payload = reading.value if reading else None
+        self.envelope = Envelope(table or _all_around(result, reading), result.meta)
 
-    def _table(self, path: str | None) -> Table | None:
-        """None where the rows cannot be told."""
-        result, payload = self.result, self._payload
-        if not (result.content or result.structured_content) or (payload is None and says_nothing_found(result.text)):
-            return Table([])
-        if path and isinstance(payload, dict) and self._lacks(path):
-            return self._no_rows(path)
-        try:
-            table = table_in(result.content, result.structured_content, path or None)
-        except ValueError as error:
-            self.problem = str(error)
-            return None
-        is_envelope = isinstance(payload, dict) and not table.path and all(word(it) in words.ENVELOPE for it in payload)
-        return self._no_rows("") if is_envelope and not table.columns else table
+    @property
+    def row_count(self) -> int:
+        return len(self.table.rows) if self.table else 0
 
-    def _lacks(self, path: str) -> bool:
-        inside = (it.startswith(f"{path}.") or isinstance(value, list) for it, value in self.facts.items())
-        return self.facts.get(path) is None and not any(inside)
-
-    def _no_rows(self, path: str) -> Table | None:
-        """Some servers leave out a list that is empty. Others send a failure as if it were a result."""
-        facts = ((it, value) for it, value in self.facts.items() if not it.startswith("_meta."))
-        if all(_is_harmless(key_of(it), value, is_usual=it in self._first.paths) for it, value in facts):
-            return Table([], path=path)
-        self.problem = "it has no rows, and may be an error"
-        return None
+    @property
+    def is_empty(self) -> bool:
+        """Whether it surely has no rows."""
+        return self.table is not None and not self.table.rows
 
     @property
     def quote(self) -> str:
         return quoted(self.result.text or str(self._payload), 200)
 
-    def named(self, names: frozenset[str] | tuple[str, ...]) -> dict[str, Any]:
-        """The facts whose own key is one of `names`. Keys in `_meta` may have a prefix."""
-        return {path: it for path, it in self.facts.items() if key_of(path) in names and not isinstance(it, list)}
-
-    def number(self, names: frozenset[str] | tuple[str, ...]) -> int | None:
-        values = (str(it) for it in self.named(names).values())
-        return next((int(it) for it in values if it.isdecimal() and len(it) < 19), None)
-
-    @property
-    def more(self) -> bool | None:
-        """Whether the server says that more follow; None if it does not say."""
-        said = [it for it in self.named(words.MORE).values() if isinstance(it, bool)]
-        said += [not it for it in self.named(("islast", "islastpage")).values() if isinstance(it, bool)]
-        return any(said) if said else None
-
-    def as_first(self) -> FirstPage:
-        return FirstPage(next(filter(None, self.table.rows if self.table else ()), None), frozenset(self.facts))
-
-    @property
+    @cached_property
     def cells(self) -> list[Any]:
-        """Its rows, to compare with another page's. Text is taken as it was written, since each page is typed alone."""
-        rows = self.table.rows if self.table else ()
-        return list(rows.grid.body if isinstance(rows, TextRows) else rows)
+        """Its rows as they were sent, to compare with another page's."""
+        return list(self.table.rows) if self.table else []
 
-    def about_the_rows(self, names: frozenset[str]) -> dict[str, Any]:
-        """`named`, less what stands in an object about something else, such as the filters that were asked for."""
-        way = self.table.path.split(".") if self.table else []
-        return {
-            path: it
-            for path, it in self.named(names).items()
-            if path.startswith("_meta.")
-            or all(step in way or word(step) in words.ASIDES for step in path.split(".")[:-1])
-        }
+    @cached_property
+    def digest(self) -> int:
+        """Tells pages apart, without keeping them."""
+        return hash(repr(self.cells) if self.table else self.result.text)
 
-    def flagged(self, names: frozenset[str]) -> str | None:
-        """One of these flags that is set beside the rows."""
-        flags = self.about_the_rows(names).items() if self.table and (self.table.path or not self.table.rows) else ()
-        return next((f"{path}: true" for path, it in flags if it is True), None)
-
-    @property
-    def loss(self) -> str | None:
-        """What it says to the effect that it lacks rows, which no other page will bring."""
-        errors = self.facts.get("errors") if self.table and self.table.path not in ("", "errors") else None
-        return self.flagged(words.LOST) or (quoted(f"errors: {errors}", 200) if errors else None)
-
-    @property
-    def hint_of_more(self) -> str | None:
-        return missing_rows(self.table, self.result.meta) if self.table else None
+    def value_at(self, path: str) -> Any:
+        """The value at a path in the data, in `_meta`, or in the last row; or after that key in the words."""
+        facts = {fact.path: fact.value for fact in reversed(self.envelope.facts)}
+        for known in (path, f"_meta.{path}"):
+            if known in facts:
+                return facts[known]
+        places = [(self._payload, path)] if isinstance(self._payload, dict) else []
+        if self.table and self.table.rows:
+            in_the_row = path.removeprefix(f"{self.table.layout.rows}.").removeprefix("-1.")
+            places.append((self.table.record(-1), in_the_row))
+        for value, way in places:
+            with contextlib.suppress(paths.PathError):
+                return paths.value_at(value, way)
+        in_words = (fact for fact in self.envelope.facts if fact.path.startswith("_text."))
+        wanted = word(path.removeprefix("_text."))
+        return next((fact.value for fact in in_words if word(fact.key) == wanted), NOTHING)
 
     def cursor_at(self, path: str, parameter: str) -> Any:
-        """The cursor that `path` leads to, or None. A step of -1 is a list's last item, and a URL holds its cursor."""
-        found = next((self.facts[it] for it in (path, f"_meta.{path}") if it in self.facts), None)
-        head, last, rest = path.partition("-1.")
-        if last and isinstance(items := self.facts.get(head.rstrip(".")) if head else self._payload, list) and items:
-            found = dict(_leaves(items[-1], "")).get(rest)
-        if found is None and (
-            inner := {it[len(path) + 1 :]: v for it, v in self.facts.items() if it.startswith(f"{path}.")}
-        ):
-            # A cursor may be an object.
-            found = self._payload
-            for step in path.split("."):
-                found = found.get(step) if isinstance(found, dict) else inner
+        """The cursor that `path` leads to, or None. A URL holds its cursor under the parameter's name."""
+        found = self.value_at(path)
         if isinstance(found, str) and "?" in found and found.startswith(("http://", "https://", "/")):
             query = {word(name): values[-1] for name, values in parse_qs(urlsplit(found).query).items()}
-            return query.get(word(parameter.rpartition(".")[2]), found)
-        return None if any(found is it or (isinstance(found, str) and found == it) for it in _NO_CURSOR) else found
-
-    def has(self, path: str) -> bool:
-        start = path.partition("-1.")[0].rstrip(".")
-        return not start or any(
-            it == start or it.startswith(f"{start}.") or it == f"_meta.{start}" for it in self.facts
-        )
-
-    def unexplained(self, arguments: Mapping[str, Any]) -> list[str]:
-        """The paths of text beside the rows that could be a cursor under a name that we do not know."""
-        return [
-            path
-            for path, it in self.facts.items()
-            if isinstance(it, str) and it and " " not in it and it not in arguments.values()
-            if key_of(path) not in words.ENVELOPE | {"type", "id", "name", "serverinfo", "version"}
-            and self.table
-            and self.table.path
-            if not path.startswith("_meta.io.modelcontextprotocol/")
-        ]
+            return query.get(word(paths.last_key(parameter)), found)
+        return found if found is not NOTHING and is_a_place(found) else None
 
 
-def are_alike(row: dict[Any, Any], other: dict[Any, Any]) -> bool:
+def _all_around(result: McpToolResult, reading: Reading | None) -> Table:
+    """A table of no rows, which has the whole result around it."""
+    if reading is None:
+        return Table(NO_LAYOUT, [], remarks=[result.text])
+    return Table(NO_LAYOUT, [], rest=reading.value if isinstance(reading.value, dict) else {}, remarks=reading.remarks)
+
+
+class PageReader:
+    """Infers what `layout` leaves out from the first page that has rows, and holds every later page to that."""
+
+    def __init__(self, path: str | None = None, layout: Layout = NO_LAYOUT) -> None:
+        self._path = path
+        self._given = self.layout = layout
+        self.first: FirstPage | None = None
+        # The first table with only its first row, for its columns.
+        self._first_table: Table | None = None
+
+    def read(self, result: McpToolResult) -> Page:
+        try:
+            reading = self._parse(result)
+        except ValueError as error:
+            if says_nothing_found(result.text):
+                return Page(result, None, Table(self.layout, [], remarks=[result.text]))
+            return Page(result, None, None, str(error))
+        try:
+            table = self._table(reading)
+        except ValueError as error:
+            return self._without_rows(result, reading, str(error))
+        if result.failure and may_be_any_text(table):
+            return Page(result, reading, None, result.failure)
+        is_only_an_envelope = isinstance(reading.value, dict) and not own_fields(reading.value)
+        if is_only_an_envelope and table.layout.shape == "record":
+            return self._without_rows(result, reading, "it has no rows, and may be an error")
+        return Page(result, reading, table)
+
+    def table_of(self, result: McpToolResult) -> Table | None:
+        table = self.read(result).table
+        if table and not table.rows and table.names is None and self._first_table:
+            return replace(table, names=self._first_table.columns(), is_text=False, declared=())
+        return table
+
+    def keep(self, page: Page) -> None:
+        """Note a page that is part of the answer. The first one with rows settles the layout."""
+        table = page.table
+        if self.first is None and table and table.rows:
+            self.first = FirstPage(table.record(0), frozenset(fact.path for fact in page.envelope.facts))
+            self._first_table = replace(table, rows=[table.rows[0]], rest={}, remarks=())
+            self.layout = table.layout
+
+    def continues(self, page: Page) -> bool:
+        """Whether `page` has rows like the earlier ones, or surely none. A failure can look like one odd row."""
+        table, first = page.table, self._first_table
+        if table is None or not table.rows:
+            return table is not None and not page.envelope.loss
+        if first is None:
+            return True
+        if table.has_records != first.has_records:
+            return False
+        row, sample = table.record(0), first.record(0)
+        if table.layout.shape == "record" and len(table.rows) == 1 and row and sample:
+            return _are_alike(row, sample)
+        return not (row and sample) or bool(row.keys() & sample.keys())
+
+    def _parse(self, result: McpToolResult) -> Reading:
+        content, structured = result.content, result.structured_content
+        are_names = len(result.text) < 2**20 and _NAME_ON_EACH_LINE.fullmatch(result.text)
+        if self.layout.format == "lines" and not self.layout.pattern and structured is None:
+            is_inferred = self._given.format is None
+            if says_nothing_found(result.text) or (is_inferred and " " in result.text):
+                raise ProseError(f"This result is prose, not a name on each line: {quoted(result.text, 200)}.")
+        try:
+            return parse_result(content, structured, self.layout)
+        except ProseError:
+            # With a delimiter, the lines may be a table whose headings cannot be told.
+            if self.layout.format or not are_names or any(mark in result.text for mark in ",;|"):
+                raise
+            return parse_result(content, structured, _LINES)
+
+    def _table(self, reading: Reading) -> Table:
+        if self._first_table is None:
+            return table_of(reading, self._path, self.layout, is_page=True)
+        layout, value = self.layout, reading.value
+        # Where rows come a block each, a page of one is a bare object; and a block about the page may come or go.
+        if layout.rows == "" and isinstance(value, dict) and self.first and _are_alike(value, self.first.row):
+            layout = layout._replace(shape="record")
+        elif layout.rows in ("", "rows") and isinstance(value, list | TextTable):
+            layout = layout._replace(rows="")
+        elif layout.rows == "" and isinstance(value, dict) and own_fields(value) == ["rows"]:
+            layout = layout._replace(rows="rows")
+        table = apply_layout(layout, reading, self._first_table)
+        refuse_failure(table)
+        return table
+
+    def _without_rows(self, result: McpToolResult, reading: Reading, problem: str) -> Page:
+        """Some servers leave out a list that is empty. Others send a failure as if it were a result."""
+        page = Page(result, reading, None, problem)
+        facts = [fact for fact in page.envelope.facts if not fact.path.startswith(("_meta.", "_text."))]
+        is_empty = not result.failure and (isinstance(reading.value, dict) or reading.value == [])
+        if is_empty and not _has_rows_elsewhere(reading.value) and all(map(self._is_harmless, facts)):
+            return Page(result, reading, replace(_all_around(result, reading), layout=self.layout))
+        return page
+
+    def _is_harmless(self, fact: Fact) -> bool:
+        if word(fact.key) in ("ok", "success"):
+            return fact.value is not False
+        may_complain = fact.role in (Role.NOTE, Role.VERDICT)
+        is_usual = self.first is not None and fact.path in self.first.paths
+        is_a_count = type(fact.value) is int and word(fact.key).endswith(("count", "estimate"))
+        if not fact.value or (not may_complain and (describes_the_reply(fact.key) or is_usual or is_a_count)):
+            return True
+        return bool(_ALL_IS_WELL.fullmatch(str(fact.value)) or says_nothing_found(str(fact.value)))
+
+
+def _has_rows_elsewhere(value: Any, depth: int = 6) -> bool:
+    if isinstance(value, dict):
+        return bool(depth) and any(_has_rows_elsewhere(value[key], depth - 1) for key in own_fields(value))
+    return isinstance(value, TextTable) or (isinstance(value, list) and bool(value))
+
+
+def _are_alike(row: dict[Any, Any], other: dict[Any, Any]) -> bool:
     """A key such as `error` or `message` proves nothing, since a failure has it too."""
-    own, others = ({key for key in it if word(key) not in words.ENVELOPE} for it in (row, other))
+    own, others = ({key for key in record if not describes_the_reply(key)} for record in (row, other))
     return 2 * len(own & others) > min(len(own), len(others))
-
-
-def _is_harmless(key: str, value: Any, *, is_usual: bool) -> bool:
-    if key in ("ok", "success"):
-        return value is not False
-    if not value or key in _NEUTRAL or (is_usual and key not in words.NOTES | words.VERDICTS):
-        return True
-    return bool(_ALL_IS_WELL.fullmatch(str(value)) or says_nothing_found(str(value)))
 
 
 def key_of(path: str) -> str:
     return word(re.split(r"[./]", path)[-1])
-
-
-def _leaves(value: Any, prefix: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    for key, item in value.items() if isinstance(value, dict) and depth < _MAX_DEPTH else ():
-        if isinstance(item, dict) and item:
-            yield from _leaves(item, f"{prefix}{key}.", depth + 1)
-        else:
-            yield f"{prefix}{key}", item or None if isinstance(item, dict) else item

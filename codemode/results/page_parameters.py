@@ -1,7 +1,7 @@
 """Which of a tool's parameters turn its pages, and the arguments that it is called with. No I/O."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from codemode.errors import McpArgumentError
@@ -17,6 +17,8 @@ _CURSOR_PARAMETERS = (
 _OFFSET_PARAMETERS = ("offset", "skip", "startat", "startindex", "start", "from")
 _PAGE_PARAMETERS = ("page", "pagenumber", "pagenum", "pageno", "pageindex")
 _SIZE_PARAMETERS = ("perpage", "pagesize", "limit", "maxresults", "first", "size", "count", "top", "take")
+# Beside one of these, `start` or `from` begins a range.
+_END_PARAMETERS = ("end", "stop", "to", "until", "endindex", "endat")
 _NUMBERS = "int", "float"
 _KINDS = frozenset({"cursor", "page", "offset"})
 
@@ -47,6 +49,26 @@ class PageParameters:
         self.number: str | None = found.get("page")
         self.offset: str | None = found.get("offset")
         self.size = self._find(_SIZE_PARAMETERS, *_NUMBERS)
+        is_a_start = self.offset is not None and key_of(self.offset).startswith(("start", "from"))
+        self.end = self._find(_END_PARAMETERS, *_NUMBERS) if is_a_start else None
+
+    def adopt_cursor(self, keys: Iterable[str]) -> None:
+        """With no parameter of a known name, take the one that a page's keys point to: `shard`, for `next_shard`."""
+        if not (self.cursor or self.number or self.offset):
+            onward = tuple(key_of(key).removeprefix("next") for key in keys if key_of(key).startswith("next"))
+            like_a_cursor = tuple(key_of(path) for path in self._shapes if key_of(path).endswith("cursor"))
+            self.cursor = self._find(onward + like_a_cursor)
+
+    def page_size(self) -> int | None:
+        """How many rows a page is asked to have, where the arguments or the schema tell."""
+        asked = self.given(self.size) or (self.default(self.size) if self.size else None)
+        return asked if type(asked) is int else None
+
+    def starts_at_zero(self, path: str) -> bool:
+        return "0" in (str(self.given(path)), str(self._shape(path).default))
+
+    def as_taken_by(self, path: str, cursor: Any) -> Any:
+        return str(cursor) if isinstance(cursor, int) and not self._takes(path, *_NUMBERS) else cursor
 
     def _find(self, names: tuple[str, ...], *types: str) -> str | None:
         fitting = {key_of(path): path for path in reversed(self._shapes) if not types or self._takes(path, *types)}
@@ -57,9 +79,6 @@ class PageParameters:
 
     def _takes(self, path: str, *types: str) -> bool:
         return any(it.kind == "any" or it.name in types for it in self._shape(path).choices())
-
-    def takes_numbers(self, path: str) -> bool:
-        return self._takes(path, *_NUMBERS)
 
     def default(self, path: str) -> int | None:
         return default if type(default := self._shape(path).default) is int else None

@@ -4,24 +4,23 @@ A short page is never taken for the last, since servers cap page sizes. The end 
 """
 
 import itertools
-from collections.abc import Generator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Generator
+from typing import Any, NamedTuple, TypeVar
 
-from codemode.errors import McpArgumentError, McpError, McpPagingError
-from codemode.results import vocabulary as words
-from codemode.results.page_facts import FirstPage, Page, are_alike, key_of
+from codemode.errors import McpPagingError
+from codemode.results.cursors import cursor_paths, possible_cursors
+from codemode.results.envelope import State, is_a_place
+from codemode.results.layout import NO_LAYOUT, Layout
+from codemode.results.page_count import PageCount
+from codemode.results.page_facts import NOTHING, Page, PageReader, key_of
 from codemode.results.page_parameters import PageParameters
+from codemode.results.paging_options import HOW
 from codemode.results.phrases import count_in
 from codemode.results.tool_result import McpToolResult
+from codemode.results.vocabulary import Role, word
 
-_SURE_CURSORS = (words.NEXT - {"cursor", "after"}) | {"endcursor"}
-# A server that pages by number or offset may also say where the next page is.
-_LINKS = ("next", "nextpage", "nextoffset", "nexturl", "nextlink", "nexturi", "nextpageurl", "odatanextlink")
-_OPTIONS = ("cursor", "next", "page", "offset", "rows", "total")
-_HOW = (
-    'Set `with_options(paging={"cursor": PARAMETER, "next": PATH})`, or `{"page": PARAMETER}` or '
-    '`{"offset": PARAMETER}`; with `"rows": PATH` if a page has several lists.'
-)
+_NOT_A_TOTAL = 'Ask for fewer; or, if that number counts something else, set `with_options(paging={"total": False})`.'
+_MAX_OVERLAP_TRIES = 20
 
 
 class Fetch(NamedTuple):
@@ -31,279 +30,365 @@ class Fetch(NamedTuple):
     tentative: bool = False
 
 
+T = TypeVar("T")
 # Gives out each call to make, and gets its result (None for a tentative one that failed). Gives out each page to keep.
-Steps = Generator[Fetch | Page, McpToolResult | None, None]
+Steps = Generator[Fetch | Page, McpToolResult | None, T]
 
 
-def checked_options(paging: object) -> dict[str, Any]:
-    if not isinstance(paging, Mapping) or any(
-        key not in _OPTIONS or not (isinstance(it, str) or (key, it) == ("total", False)) for key, it in paging.items()
-    ):
-        raise McpArgumentError(f"`paging` is a dict of names and paths, under the keys {', '.join(_OPTIONS)}. {_HOW}")
-    return dict(paging)
+class Pager:
+    """It holds the latest page and the one before, and no others."""
+
+    def __init__(
+        self,
+        name: str,
+        schema: dict[str, Any],
+        arguments: dict[str, Any],
+        options: dict[str, Any],
+        layout: Layout = NO_LAYOUT,
+    ) -> None:
+        self._name = name
+        self._tool = PageParameters(name, schema, arguments, options)
+        self._options = options
+        self.reader = PageReader(options.get("rows"), layout)
+        self._count = PageCount(options)
+        self._page: Page
+        # Whether a page has said where the next one is.
+        self._has_links = False
+        self._from_the_start = True
+        # After the last page: why these may not be all the rows, if anything speaks for that.
+        self.doubt: str | None = None
+
+    def steps(self) -> Steps[None]:
+        yield self._keep((yield from self._first_page()))
+        tool = self._tool
+        tool.adopt_cursor([fact.key for fact in self._page.envelope.facts])
+        self._from_the_start = not (_is_later(tool.given(tool.cursor)) or count_in(tool.given(tool.number)) > 1)
+        path = self._cursor_path(tool.cursor) if tool.cursor else None
+        has_other_way = bool(tool.offset or tool.number)
+        if tool.cursor and path and (self._page.cursor_at(path, tool.cursor) is not None or not has_other_way):
+            yield from self._by_cursor(tool.cursor, path)
+        elif tool.offset:
+            yield from self._by_offset(tool.offset)
+        elif tool.number:
+            yield from self._by_number(tool.number)
+        else:
+            yield from self._require_whole()
+        self._check_the_end()
+
+    def _stuck(self, why: str, how: str = HOW) -> McpPagingError:
+        return McpPagingError(f"`pages` cannot be sure to get all of {self._name}: {why}. {how}")
+
+    def _first_page(self) -> Steps[Page]:
+        tool = self._tool
+        if tool.offset in tool.required and tool.given(tool.offset) is None:
+            tool.arguments = tool.arguments_with(tool.offset, 0)
+        elif tool.number in tool.required and tool.given(tool.number) is None:
+            first_number = tool.first_number(tool.number)
+            if first_number is None:
+                page = yield from self._try(tool.arguments_with(tool.number, 0))
+                if page and page.row_count:
+                    tool.arguments = tool.arguments_with(tool.number, 0)
+                    return page
+            tool.arguments = tool.arguments_with(tool.number, 1 if first_number is None else first_number)
+        return (yield from self._get(tool.arguments))
+
+    def _get(self, arguments: dict[str, Any]) -> Steps[Page]:
+        page = yield from self._try(arguments, tentative=False)
+        assert page is not None
+        return page
+
+    def _try(self, arguments: dict[str, Any], *, tentative: bool = True) -> Steps[Page | None]:
+        """Every request goes through here, so that paging always ends."""
+        limit = self._count.limit_reached()
+        if limit:
+            raise self._stuck(limit, 'Ask for fewer rows, or set `with_options(paging={"maxPages": NUMBER})`.')
+        result = yield Fetch(arguments, tentative)
+        if result is None:
+            return None
+        page = self.reader.read(result)
+        self._count.note_reply(page)
+        leads_on = page.envelope.more or any(is_a_place(fact.value) for fact in _links(page))
+        is_unreadable = page.table is None or self.reader.first is None
+        if self._count.rows and not self.reader.continues(page) and not (leads_on and is_unreadable):
+            raise self._stuck(
+                f"after {self._count.rows:,} rows came {page.quote}, which is no page",
+                'If it is a failure, call again. If it has rows, set `with_options(paging={"rows": PATH})`.',
+            )
+        return page
+
+    def _keep(self, page: Page) -> Page:
+        self._page = page
+        self.reader.keep(page)
+        self._count.add(page)
+        if page.row_count and any(is_a_place(fact.value) for fact in _links(page)):
+            self._has_links = True
+        return page
+
+    def _move_to(self, page: Page, parameter: str) -> Steps[None]:
+        if self._count.has_come_round(page):
+            raise self._stuck(f"an earlier page came again, so `{parameter}` goes round in a circle")
+        self._keep(page)
+        if not page.is_empty:
+            yield page
+
+    def _check_the_end(self) -> None:
+        page, count = self._page, self._count
+        if (page.envelope.more or self._has_later_pages(page)) and not page.row_count:
+            raise self._stuck("a page is empty, but says that there are more")
+        drift = count.drift()
+        if drift:
+            self.doubt = f"{drift}, so rows may have been missed or have come twice"
+            return
+        total = count.total_on(page)
+        if total and self._from_the_start and page.table and count.rows < total:
+            raise self._stuck(f"its pages ended after {count.rows:,} rows, but it counts {total:,}", _NOT_A_TOTAL)
+        if self._from_the_start:
+            self.doubt = self.doubt or count.shortfall()
+
+    def _has_later_pages(self, page: Page) -> bool:
+        if not self._from_the_start or self._options.get("total") is False:
+            return False
+        return 0 < self._count.pages < (page.envelope.number(Role.PAGES) or 0) - 1
+
+    def _cursor_path(self, parameter: str) -> str | None:
+        page = self._page
+        if "next" in self._options:
+            return self._named_cursor_path(self._options["next"])
+        found = cursor_paths(page, parameter, self._tool)
+        if len(found) > 1:
+            raise self._stuck(f"its cursor could be at {' or '.join(f'`{path}`' for path in found)}")
+        if not found:
+            return None
+        # A parameter of no stated type may be either. If a number comes back under its name, it is no cursor.
+        may_be_a_number = parameter in (self._tool.offset, self._tool.number) and key_of(found[0]) == key_of(parameter)
+        return None if may_be_a_number and isinstance(page.value_at(found[0]), int) else found[0]
+
+    def _named_cursor_path(self, named: str) -> str:
+        """A path that ends in `?` may lead nowhere. For any other, that is likelier a mistake than the last page."""
+        page, path = self._page, named.removesuffix("?")
+        if path != named or page.value_at(path) is not NOTHING or page.is_empty:
+            return path
+        size, said = self._tool.page_size(), page.envelope.completeness().state
+        other_cursors = possible_cursors(page, self._tool) or page.envelope.with_role(Role.NEXT, Role.CURSOR)
+        is_short = size is not None and 0 < page.row_count < size and not other_cursors
+        if page.envelope.more is False or self._count.total_on(page) == page.row_count:
+            return path
+        if is_short and said is not State.PARTIAL:
+            return path
+        raise self._stuck(
+            f"its first page has nothing at `{path}`",
+            f'Correct `next` in `paging=`; or, if the last page leaves its cursor out, write it as "{path}?".',
+        )
+
+    def _by_cursor(self, parameter: str, path: str) -> Steps[None]:
+        tool = self._tool
+        used = {repr(tool.given(parameter))}
+        start = self._page.digest, self._page.cursor_at(path, parameter)
+        while self._page.envelope.more is not False:
+            cursor = self._page.cursor_at(path, parameter)
+            # Some servers end with the cursor 0, which leads back to the start. For others it is a place like any.
+            is_zero = str(cursor) == "0"
+            if cursor is None or (is_zero and tool.starts_at_zero(parameter)):
+                break
+            if repr(cursor) in used:
+                # A log's tail is an empty page that gives back its own cursor.
+                if is_zero or ("next" in self._options and self._page.is_empty):
+                    break
+                raise self._stuck(f"the cursor at `{path}` repeats, so it may not be the one that `{parameter}` takes")
+            used.add(repr(cursor))
+            following = yield from self._get(tool.arguments_with(parameter, tool.as_taken_by(parameter, cursor)))
+            if is_zero and (following.digest, following.cursor_at(path, parameter)) == start:
+                break
+            if following.row_count and following.digest == self._page.digest:
+                raise self._stuck(f"the same page came again, so `{parameter}` may not take the cursor at `{path}`")
+            yield from self._move_to(following, parameter)
+        envelope = self._page.envelope
+        if envelope.more or (envelope.more is None and envelope.is_cut):
+            raise self._stuck(f"it says that there are more, but has no cursor at `{path}`")
+
+    def _rows(self, page: Page) -> list[Any]:
+        if page.table is None:
+            raise self._stuck(f"the rows of a page cannot be counted ({page.problem.rstrip('.')})")
+        if page.table.doubts and page.table.layout.shape == "record":
+            raise self._stuck(f"the rows of a page cannot be counted ({page.table.doubts[0].reason})")
+        return page.cells
+
+    def _is_last(self, page: Page) -> bool:
+        rows, more = len(self._rows(page)), page.envelope.more
+        if not rows or more is not None:
+            return not rows or not more
+        # A total that one page reaches may only be counting that page.
+        has_reached_total = self._from_the_start and rows < self._count.rows == self._count.total_on(page)
+        links_have_ended = self._has_links and not any(is_a_place(fact.value) for fact in _links(page))
+        return has_reached_total or links_have_ended
+
+    def _seems_whole(self, page: Page) -> bool:
+        links = _links(page)
+        says_no_next = bool(links) and not any(is_a_place(fact.value) for fact in links)
+        return not page.envelope.more and (self._count.total_on(page) == self._count.rows or says_no_next)
+
+    def _next(self, page: Page, parameter: str, value: int) -> Steps[Page | None]:
+        """The page after `page`, or None at the end. Past a total, a server may refuse or repeat itself."""
+        is_past_the_total = self._seems_whole(page)
+        following = yield from self._try(self._tool.arguments_with(parameter, value), tentative=is_past_the_total)
+        if following is None:
+            return None
+        if self._rows(following) == self._rows(page):
+            if is_past_the_total or (yield from self._is_the_only_page(page, parameter)):
+                return None
+            raise self._stuck(f"the same page came again, so `{parameter}` may not be what turns the pages")
+        says_more = following.envelope.more or self._has_later_pages(following)
+        return following if following.row_count or says_more or self._count.total_on(following) is not None else None
+
+    def _is_the_only_page(self, page: Page, parameter: str) -> Steps[bool]:
+        """Whether a server that ignores `parameter` does so because it has sent everything."""
+        if self._count.pages > 1 or page.envelope.completeness().evidence:
+            return False
+        size = self._tool.page_size()
+        if size is not None and page.row_count != size:
+            return True
+        if self._tool.size:
+            return (yield from self._has_no_more_when_asked(page))
+        # A server's own limit is a round number.
+        if page.row_count % 5 == 0:
+            return False
+        self.doubt = f"it ignores `{parameter}`, and does not say that its one page has all the rows"
+        return True
+
+    def _has_no_more_when_asked(self, page: Page) -> Steps[bool]:
+        """Ask for one row more than `page` has. A server may cap its pages, so the answer can leave a doubt."""
+        assert self._tool.size
+        larger = yield from self._try(self._tool.arguments_with(self._tool.size, page.row_count + 1))
+        return larger is not None and larger.cells == page.cells
+
+    def _by_offset(self, parameter: str) -> Steps[None]:
+        if self._tool.end and "offset" not in self._options:
+            raise self._stuck(f"`{parameter}` and `{self._tool.end}` mark a range, which may not be one of rows")
+        # Any other number that it gives back may be the next offset.
+        counts_from_one = self._number_under(key_of(parameter)) == 1 < len(self._rows(self._page))
+        at = int(self._tool.given(parameter) or counts_from_one or self._tool.default(parameter) or 0)
+        self._from_the_start = at <= 1
+        while not self._is_last(self._page):
+            offset = self._number_under("nextoffset", f"next{key_of(parameter)}") or at + self._page.row_count
+            following = yield from self._next(self._page, parameter, offset)
+            if following and _overlap(self._page.cells, following.cells):
+                following, offset = yield from self._past_overlap(at, following, offset, parameter)
+            if following is None:
+                break
+            yield from self._move_to(following, parameter)
+            at = offset
+
+    def _number_under(self, *keys: str) -> int | None:
+        numbers = (count_in(fact.value) for fact in self._page.envelope.facts if word(fact.key) in keys)
+        return next((number for number in numbers if number >= 0), None)
+
+    def _past_overlap(self, at: int, following: Page, offset: int, parameter: str) -> Steps[tuple[Page | None, int]]:
+        """The page to go on with, and its offset, where `following` starts with the last rows of the latest page.
+
+        Offsets may count from 1, or count rows that the server filters out; or a row has been added meanwhile. Moving
+        on by as many places as rows came again skips no other row.
+        """
+        rows = self._page.cells
+        shifted = self._rows((yield from self._get(self._tool.arguments_with(parameter, at + 1))))
+        if shifted[: len(rows)] == [*rows[1:], following.cells[0]]:
+            return following, offset  # The data itself has such rows twice.
+        while repeated := _overlap(rows, following.cells):
+            offset += repeated
+            later = yield from self._next(following, parameter, offset)
+            if later is None:
+                return None, offset
+            following = later
+        return following, offset
+
+    def _by_number(self, parameter: str) -> Steps[None]:
+        number = self._first_number(parameter)
+        if self._is_last(self._page) or number == 1 == self._page.envelope.number(Role.PAGES):
+            return
+        if not number:
+            number = 1
+            if not (yield from self._move_to_page_one(parameter)):
+                return
+        counts_from_one = self._count.pages == 1 and self._from_the_start
+        yield from self._settle_size(parameter, number)
+        while not self._is_last(self._page):
+            envelope = self._page.envelope
+            if counts_from_one and not envelope.more and number == envelope.number(Role.PAGES):
+                break
+            number += 1
+            following = yield from self._next(self._page, parameter, number)
+            if following is None:
+                break
+            yield from self._move_to(following, parameter)
+
+    def _first_number(self, parameter: str) -> int | None:
+        given = self._tool.given(parameter)
+        if given is not None:
+            return int(given)
+        said = self._page.envelope.number(Role.PAGE)
+        return self._tool.first_number(parameter) if said is None else said
+
+    def _move_to_page_one(self, parameter: str) -> Steps[bool]:
+        """False at the end. Pages count from 0 or 1, and a server that counts from 1 may give its first page for 0."""
+        page = self._page
+        one = yield from self._try(self._tool.arguments_with(parameter, 1), tentative=self._seems_whole(page))
+        if one is None or not self._rows(one):
+            return False
+        if one.cells != page.cells or one.envelope.more != page.envelope.more:
+            yield self._keep(one)
+        return True
+
+    def _settle_size(self, parameter: str, number: int) -> Steps[None]:
+        """A server that caps a page may still skip by the size that was asked for. Asking for its own size is safe."""
+        tool, page = self._tool, self._page
+        asked = tool.given(tool.size)
+        is_capped = isinstance(asked, int) and page.row_count < asked and self._count.total_on(page) != page.row_count
+        if tool.size and is_capped and self._count.pages == 1:
+            original, tool.arguments = tool.arguments, tool.arguments_with(tool.size, page.row_count)
+            again = yield from self._try(tool.arguments_with(parameter, number))
+            if again is None or self._rows(again) != page.cells:
+                tool.arguments = original
+
+    def _require_whole(self) -> Steps[None]:
+        """Raise, unless a page in which no cursor was found is the only one."""
+        page, cursor = self._page, self._tool.cursor
+        if cursor is None:
+            raise self._stuck("none of its parameters is known as a cursor, a page number or an offset")
+        if page.envelope.more is False or page.is_empty or self._count.total_on(page) == page.row_count > 0:
+            return
+        unknown = possible_cursors(page, self._tool) if page.table and page.table.layout.shape != "record" else []
+        is_whole = page.table is not None and not unknown and not page.envelope.completeness().evidence
+        if is_whole and page.row_count == self._tool.page_size():
+            is_whole = yield from self._full_page_is_whole(cursor)
+        if not is_whole:
+            maybe = f" It may be at {' or '.join(f'`{path}`' for path in unknown[:4])}" if unknown else ""
+            raise self._stuck(f"its first page has no cursor for `{cursor}` under a known name.{maybe}".rstrip("."))
+
+    def _full_page_is_whole(self, parameter: str) -> Steps[bool]:
+        """If a smaller page has a cursor, this one would have had one too, were there more."""
+        page, tool = self._page, self._tool
+        assert tool.size
+        if page.row_count > 1:
+            smaller = yield from self._try(tool.arguments_with(tool.size, page.row_count - 1))
+            if smaller and any(smaller.cursor_at(path, parameter) for path in cursor_paths(smaller, parameter, tool)):
+                return True
+            if smaller and smaller.row_count < page.row_count and page.row_count % 5 == 0:
+                self.doubt = "its one page is full, and it has no cursor under a known name"
+        return (yield from self._has_no_more_when_asked(page))
+
+
+def _links(page: Page) -> list[Any]:
+    """What a page says of where the next one is. A server that pages by number or offset may say so too."""
+    facts = page.envelope.facts
+    return [fact for fact in facts if fact.role is Role.NEXT or word(fact.key) == "endcursor"]
+
+
+def _is_later(cursor: Any) -> bool:
+    return bool(cursor) and cursor != "0"
 
 
 def _overlap(rows: list[Any], following: list[Any]) -> int:
     """How many of the last `rows` come again at the start of `following`."""
     # Rows that differ have one such place. With many alike, trying each would take the square of their number.
-    starts = itertools.islice((at for at, row in enumerate(rows) if following and row == following[0]), 20)
-    return next((len(rows) - at for at in starts if rows[at:] == following[: len(rows) - at]), 0)
-
-
-class Pager:
-    def __init__(self, name: str, schema: dict[str, Any], arguments: dict[str, Any], options: dict[str, Any]) -> None:
-        self._name = name
-        self._tool = PageParameters(name, schema, arguments, options)
-        self._options = options
-        self._rows_path: str | None = options.get("rows")
-        self._seen = self._pages = 0
-        self._first: FirstPage | None = None
-        # Whether a page has said where the next one is.
-        self._has_links = False
-        self._from_the_start = True
-
-    def _stuck(self, why: str, how: str = _HOW) -> McpError:
-        return McpPagingError(f"`pages` cannot be sure to get all of {self._name}: {why}. {how}")
-
-    def _read(self, result: McpToolResult | None) -> Page:
-        assert result is not None
-        page = Page(result, self._rows_path, self._first)
-        if self._seen and not (self._continues(page) or page.more or any(page.named(_SURE_CURSORS).values())):
-            raise self._stuck(
-                f"after {self._seen:,} rows came {page.quote}, which is no page",
-                'If it is a failure, call again. If it has rows, set `with_options(paging={"rows": PATH})`.',
-            )
-        return page
-
-    def _continues(self, page: Page) -> bool:
-        """Whether `page` has rows like the earlier ones, or surely none. A failure can look like one odd row."""
-        if page.table is None or not page.table.rows:
-            return page.table is not None and not page.loss
-        row, sample = page.as_first().row, self._first and self._first.row
-        if isinstance(row, dict) and isinstance(sample, dict):
-            return bool(row.keys() & sample.keys()) if page.table.is_sure else are_alike(row, sample)
-        return row is None or sample is None or isinstance(row, dict) == isinstance(sample, dict)
-
-    def _keep(self, page: Page) -> Page:
-        if page.table and page.table.rows:
-            self._first = self._first or page.as_first()
-            self._has_links |= any(page.named(_LINKS).values())
-            self._seen, self._pages = self._seen + len(page.table.rows), self._pages + 1
-            self._rows_path = self._rows_path or page.table.path
-        return page
-
-    def steps(self) -> Steps:
-        offset, number, cursor = self._tool.offset, self._tool.number, self._tool.cursor
-        result = None
-        if offset in self._tool.required and self._tool.given(offset) is None:
-            self._tool.arguments = self._tool.arguments_with(offset, 0)
-        elif number in self._tool.required and self._tool.given(number) is None:
-            if (first_number := self._tool.first_number(number)) is None:
-                result = yield Fetch(self._tool.arguments_with(number, 0), tentative=True)
-                table = self._read(result).table if result else None
-                result = result if table and table.rows else None
-                first_number = 0 if result else 1
-            self._tool.arguments = self._tool.arguments_with(number, first_number)
-        page = self._keep(self._read(result or (yield Fetch(self._tool.arguments))))
-        self._from_the_start = not (self._tool.given(cursor) or (self._tool.given(number) or 0) > 1)
-        yield page
-        path = cursor and self._cursor_path(page, cursor)
-        # A parameter of no stated type may be either. If a number comes back under its name, it is no cursor.
-        if path and cursor in (offset, number) and key_of(path) == cursor and isinstance(page.facts.get(path), int):
-            path = None
-        if cursor and path and (page.cursor_at(path, cursor) is not None or not (offset or number)):
-            page = yield from self._by_cursor(page, cursor, path)
-        elif offset:
-            page = yield from self._by_offset(page, offset)
-        elif number:
-            page = yield from self._by_number(page, number)
-        else:
-            self._require_whole(page, cursor)
-        if (page.more or self._has_later_pages(page)) and not (page.table and page.table.rows):
-            raise self._stuck("a page is empty, but says that there are more")
-        if (total := self._total(page)) and self._from_the_start and page.table and self._seen < total:
-            raise self._stuck(
-                f"its pages ended after {self._seen:,} rows, but it counts {total:,}",
-                'Ask for fewer; or, if that number counts something else, set `with_options(paging={"total": False})`.',
-            )
-
-    def _has_later_pages(self, page: Page) -> bool:
-        counts = self._from_the_start and self._options.get("total") is not False
-        pages = max(map(count_in, page.about_the_rows(words.PAGES).values()), default=0)
-        return counts and 0 < self._pages < pages - 1
-
-    def _total(self, page: Page) -> int | None:
-        if isinstance(path := self._options.get("total"), str):
-            return page.number((key_of(path),))
-        return None if path is False else page.number(words.TOTALS)
-
-    def _cursor_path(self, page: Page, parameter: str) -> str | None:
-        if path := self._options.get("next"):
-            if (
-                not page.has(path)
-                and page.more is not False
-                and (page.more or page.unexplained(self._tool.arguments) or page.named(_SURE_CURSORS))
-            ):
-                raise self._stuck(f"its first page has nothing at `{path}`")
-            return str(path)
-        key = key_of(parameter)
-        objects = {
-            path.rpartition(".")[0] for path in page.facts if key_of(path.rpartition(".")[0]) == "lastevaluatedkey"
-        }
-        # Beside the next cursor, a page may repeat its own.
-        sure = (_SURE_CURSORS - {key} if page.named((f"next{key}",)) else _SURE_CURSORS) | {f"next{key}"}
-        for names in (sure, (key, "cursor", "after")):
-            paths = [it for it in (*page.named(tuple(names)), *objects) if not isinstance(page.facts.get(it), bool)]
-            found = {
-                str(page.cursor_at(it, parameter)): it
-                for it in paths
-                if page.cursor_at(it, parameter) not in (None, self._tool.given(parameter))
-            }
-            if len(found) > 1:
-                raise self._stuck(f"its cursor could be at {' or '.join(f'`{it}`' for it in found.values())}")
-            if found or (paths and "endcursor" in names):
-                return next(iter(found.values()), paths[0])
-        last = page.table.rows[-1] if page.table and page.table.rows else None
-        wanted = "id" if key in ("startingafter", "afterid") else "cursor"
-        field = next((it for it in last if key_of(str(it)) == wanted), None) if isinstance(last, dict) else None
-        return f"{page.table.path}.-1.{field}".lstrip(".") if page.table and field else None
-
-    def _by_cursor(self, page: Page, parameter: str, path: str) -> Generator[Fetch | Page, Any, Page]:
-        used, first, is_named = {repr(self._tool.given(parameter))}, page, "next" in self._options
-        while page.more is not False and (cursor := page.cursor_at(path, parameter)) is not None:
-            # Redis and Twitter end with 0, which leads back to the start. For others it is a place like any.
-            may_wrap = str(cursor) == "0" and bool(self._seen) and (is_named or len(used) > 1)
-            if repr(cursor) in used:
-                # A log's tail is an empty page that gives back its own cursor.
-                if may_wrap or (is_named and page.table and not page.table.rows):
-                    break
-                raise self._stuck(f"the cursor at `{path}` repeats, so it may not be the one that `{parameter}` takes")
-            used.add(repr(cursor))
-            if isinstance(cursor, int) and not self._tool.takes_numbers(parameter):
-                cursor = str(cursor)
-            following = self._read((yield Fetch(self._tool.arguments_with(parameter, cursor))))
-            if may_wrap and following.cells and following.cells == first.cells:
-                break
-            if following.cells and following.cells == page.cells:
-                raise self._stuck(f"the same page came again, so `{parameter}` may not take the cursor at `{path}`")
-            page = following
-            if not (page.table and not page.table.rows):
-                yield self._keep(page)
-        if page.more or (page.more is None and page.flagged(words.CUT - words.LOST)):
-            raise self._stuck(f"it says that there are more, but has no cursor at `{path}`")
-        return page
-
-    def _rows(self, page: Page) -> list[Any]:
-        if page.table is None:
-            raise self._stuck(f"the rows of a page cannot be counted ({page.problem.rstrip('.')})")
-        return page.cells
-
-    def _is_last(self, page: Page) -> bool:
-        # A total that one page reaches may only be counting that page.
-        total, rows = self._total(page), len(self._rows(page))
-        reached = total is not None and self._from_the_start and rows < total == self._seen
-        links_end = self._has_links and not any(page.named(_LINKS).values())
-        return not rows or (not page.more and (page.more is False or reached or links_end))
-
-    def _seems_whole(self, page: Page) -> bool:
-        links = page.named(_LINKS)
-        return not page.more and (self._total(page) == self._seen or (bool(links) and not any(links.values())))
-
-    def _next(self, page: Page, parameter: str, value: int) -> Generator[Fetch | Page, Any, Page | None]:
-        """The page after `page`, or None at the end. Past a total, a server may refuse or repeat itself."""
-        past_the_total = self._seems_whole(page)
-        if (result := (yield Fetch(self._tool.arguments_with(parameter, value), past_the_total))) is None:
-            return None
-        following = self._read(result)
-        if self._rows(following) == self._rows(page):
-            if past_the_total:
-                return None
-            raise self._stuck(f"the same page came again, so `{parameter}` may not be what turns the pages")
-        says_more = self._total(following) is not None or following.more or self._has_later_pages(following)
-        return following if self._rows(following) or says_more else None
-
-    def _by_offset(self, page: Page, parameter: str) -> Generator[Fetch | Page, Any, Page]:
-        # Any other number that it gives back may be the next offset.
-        counts_from_one = page.number((key_of(parameter),)) == 1 < len(self._rows(page))
-        at = int(self._tool.given(parameter) or counts_from_one or self._tool.default(parameter) or 0)
-        self._from_the_start = at <= 1
-        while not self._is_last(page):
-            offset = page.number(("nextoffset", f"next{key_of(parameter)}")) or at + len(self._rows(page))
-            following = yield from self._next(page, parameter, offset)
-            if following and _overlap(self._rows(page), self._rows(following)):
-                following, offset = yield from self._past_overlap(page, at, following, offset, parameter)
-            if following is None:
-                break
-            if self._rows(following):
-                yield self._keep(following)
-            page, at = following, offset
-        return page
-
-    def _past_overlap(
-        self, page: Page, at: int, following: Page, offset: int, parameter: str
-    ) -> Generator[Fetch | Page, Any, tuple[Page | None, int]]:
-        """The page to go on with, and its offset, where `following` starts with the last rows of `page`.
-
-        Offsets may count from 1, or count rows that the server filters out; or a row has been added meanwhile. Moving
-        on by as many places as rows came again skips no other row.
-        """
-        rows = self._rows(page)
-        shifted = self._rows(self._read((yield Fetch(self._tool.arguments_with(parameter, at + 1)))))
-        if shifted[: len(rows)] == [*rows[1:], self._rows(following)[0]]:
-            return following, offset  # The data itself has such rows twice.
-        while repeated := _overlap(rows, self._rows(following)):
-            offset += repeated
-            if (later := (yield from self._next(following, parameter, offset))) is None:
-                return None, offset
-            following = later
-        return following, offset
-
-    def _by_number(self, page: Page, parameter: str) -> Generator[Fetch | Page, Any, Page]:
-        given = self._tool.given(parameter)
-        known = (page.number(words.PAGE), self._tool.first_number(parameter)) if given is None else (int(given),)
-        number = next((it for it in known if it is not None), None)
-        if self._is_last(page) or (number == 1 == page.number(words.PAGES)):
-            return page
-        if number in (None, 0):
-            # Pages count from 0 or from 1, and a server that counts from 1 may give its first page for 0.
-            probe = yield Fetch(self._tool.arguments_with(parameter, 1), tentative=self._seems_whole(page))
-            if probe is None:
-                return page
-            number, second = 1, self._read(probe)
-            if self._rows(second) != self._rows(page) or second.more != page.more:
-                if not self._rows(second):
-                    return page
-                yield (page := self._keep(second))
-        assert number is not None
-        from_one = self._seen == len(self._rows(page)) and self._from_the_start
-        yield from self._settle_size(page, parameter, number)
-        while not (self._is_last(page) or (from_one and not page.more and number == page.number(words.PAGES))):
-            number += 1
-            if (following := (yield from self._next(page, parameter, number))) is None:
-                break
-            if self._rows(page := following):
-                yield self._keep(page)
-        return page
-
-    def _settle_size(self, page: Page, parameter: str, number: int) -> Generator[Fetch | Page, Any, None]:
-        """A server that caps a page may still skip by the size that was asked for. Asking for its own size is safe."""
-        size, rows = self._tool.size, self._rows(page)
-        asked = self._tool.given(size)
-        if size and isinstance(asked, int) and len(rows) < asked and self._seen == len(rows) != self._total(page):
-            original, self._tool.arguments = self._tool.arguments, self._tool.arguments_with(size, len(rows))
-            again = yield Fetch(self._tool.arguments_with(parameter, number), tentative=True)
-            if again is None or self._rows(self._read(again)) != rows:
-                self._tool.arguments = original
-
-    def _require_whole(self, page: Page, cursor: str | None) -> None:
-        """Raise, unless a page in which no cursor was found is surely the only one."""
-        if cursor is None:
-            raise self._stuck("none of its parameters is known as a cursor, a page number or an offset")
-        if page.more is False or (page.table and (not page.table.rows or self._total(page) == self._seen)):
-            return
-        size = self._tool.size
-        is_full = size is not None and self._seen == (self._tool.given(size) or self._tool.default(size))
-        unknown = page.unexplained(self._tool.arguments)
-        if page.table is None or page.more or page.hint_of_more or is_full or unknown:
-            maybe = f" It may be at {' or '.join(f'`{it}`' for it in unknown[:4])}" if unknown else ""
-            raise self._stuck(f"its first page has no cursor for `{cursor}` under a known name.{maybe}".rstrip("."))
+    places = (place for place, row in enumerate(rows) if following and row == following[0])
+    starts = itertools.islice(places, _MAX_OVERLAP_TRIES)
+    return next((len(rows) - start for start in starts if rows[start:] == following[: len(rows) - start]), 0)

@@ -1,208 +1,297 @@
 """`parse()`: from a result's parts to the Python values that they carry."""
 
 import base64
+import contextlib
+import fnmatch
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
+
+from codemode.results.layout import NO_LAYOUT, Doubt, Layout
 from codemode.results.readers import read_text
-from codemode.results.readers.key_values import read_records
-from codemode.results.readers.reading import MalformedError, Reading, TextRows, gathered, quoted
-from codemode.results.vocabulary import ENVELOPE, LISTS, WRAPPERS, word
+from codemode.results.readers.cells import records_of
+from codemode.results.readers.reading import MalformedError, Reading, Stream, TextTable, gathered, quoted
+from codemode.results.vocabulary import LISTS, WRAPPERS, describes_the_reply, word
 
 Block = dict[str, Any]
 _MAX_WRAPPINGS = 8
-_TEXT_TYPES = ("text/", "application/json", "application/x-ndjson", "application/jsonl")
+_MAX_MESSAGE_CHARS = 2000
+_TEXT_TYPES = ("text/", "application/json", "application/x-ndjson", "application/jsonl", "application/yaml")
+_BRACKET = re.compile(r"\s*+[\[{]")
 
 
 class ProseError(ValueError):
     """There is no data in a result, only words."""
 
 
+class _Text(NamedTuple):
+    text: str
+    media_type: str | None = None
+
+
 def parse(content: Sequence[Block], structured: Any = None) -> Any:
     """`parse_result` for users, who get only built-in types and errors."""
     try:
-        value = parse_result(content, structured).value
+        return plain_value(parse_result(content, structured))
     except ValueError as error:
         raise ValueError(str(error)) from None
-    if isinstance(value, dict):
-        return {key: _as_list(it) for key, it in value.items()}
-    return _as_list(value)
 
 
-def _as_list(value: Any) -> Any:
-    return list(value) if isinstance(value, TextRows) else value
+def plain_value(reading: Reading) -> Any:
+    """What was read, with a list of dicts for each table that was text."""
+    value = reading.value
+    if reading.format == "yaml" and isinstance(value, dict):
+        # To `parse()`, plain lines above a list of records are its title, in YAML as in any other text.
+        nested = [item for item in value.values() if isinstance(item, dict | list)]
+        if len(nested) == 1 and nested[0] is value[next(reversed(value))] and isinstance(nested[0], list):
+            return nested[0]
+    return _plain(value, _MAX_WRAPPINGS)
 
 
-def parse_result(content: Sequence[Block], structured: Any = None) -> Reading:
+def _plain(value: Any, depth: int) -> Any:
+    if isinstance(value, TextTable):
+        records = records_of(value)
+        return records[0] if value.is_record else records
+    if isinstance(value, Stream):
+        return [_plain(item, 0) for item in value]
+    if isinstance(value, dict) and depth:
+        return {key: _plain(item, depth - 1) for key, item in value.items()}
+    return value
+
+
+def parse_result(content: Sequence[Block], structured: Any = None, layout: Layout = NO_LAYOUT) -> Reading:
     """The data in a result's `content` and structured content, and the words around it.
 
     Raises ValueError if there is only prose, or data that cannot be read whole.
     """
     try:
-        return _payload(content, structured, _MAX_WRAPPINGS)
+        return _Parser(layout).result(content, structured)
     except MalformedError as error:
         raise MalformedError(f"{error} Nothing was left out to make it fit: the whole is in .text.") from None
 
 
-def _payload(content: Sequence[Block], structured: Any, depth: int) -> Reading:
-    texts = [block["text"] for block in content if block.get("type") == "text" and isinstance(block.get("text"), str)]
-    if isinstance(structured, dict) and len(structured) == 1:
-        [(key, inner)] = structured.items()
-        if inner == "\n".join(texts) or (key == "content" and inner == content):
-            structured = None
-        elif key == "result":
-            structured = inner
-    if structured is None or (structured == {} and content):
-        return _blocks(content, depth)
-    if isinstance(structured, str):
-        return _blocks([{"type": "text", "text": structured}], depth)
-    if content and isinstance(structured, dict) and all(_describes(*item) for item in structured.items()):
+class _Parser:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+
+    def result(self, content: Sequence[Block], structured: Any) -> Reading:
+        texts = [block["text"] for block in content if block.get("type") == "text" and type(block.get("text")) is str]
+        empty = self._layout.empty
+        if empty and len(texts) == 1 and fnmatch.fnmatchcase(texts[0].strip()[:_MAX_MESSAGE_CHARS], empty):
+            return Reading(Stream(), texts)
+        sent = structured
+        if isinstance(structured, dict) and len(structured) == 1:
+            [(key, inner)] = structured.items()
+            if inner == "\n".join(texts) or (key == "content" and inner == content):
+                structured = None
+            elif key == "result":
+                structured = inner
+        if structured is None or (structured == {} and content):
+            return self._blocks(content, _MAX_WRAPPINGS)
+        is_copy = _is_copy(texts, structured, sent)
+        if isinstance(structured, dict) and content and not is_copy:
+            described = self._described_by(structured, content)
+            if described:
+                return described
+        resources = [text.text for block in content if "resource" in block and (text := _text_in(block))]
+        remarks = [text for text in (resources if is_copy else texts + resources) if text.strip()]
+        return self._unwrapped(Reading(structured, remarks), _MAX_WRAPPINGS)
+
+    def _described_by(self, structured: dict[str, Any], content: Sequence[Block]) -> Reading | None:
+        """Rows in the text, where the structured content only describes them, or a layout asks for the text."""
+        wants_text = self._layout.format not in (None, "json")
+        if not (wants_text or _describes_rows(structured)):
+            return None
         try:
-            found = _blocks(content, depth)
+            found = self._blocks(content, _MAX_WRAPPINGS)
         except ProseError:
-            pass
+            return None
+        is_table = isinstance(found.value, TextTable) and (wants_text or not found.value.is_record)
+        if not (is_table or isinstance(found.value, list)):
+            return None
+        about = {f"{key}_" if key == "rows" else key: item for key, item in structured.items()}
+        return found._replace(value={**about, "rows": found.value})
+
+    def _blocks(self, content: Sequence[Block], depth: int) -> Reading:
+        texts = [text for text in map(_text_in, content) if text and text.text and not text.text.isspace()]
+        if not texts:
+            kinds = sorted({str(block.get("type")) for block in content} - {"text"})
+            if kinds:
+                how = "Pass a link to read_resource()." if kinds == ["resource_link"] else "See .files and .save()."
+                raise ProseError(f"This result has no text to read, only {quoted(', '.join(kinds))} content. {how}")
+            return Reading(Stream())
+        found = self._several(texts) if len(texts) > 1 else read_text(*texts[0], self._layout)
+        if found is None:
+            raise ProseError(self._not_data(texts[0].text))
+        return self._unwrapped(found, depth)
+
+    def _not_data(self, text: str) -> str:
+        if self._layout.format:
+            return f"This result is not {self._layout.format}, as its layout says: {quoted(text, 200)}."
+        return (
+            f"This result is prose, not JSON or a table: {quoted(text, 200)}. Read it with .text; or, if it has rows, "
+            'say how, as in to_frame(layout={"format": "csv", "header": False}) or layout={"format": "lines"}.'
+        )
+
+    def _several(self, texts: list[_Text]) -> Reading | None:
+        try:
+            found = self._each(texts)
+        except MalformedError:
+            # One text may have been cut into blocks anywhere.
+            found = self._joined(texts, "") if _BRACKET.match(texts[0].text) else None
+            if found is None:
+                raise
+        return found or self._joined(texts, "\n")
+
+    def _joined(self, texts: list[_Text], between: str) -> Reading | None:
+        return read_text(between.join(text for text, _ in texts), None, self._layout)
+
+    def _each(self, texts: list[_Text]) -> Reading | None:
+        """Blocks that are each data, or words about it."""
+        parts: list[tuple[str, Any]] = []
+        readings: list[Reading] = []
+        remarks: list[str] = []
+        before, is_plain = "", True
+        every = [read_text(text, media_type, self._layout, insist=False) for text, media_type in texts]
+        as_json = [found.value for found in every if found and found.format == "json"]
+        for (text, _), found in zip(texts, every, strict=True):
+            if found is None or (
+                found.format == "yaml" and any(_has_same_keys(found.value, other) for other in as_json)
+            ):
+                before += f"{text}\n"
+                remarks.append(text)
+                continue
+            if parts and before and _is_one_record(found.value) and not before.rstrip().endswith(":"):
+                raise MalformedError(f"Among the rows there is a block that is not one: {quoted(before)}.")
+            is_plain = is_plain and not (before or found.remarks)
+            parts.append((before + "".join(found.remarks[:1]), found.value))
+            readings.append(found)
+            remarks += found.remarks
+            before = ""
+        has_data = any(isinstance(value, dict | list | TextTable) for _, value in parts)
+        if not parts or (len(texts) > len(parts) and not has_data):
+            return None
+        doubts = [doubt for reading in readings for doubt in reading.doubts]
+        if before and all(_is_one_record(value) for _, value in parts) and _may_be_a_row(before, parts[-1][1]):
+            doubts.append(Doubt(f"a block that was left out may be a row: {quoted(before, 80)}"))
+        return Reading(_combined(parts, is_plain), remarks, readings[0].format, doubts)
+
+    def _unwrapped(self, found: Reading, depth: int) -> Reading:
+        """Read data that was made text, or content blocks, once more before it was sent."""
+        value = found.value
+        if not depth:
+            return found
+        if isinstance(value, str):
+            inner: Reading | None = self._blocks([{"type": "text", "text": value}], depth - 1)
+        elif _are_blocks(value):
+            inner = self._blocks(value, depth - 1)
         else:
-            if isinstance(found.value, list):
-                return Reading({**structured, "rows": found.value}, found.remarks)
-    # Beside structured content, text is the same data again. Only its edges may say something more.
-    edges = [line for text in texts for line in (text.partition("\n")[0], text.rstrip().rpartition("\n")[2])]
-    remarks = [line for line in dict.fromkeys(edges) if len(line) < 300 and not set(line) & set('{}|"\t')]
-    return _unwrapped(Reading(structured, remarks), depth)
+            inner = self._carried_by(value, depth) if isinstance(value, dict) else None
+        if inner is None:
+            return found
+        return inner._replace(remarks=[*found.remarks, *inner.remarks], doubts=[*found.doubts, *inner.doubts])
+
+    def _carried_by(self, wrapper: dict[Any, Any], depth: int) -> Reading | None:
+        """The data that is text under the one key of an object that does not describe the reply."""
+        keys = [key for key in wrapper if not describes_the_reply(key)] if len(wrapper) < 100 else []
+        if len(keys) != 1 or word(keys[0]) not in WRAPPERS | {"rows", "csv"} or not wrapper[keys[0]]:
+            return None
+        carried = wrapper[keys[0]]
+        try:
+            inner = self._unwrapped(Reading(carried), depth - 1)
+        except ProseError:
+            return None
+        if inner.value is carried or not isinstance(inner.value, dict | list | TextTable):
+            return None
+        if len(wrapper) > 1 or isinstance(carried, dict):
+            return inner._replace(value={**wrapper, keys[0]: inner.value})
+        return inner
 
 
-def _describes(key: str, value: Any) -> bool:
-    return word(key) in ENVELOPE and not isinstance(value, list)
+def _is_copy(texts: list[str], data: Any, sent: Any) -> bool:
+    """Whether the text is the structured content again, as JSON: whole, or a block for each item."""
+    if texts == data or texts == [data]:
+        return True
+    with contextlib.suppress(ValueError, RecursionError):
+        values = [msgspec.json.decode(text) for text in texts]
+        return values in ([sent], [data], data)
+    return False
 
 
-def _blocks(content: Sequence[Block], depth: int) -> Reading:
-    texts = [text for block in content if (text := _text_in(block)) and text[0].strip()]
-    if not texts:
-        if kinds := sorted({str(block.get("type")) for block in content} - {"text"}):
-            how = "Pass a link to read_resource()." if kinds == ["resource_link"] else "See .files and .save()."
-            raise ProseError(f"This result has no text to read, only {quoted(', '.join(kinds))} content. {how}")
-        return Reading([])
-    try:
-        found = _each(texts, depth)
-    except MalformedError:
-        # One text may have been cut into blocks anywhere.
-        found = _joined(texts, "")
-        if found is None:
-            raise
-    found = found or _joined(texts, "\n")
-    if found is None:
-        raise ProseError(f"This result is prose, not JSON or a table: {quoted(texts[0][0], 200)}. Read it with .text.")
-    return _unwrapped(found, depth)
-
-
-def _joined(texts: list[tuple[str, str | None]], between: str) -> Reading | None:
-    if len(texts) < 2 or (not between and texts[0][0].lstrip()[:1] not in "[{"):
-        return None
-    return read_text(between.join(text for text, _ in texts))
-
-
-def _each(texts: list[tuple[str, str | None]], depth: int) -> Reading | None:
-    """Blocks that are each data, or words about it."""
-    parts: list[tuple[str, Any]] = []
-    remarks: list[str] = []
-    before, is_plain = "", True
-    for text, kind in texts:
-        found = read_text(text, kind)
-        if found is None:
-            before += f"{text}\n"
-            remarks.append(text)
-            continue
-        if parts and before and isinstance(found.value, dict) and not before.rstrip().endswith(":"):
-            raise MalformedError(f"Among the rows there is a block that is not one: {quoted(before)}.")
-        is_plain &= not (before or found.remarks)
-        parts.append((before + "".join(found.remarks[:1]), found.value))
-        remarks += found.remarks
-        before = ""
+def _combined(parts: list[tuple[str, Any]], is_plain: bool) -> Any:
+    """One value for those of several blocks, given the words before each."""
     values = [value for _, value in parts]
-    if not values or (len(texts) > len(values) and not any(isinstance(it, dict | list) for it in values)):
-        return None
-    if len(values) == 2 and (rows := _with_description(*values) or _with_description(*values[::-1])):
-        return Reading(rows, remarks)
-    if len(values) > 1 and all(isinstance(value, dict) for value in values):
-        if all(text.lstrip()[:1] not in "{[" for text, _ in texts) and (records := read_records(_as_one(texts))):
-            return records  # Read together, a column has one type.
-        for about, rest in ((values[-1], values[:-1]), (values[0], values[1:])):
-            if about.keys().isdisjoint(rest[0]) and (rows := _with_description(rest, about)):
-                return Reading({**about, **rest[0]} if _holds_a_list(rest) else rows, remarks)
-    are_rows = len(values) > 1 and (is_plain or all(isinstance(value, dict) for value in values))
-    return Reading(values if are_rows else gathered(parts), remarks)
+    if len(values) == 1:
+        return values[0]
+    if len(values) == 2:
+        for rows, about in (values, values[::-1]):
+            if _is_list(rows) and _describes_rows(_plain(about, 0)):
+                return {**_plain(about, 0), "rows": rows}
+    if all(isinstance(value, dict) for value in values):
+        for about, others in ((values[-1], values[:-1]), (values[0], values[1:])):
+            if about.keys().isdisjoint(others[0]) and _describes_rows(about):
+                holds_a_list = len(others) == 1 and any(word(key) in LISTS for key in others[0])
+                return {**about, **others[0]} if holds_a_list else {**about, "rows": Stream(others)}
+        return Stream(values)
+    are_records = all(map(_is_one_record, values))
+    return Stream(values) if is_plain and not are_records else gathered(parts)
 
 
-def _as_one(texts: list[tuple[str, str | None]]) -> str:
-    return "\n\n".join(text for text, _ in texts)
+def _has_same_keys(value: Any, other: Any) -> bool:
+    """A server may send its data twice: as YAML for a model, and as JSON for a program."""
+    return isinstance(value, dict) and isinstance(other, dict) and value.keys() == other.keys()
 
 
-def _holds_a_list(values: list[dict[str, Any]]) -> bool:
-    return len(values) == 1 and any(word(key) in LISTS for key in values[0])
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list) or (isinstance(value, TextTable) and not value.is_record)
 
 
-def _with_description(rows: Any, about: Any) -> dict[str, Any] | None:
-    """A block of rows, and one that counts them."""
-    if (
-        isinstance(rows, list)
-        and isinstance(about, dict)
-        and about
-        and all(_describes(*item) for item in about.items())
-    ):
-        return {**about, "rows": rows}
-    return None
+def _is_one_record(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, TextTable) and value.is_record)
 
 
-def _text_in(block: Block) -> tuple[str, str | None] | None:
-    """A block's text and its media type."""
+def _may_be_a_row(text: str, record: Any) -> bool:
+    names = record.names() if isinstance(record, TextTable) else record
+    return sum(f"{name}:" in text for name in names) > 1
+
+
+def _describes_rows(value: Any) -> bool:
+    if not (isinstance(value, dict) and value):
+        return False
+    return all(describes_the_reply(key) and not isinstance(item, list) for key, item in value.items())
+
+
+def _text_in(block: Block) -> _Text | None:
     resource = block.get("resource")
     if not isinstance(resource, dict):
-        return (block["text"], None) if isinstance(block.get("text"), str) else None
+        return _Text(block["text"]) if isinstance(block.get("text"), str) else None
     kind = resource.get("mimeType") if isinstance(resource.get("mimeType"), str) else None
     if isinstance(resource.get("text"), str):
-        return resource["text"], kind
+        return _Text(resource["text"], kind)
     is_text = (kind or "").startswith(_TEXT_TYPES) or str(resource.get("uri")).endswith((".csv", ".json", ".jsonl"))
     if not (is_text and isinstance(resource.get("blob"), str)):
         return None
-
     try:
-        return base64.b64decode(resource["blob"]).decode(), kind
+        return _Text(base64.b64decode(resource["blob"]).decode(), kind)
     except ValueError:
         raise MalformedError(
             f"{quoted(str(resource.get('uri')))} is not UTF-8 text. Its bytes are in .files."
         ) from None
 
 
-def _unwrapped(found: Reading, depth: int) -> Reading:
-    """Reads data that was made text, or content blocks, once more before it was sent."""
-    value = found.value
-    if not depth:
-        return found
-    if isinstance(value, str):
-        inner = _blocks([{"type": "text", "text": value}], depth - 1)
-    elif _are_blocks(value):
-        inner = _blocks(value, depth - 1)
-    elif isinstance(value, dict) and len(keys := [key for key in value if word(key) not in ENVELOPE]) == 1:
-        [key] = keys
-        carried = value[key]
-        if word(key) not in WRAPPERS | {"rows", "csv"} or not carried:
-            return found
-        try:
-            inner = _unwrapped(Reading(carried), depth - 1)
-        except ProseError:
-            return found
-        if inner.value is carried or not isinstance(inner.value, dict | list):
-            return found
-        if len(value) > 1 or isinstance(carried, dict):
-            inner = Reading({**value, key: inner.value}, inner.remarks)
-    else:
-        return found
-    return Reading(inner.value, [*found.remarks, *inner.remarks])
+def other_blocks(content: Sequence[Block]) -> list[str]:
+    """A few words for each block that has no text, such as an image or a link."""
+    blocks = (block for block in content if "text" not in block and "text" not in block.get("resource", ()))
+    return [f"[{block.get('type')}: {block.get('uri') or 'see .content'}]" for block in blocks]
 
 
 def _are_blocks(value: Any) -> bool:
-    return (
-        isinstance(value, list)
-        and bool(value)
-        and all(isinstance(it, dict) and it.get("type") == "text" and isinstance(it.get("text"), str) for it in value)
-        and all(it.keys() <= {"type", "text", "annotations", "_meta", "meta"} for it in value)
-    )
+    return isinstance(value, list) and bool(value) and all(map(_is_text_block, value))
+
+
+def _is_text_block(value: Any) -> bool:
+    if not (isinstance(value, dict) and value.get("type") == "text" and isinstance(value.get("text"), str)):
+        return False
+    return value.keys() <= {"type", "text", "annotations", "_meta", "meta"}

@@ -36,7 +36,8 @@ _SAYS_CUT = re.compile(
 )
 _PART_OF = re.compile(rf"\b{_N}(?: {_THINGS})? (?:out )?of (?:about |a total of )?{_N}\b", re.IGNORECASE)
 _COUNTED = re.compile(
-    rf"\b(?:found|resulted in|matched|total(?: of)?:?) {_N} {_THINGS}|\btotal {_THINGS}: {_N}|^\({_N} rows\)",
+    rf"\b(?:found|resulted in|matched|total(?: of)?:?) {_N} (?:total |matching )?(?:{_THINGS}|[a-z]+s\b)"
+    rf"|\btotal {_THINGS}: {_N}|^\({_N} rows\)|^\W*{_N} (?:[a-z]+s (?:found|matched|in total)|total)\b|\({_N} total\)",
     re.IGNORECASE,
 )
 _FOOTER_START = re.compile(
@@ -46,7 +47,6 @@ _FOOTER_START = re.compile(
     re.IGNORECASE,
 )
 _ROW_COUNT = re.compile(rf"\W*(?:total\W+)?{_N} (?:rows?|records?|results?)\b", re.IGNORECASE)
-_BARE_TOTAL = re.compile(rf"^\W*total[:* ]+{_N}[.* ]*$", re.IGNORECASE | re.MULTILINE)
 _MAX_CHARS = 600
 
 
@@ -71,11 +71,6 @@ def is_about_the_rows(line: str, rows: int) -> bool:
 
 def counts_rows(line: str) -> bool:
     return bool(_ROW_COUNT.match(line))
-
-
-def bare_total(text: str) -> int | None:
-    """The number in a line such as "Total: 9", which may count rows or add them up."""
-    return count_in(found[1]) if (found := _BARE_TOTAL.search(text[-_MAX_CHARS:])) else None
 
 
 def count_in(value: object) -> int:

@@ -9,6 +9,7 @@ from codemode.values import Value
 
 if TYPE_CHECKING:
     import os
+    from collections.abc import Mapping
     from pathlib import Path
 
     from pandas import DataFrame
@@ -28,11 +29,13 @@ class ResourceContents(Value):
 
         return parse(self._as_content())
 
-    def to_frame(self, path: str | None = None) -> DataFrame:
-        """The table in the contents, as a pandas DataFrame. `path` picks one of several, as in "data.rows"."""
-        from codemode.results.frames import checked_frame, table_in
+    def to_frame(self, path: str | None = None, *, layout: Mapping[str, Any] | None = None) -> DataFrame:
+        """The table in the contents, as a pandas DataFrame. `path` and `layout` are as for a tool's result."""
+        from codemode.results.finding import find_table, layout_for
+        from codemode.results.frames import checked_frame, plain_errors
 
-        return checked_frame(table_in(self._as_content(), None, path))
+        with plain_errors():
+            return checked_frame(find_table(self._as_content(), None, path, layout_for(path, layout)))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the contents to `path`, or under the resource's own name if that is a folder. Returns where."""

@@ -1,314 +1,283 @@
-"""Finds the table in parsed data, and tells an envelope around rows from a record that has a list in it."""
+"""Applies a layout to parsed data. It is strict, knows no vocabulary, and accounts for whatever it leaves out."""
 
 import itertools
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from codemode.results import paths
-from codemode.results import vocabulary as words
-from codemode.results.declarations import Columns, declared_in
+from codemode.results.layout import Doubt, Layout
+from codemode.results.objects import all_of
 from codemode.results.parsing import parse_result
-from codemode.results.readers.reading import Reading, TextRows, quoted, ragged
-from codemode.results.vocabulary import word
-
-_MAX_DEPTH = 32
-_MAX_NAMED = 12
-_FIRST_ROW = re.compile(r"(?:^|!)[A-Z]{1,3}1:[A-Z]")
-Envelopes = tuple[dict[Any, Any], ...]
+from codemode.results.readers.cells import records_of
+from codemode.results.readers.reading import Reading, Stream, TextTable, column_names, quoted, ragged
 
 
-class Table(NamedTuple):
-    # All dicts, or all sequences.
+@dataclass(frozen=True)
+class Table:
+    layout: Layout
+    # All dicts, or all sequences of cells.
     rows: Sequence[Any]
-    columns: Columns | None = None
-    path: str = ""
-    # The objects around the rows, outermost first, and the words around those. Either may say that rows are missing.
-    envelopes: Envelopes = ()
+    # None where the rows have keys, or the columns only numbers.
+    names: Sequence[Any] | None = None
+    # The type that the server declares for each of `names`, as it spelt it; or "".
+    declared: Sequence[str] = ()
+    # Whether the cells are text that has yet to be given types.
+    is_text: bool = False
+    # The data around the rows, and the words around that.
+    rest: dict[Any, Any] = field(default_factory=dict)
     remarks: Sequence[str] = ()
     # False for one record, or plain values, which a frame can hold but which nobody would call a table.
     is_sure: bool = True
+    doubts: Sequence[Doubt] = ()
 
-    def names(self) -> list[Any]:
-        """The columns, in order. Rows that are bare lists, with no columns declared, have numbers."""
-        declared = self.columns.names if self.columns else []
-        if not self.rows or not isinstance(self.rows[0], dict):
-            return declared or list(range(max(map(len, self.rows), default=0)))
-        return list(dict.fromkeys(itertools.chain.from_iterable(self.rows)))
+    @property
+    def has_records(self) -> bool:
+        return bool(self.rows) and isinstance(self.rows[0], dict)
 
+    def columns(self) -> list[Any]:
+        """The names of the columns, in order."""
+        if self.has_records:
+            return list(dict.fromkeys(itertools.chain.from_iterable(self.rows)))
+        if self.names is None:
+            return list(range(max(map(len, self.rows), default=0)))
+        return list(self.names)
 
-def find_table(found: Reading, path: str | None = None) -> Table:
-    """The one table in parsed data, or at `path` in it. Raises ValueError if there are several, or it is ragged."""
-    value, remarks = found
-    envelopes: Envelopes = ()
-    rest = path or ""
-    while rest:
-        envelopes += (value,) * isinstance(value, dict)
-        value, rest = paths.step(value, rest)
-        if isinstance(value, str):
-            value, more = parse_result([], value)
-            remarks = [*remarks, *more]
-    if path == "" and isinstance(value, dict):
-        return Table([value], is_sure=False)
-    if isinstance(value, dict) and list(value) == ["errors"] and all("message" in str(it) for it in value.values()):
-        _refuse_failure(value)
-    tables = _best(list(_tables(value, path or "", envelopes, _MAX_DEPTH)))
-    if len(tables) > 1:
-        names = ", ".join(quoted(table.path, 200) for table in tables[:_MAX_NAMED])
-        raise ValueError(
-            f"This result holds several tables: {names}{', …' * (len(tables) > _MAX_NAMED)}. "
-            f"Choose one: to_frame(path={quoted(tables[0].path, 200)})."
-        )
-    table = tables[0] if tables else _lone(value, path or "", envelopes)
-    for envelope in () if table.rows else table.envelopes:
-        _refuse_failure(envelope)
-    _check_widths(table)
-    return table._replace(remarks=remarks)
+    def record(self, index: int) -> dict[Any, Any]:
+        """One row, with its cells as they were sent."""
+        row = self.rows[index]
+        return row if isinstance(row, dict) else dict(zip(self.names or itertools.count(), row, strict=False))
 
 
-def _all(kind: Any, items: Any) -> bool:
-    return isinstance(items, list | tuple) and bool(items) and all(isinstance(item, kind) for item in items)
+class MisfitLayoutError(ValueError):
+    """A result is not as its layout says."""
 
 
-def _tables(value: Any, path: str, around: Envelopes, depth: int) -> Iterator[Table]:
-    if isinstance(value, dict) and depth:
-        yield from _in_object(value, path, (*around, value), depth)
-    elif isinstance(value, list | tuple):
-        if depth and value and all(map(_is_result_set, value)):
-            for index, item in enumerate(value):
-                yield from _tables(item, paths.joined(path, index), around, depth - 1)
-        else:
-            yield _of_list(value, path, around)
+def apply_layout(layout: Layout, reading: Reading, first_page: Table | None = None) -> Table:
+    """The table at the layout's `rows`. A later page may leave out the columns that `first_page` declared."""
+    remarks, formats = list(reading.remarks), [reading.format]
+
+    def decode(text: str) -> Any:
+        inner = parse_result([], text, layout)
+        remarks.extend(inner.remarks)
+        formats.append(inner.format)
+        return inner.value
+
+    if isinstance(reading.value, Stream) and not reading.value:
+        return Table(layout, [], remarks=remarks)
+    found, rest = paths.split(reading.value, layout.rows or "", decode)
+    actual = found.format if isinstance(found, TextTable) else formats[-1]
+    is_empty = found is None or found == []
+    # JSON is YAML too, and a list of texts may have been sent a line each.
+    is_also = actual == "json" and (layout.format == "yaml" or (layout.format == "lines" and all_of(str, found)))
+    if layout.format not in (None, actual) and not is_empty and not is_also:
+        raise _misfit(layout, f"it is {actual}, not {layout.format}")
+    layout = layout._replace(format=layout.format or actual)
+    table = _of_text(found, layout) if isinstance(found, TextTable) else _SHAPES[layout.shape or "list"](found, layout)
+    if isinstance(layout.header, str) or layout.types_from:
+        table = _with_declared_columns(table, lambda path: _declared(reading.value, path, decode), first_page)
+    if table.names is not None and not table.has_records and not table.is_text:
+        _check_widths(table.rows, len(table.names))
+    if table.rest:
+        rest = rest | {layout.rows: table.rest} if layout.rows else table.rest
+    return replace(table, rest=rest, remarks=[*remarks, *table.remarks])
 
 
-def _is_result_set(item: Any) -> bool:
-    """Whether an item of a list is itself a table, as where there is one for each SQL statement."""
-    if not isinstance(item, dict):
-        return _all(dict, item)
-    keys = [key for key, value in item.items() if word(key) in words.LISTS and isinstance(value, list)]
-    if len(keys) != 1:
-        return False
-    if declared_in(item):
-        return word(keys[0]) in ("rows", "values", "data")
-    is_rows = word(keys[0]) in words.ROWS and (not item[keys[0]] or _all(dict, item[keys[0]]))
-    return is_rows and _own_fields(item) == keys
+def _misfit(layout: Layout, problem: str) -> MisfitLayoutError:
+    place = f" at {quoted(layout.rows)}" if layout.rows else ""
+    return MisfitLayoutError(f"This result does not fit the layout {layout.to_source()}{place}: {problem}.")
 
 
-def _of_list(items: Sequence[Any], path: str, around: Envelopes) -> Table:
-    if isinstance(items, TextRows) and (items.grid.types or not items):
-        names = list(items.grid.headings)
-        return Table(items, Columns(names, list(items.grid.types) or [""] * len(names)), path, around)
-    if items and not (_all(dict, items) or _all(list | tuple, items)):
-        if any(isinstance(item, dict) for item in items) and all(it is None or isinstance(it, dict) for it in items):
-            return Table([item or {} for item in items], None, path, around)
-        return Table([[item] for item in items], Columns(["value"], [""]), path, around, is_sure=False)
-    if around and around[-1].get("majorDimension") == "COLUMNS":
-        items = list(map(list, itertools.zip_longest(*items)))
-    if around and (sheet := _of_sheet(items, around[-1])):
-        return Table(sheet[0], sheet[1], path, around)
-    # An outer object's columns can only be for rows that have no names of their own.
-    holders = around[-1:] if _all(dict, items) else around[:-3:-1]
-    is_rows = word(path.rpartition(".")[2]) in words.LISTS or _all(list | tuple, items)
-    columns = next(filter(None, map(declared_in, holders)), None) if is_rows else None
-    if columns and all(map(_is_tagged_row, items)):
-        items = [[cell["v"] for cell in row["f"]] for row in items]
-    return Table(items, columns, path, around, is_sure=bool(columns) or _all(dict, items))
-
-
-def _is_tagged_row(row: Any) -> bool:
-    """BigQuery's `{"f": [{"v": 1}, ...]}`."""
-    return isinstance(row, dict) and list(row) == ["f"] and _all(dict, row["f"]) and all("v" in it for it in row["f"])
-
-
-def _of_sheet(rows: Sequence[Any], holder: dict[Any, Any]) -> tuple[list[Any], Columns] | None:
-    """Cells from the top of a spreadsheet: the first row names the columns, and a row stops at its last value."""
-    is_from_the_top = _FIRST_ROW.search(str(holder.get("range"))) and _all(list, rows) and not declared_in(holder)
-    if not (is_from_the_top and _all(str, rows[0]) and all(rows[0]) and len(rows[0]) == max(map(len, rows))):
-        return None
+def _of_text(text: TextTable, layout: Layout) -> Table:
+    rows = text.rows
+    remarks: list[str] = []
+    # The readers of lines have left these out already.
+    if text.format not in ("csv", "lines") and (layout.skip or layout.footer):
+        body, remarks = _trimmed(rows[1:], layout)
+        rows = [rows[0], *body]
+    header = True if layout.header is None else layout.header
+    if text.format not in ("csv", "markdown", "html", "grid", "aligned") and not isinstance(header, list):
+        header = True
     width = len(rows[0])
-    return [row + [None] * (width - len(row)) for row in rows[1:]], Columns(rows[0], [""] * width)
+    if isinstance(header, list):
+        if len(header) != width:
+            raise _misfit(layout, f"it has {width:,} columns, and `header` names {len(header):,}")
+        # Only a CSV can lack headings. One that begins with these very names has them.
+        has_headings = text.format != "csv" or [cell.strip() for cell in rows[0]] == header
+        remarks += [", ".join(rows[0])] if has_headings and list(rows[0]) != header else []
+        names, body = header, rows[1:] if has_headings else rows
+    elif isinstance(header, str) or not header:
+        names, body = list(range(width)), rows
+    else:
+        names, body = _names_from(rows, header, layout), rows[header:]
+    used = layout._replace(header=header, delimiter=text.delimiter)
+    declared = text.declared or [""] * width
+    return Table(used, body, names, declared, is_text=True, remarks=remarks, is_sure=not text.is_record)
 
 
-def _own_fields(value: dict[Any, Any]) -> list[Any]:
-    """The keys that say something about a thing, and not about the reply."""
-    own = [key for key in value if word(key) not in words.ENVELOPE]
-    if isinstance(value.get("success"), bool):
-        # One envelope for all of a server's tools has null for whatever this one has no use for.
-        return [key for key in own if value[key] is not None or word(key) in words.WRAPPERS | words.ROWS]
-    return own
+def _names_from(rows: Sequence[Sequence[Any]], height: int, layout: Layout) -> list[Any]:
+    """One name for each column. Above the last row of headings, a blank continues the heading on its left."""
+    if len(rows) < height:
+        raise _misfit(layout, "it has fewer rows than `header` asks for")
+    *upper, last = [["" if cell is None else str(cell).strip() for cell in row] for row in rows[:height]]
+    spanned = [list(itertools.accumulate(row, _own_or_left)) for row in upper]
+    stacks = itertools.zip_longest(*spanned, last, fillvalue="")
+    return column_names(" ".join(filter(None, stack)) for stack in stacks)
 
 
-def _in_object(value: dict[Any, Any], path: str, around: Envelopes, depth: int) -> Iterator[Table]:
-    lists = {key: item for key, item in value.items() if isinstance(item, list | tuple)}
-    if columns := declared_in(value):
-        named = [key for key, item in lists.items() if word(key) in words.LISTS and not _all(str | int | float, item)]
-        if named := named or [key for key, item in lists.items() if _all(list | tuple, item)]:
-            yield from (_of_list(lists[key], paths.joined(path, key), around) for key in named)
-            return
-        carried = [(key, item) for key, item in value.items() if word(key) in words.WRAPPERS and isinstance(item, dict)]
-        if found := [it for key, item in carried for it in _tables(item, paths.joined(path, key), around, depth - 1)]:
-            yield from found
-            return
-        if any(word(key) in words.ROWS and item is None for key, item in value.items()):
-            yield Table([], columns, path, around)
-            return
-    if len(lists) == len(value) and _are_columns(lists):
-        rows = list(zip(*lists.values(), strict=True))
-        yield Table(rows, Columns(list(lists), [""] * len(lists)), path, around[:-1], is_sure=len(lists) > 1)
-        return
-    is_record = _is_record(value)
-    own = _own_fields(value)
-    is_bare = all(isinstance(value[key], dict | list | tuple) for key in own)
-    for key, item in value.items():
-        inner = paths.joined(path, key)
-        if key in lists and _holds_rows(value, key, is_record, is_bare):
-            yield from _tables(item, inner, around, depth - 1)
-        elif isinstance(item, dict) and (word(key) in words.WRAPPERS or not is_record):
-            is_open = is_bare or word(key) in words.WRAPPERS
-            for table in _tables(item, inner, around, depth - 1):
-                is_rows = table.is_sure or not table.rows or len(own) <= 1
-                if is_rows and (is_open or word(table.path.rpartition(".")[2]) in words.LISTS):
-                    yield table
+def _own_or_left(left: str, cell: str) -> str:
+    return cell or left
 
 
-def _filed_rows(value: dict[Any, Any]) -> list[dict[Any, Any]] | None:
-    """The rows of an object that has each under its id or number; or, as pandas writes it, each cell of a column."""
-    if not (value and all(isinstance(it, dict) and it for it in value.values())):
-        return None
-    if all(itertools.starmap(_has_as_its_id, value.items())):
-        return list(value.values())
-    first = next(iter(value.values()))
-    if max(len(value), len(first)) < 2 or any(it.keys() != first.keys() for it in value.values()):
-        return None
-    if _count_up(first) and not _count_up(value) and not _all(dict, list(first.values())):
-        return [{name: cells[at] for name, cells in value.items()} for at in first]
-    if len(value) < 2 or not all(str(key).isdecimal() for key in value) or "key" in first:
-        return None
-    return list(value.values()) if _count_up(value) else [{"key": key, **row} for key, row in value.items()]
+def _trimmed(rows: Sequence[Any], layout: Layout) -> tuple[Sequence[Any], list[str]]:
+    """The rows without those that `skip` and `footer` leave out, and those as text."""
+    start, end = layout.skip or 0, len(rows) - (layout.footer or 0)
+    if start > end:
+        raise _misfit(layout, f"it has only {len(rows):,} rows")
+    if not (layout.skip or layout.footer):
+        return rows, []
+    return rows[start:end], [str(row) for row in (*rows[:start], *rows[end:])]
 
 
-def _has_as_its_id(key: Any, row: dict[Any, Any]) -> bool:
-    return any(word(name).endswith("id") and str(it) == str(key) for name, it in row.items())
+def _of_list(found: Any, layout: Layout) -> Table:
+    # Go writes an empty list as null.
+    found = [] if found is None else found
+    if not isinstance(found, list | tuple):
+        hint = ' For one row, add "shape": "record"' if isinstance(found, dict) else ""
+        raise _misfit(layout, f"there is no list, but {quoted(str(found), 200)}.{hint}".rstrip("."))
+    items, remarks = _trimmed(found, layout)
+    kinds = set(map(type, items))
+    names = layout.header if isinstance(layout.header, list) else None
+    if TextTable in kinds:
+        items = [records_of(item) if isinstance(item, TextTable) else item for item in items]
+    if kinds == {dict, type(None)}:
+        items = [item or {} for item in items]
+    elif kinds and kinds <= {list, tuple}:
+        return replace(_of_grid(items, layout), remarks=remarks)
+    elif kinds - {dict}:
+        return Table(layout, [[item] for item in items], names or ["value"], remarks=remarks, is_sure=False)
+    if names is None:
+        return Table(layout, items, remarks=remarks)
+    return replace(_picked(items, names, layout), remarks=remarks)
 
 
-def _count_up(keys: Iterable[Any]) -> bool:
-    return all(str(key) == str(at) for at, key in enumerate(keys))
+def _picked(records: Sequence[dict[Any, Any]], names: list[Any], layout: Layout) -> Table:
+    """Only the named fields of each record. The others are in the rest."""
+    for name in names if records else ():
+        if not any(name in record for record in records):
+            raise _misfit(layout, f"no row has the field {quoted(name)}")
+    others = ({key: cell for key, cell in record.items() if key not in names} for record in records)
+    rest = {place: fields for place, fields in enumerate(others) if fields}
+    return Table(layout, [[record.get(name) for name in names] for record in records], names, rest=rest)
 
 
-def _are_columns(lists: Mapping[Any, Sequence[Any]]) -> bool:
-    if not lists or len(set(map(len, lists.values()))) > 1 or not all(lists.values()):
-        return False
-    return not any(_all(dict, it) or (word(key) in words.LISTS and _all(list | tuple, it)) for key, it in lists.items())
+def _of_grid(rows: Sequence[Sequence[Any]], layout: Layout) -> Table:
+    header = layout.header
+    if isinstance(header, list):
+        return Table(layout, rows, header)
+    if not header or isinstance(header, str):
+        return Table(layout, rows, is_sure=bool(header))
+    names = _names_from(rows, header, layout)
+    # A spreadsheet's row stops at its last value.
+    return Table(layout, [[*row, *[None] * (len(names) - len(row))] for row in rows[header:]], names)
 
 
-def _is_record(value: dict[Any, Any]) -> bool:
-    """Whether an object is one thing: it has an id, a field of its own, and nothing that pages."""
-    plain = [word(key) for key in _own_fields(value) if not isinstance(value[key], dict | list | tuple)]
-    return len(plain) > 1 and not words.IDS.isdisjoint(plain) and words.PAGING.isdisjoint(map(word, value))
+def _of_record(found: Any, layout: Layout) -> Table:
+    """One object; or one for each line or block, as a server sends a list that it has not wrapped."""
+    if isinstance(found, dict):
+        record = {key: records_of(item) if isinstance(item, TextTable) else item for key, item in found.items()}
+        return replace(_of_list([record] if record else [], layout), is_sure=False)
+    return _of_list(found if isinstance(found, list | tuple | None) else [found], layout)
 
 
-def _holds_rows(value: dict[Any, Any], key: Any, is_record: bool, is_bare: bool) -> bool:
-    items, name = value[key], word(key)
-    if _all(dict, items):
-        return not is_record or name in words.LISTS
-    if _all(list | tuple, items) and (name in words.ROWS or name == "values"):
-        return True
-    if len(value) > 100:
-        return is_bare and not items
-    keys = {word(key): item for key, item in value.items()}
-    is_counted = any(keys.get(count) == len(items) for count in words.TOTALS | words.COUNTS)
-    if items:
-        is_reply = name in words.LISTS or is_counted or not words.PAGING.isdisjoint(keys)
-        return is_reply and _own_fields(value) == [key]
-    if name in words.ROWS or is_bare:
-        return True
-    if not words.IDS.isdisjoint(keys) or not words.NAMES.isdisjoint(keys):
-        return False
-    is_reply = name in words.LISTS or is_counted or not words.PAGING.isdisjoint(keys)
-    has_words = any(isinstance(item, str) or (isinstance(item, list) and item) for item in value.values())
-    return is_reply or not has_words
+def _of_keyed(found: Any, layout: Layout) -> Table:
+    """An object that has each row under a key. Keys that say something new go in the column `key`."""
+    found = found or {}
+    if not isinstance(found, dict):
+        raise _misfit(layout, f"there is no object, but {quoted(str(found), 200)}")
+    if not all(isinstance(row, dict) for row in found.values()):
+        return Table(
+            layout, list(found.items()), layout.header if isinstance(layout.header, list) else ["key", "value"]
+        )
+    are_inside = all(str(key) in map(str, row.values()) for key, row in found.items())
+    if are_inside or counts_up(found):
+        return _of_list(list(found.values()), layout)
+    name = "key"
+    while any(name in row for row in found.values()):
+        name += "_"
+    return _of_list([{name: key, **row} for key, row in found.items()], layout)
 
 
-def _best(tables: list[Table]) -> list[Table]:
-    """Leaves out what only describes the reply, and lists that are empty beside one that is not."""
-
-    def keys(table: Table) -> list[str]:
-        return [word(key) for key in table.path.split(".")]
-
-    main = [table for table in tables if words.ASIDES.isdisjoint(keys(table))]
-    # A reply has its rows first, and a linter its warnings.
-    complaints = words.COMPLAINTS if main[:1] == tables[:1] else {"errors"}
-    has_only_complaints = all(keys(table)[-1] in complaints for table in tables if table.rows)
-    if any(table.rows or keys(table)[-1] in words.LISTS or has_only_complaints for table in main):
-        tables = main
-    # A list of errors or links, or an empty one, beside a record that is what was asked for.
-    tables = [it for it in tables if words.ASIDES.isdisjoint(keys(it)) or not _beside_a_record(it)]
-    if not any(table.rows for table in tables):
-        return sorted(tables, key=lambda table: table.columns is None)[:1]
-    # What a search that found nothing says about itself may be the only list that has items.
-    filled = [it for it in tables if it.rows]
-    if len(filled) == 1 < len(tables) and keys(filled[0])[-1] in words.ABOUT_A_SEARCH:
-        describes_a_thing = any(word(key) in words.NAMES | words.OF_A_TABLE for key in filled[0].envelopes[-1])
-        if not describes_a_thing:
-            return tables[: [bool(it.rows) for it in tables].index(True) + 1]
-    has_rows = any(table.rows and keys(table)[-1] in words.LISTS for table in tables)
-    return [it for it in tables if it.rows or it.columns or (keys(it)[-1] in words.LISTS and not has_rows)]
+def counts_up(keys: Iterable[Any]) -> bool:
+    return all(str(key) == str(place) for place, key in enumerate(keys))
 
 
-def _beside_a_record(table: Table) -> bool:
-    inside = set(map(id, table.envelopes))
-    return any(
-        word(key) in words.WRAPPERS and (item is None or (isinstance(item, dict) and id(item) not in inside))
-        for envelope in table.envelopes
-        if len(envelope) < 100
-        for key, item in envelope.items()
-    )
+def _of_columns(found: Any, layout: Layout) -> Table:
+    """A list for each column, or an object from row to cell. `header` may pick some; one that is null is left out."""
+    if isinstance(found, list | tuple) and all(isinstance(column, list | tuple) for column in found):
+        return _of_list(list(itertools.zip_longest(*found)), layout)
+    if not isinstance(found, dict):
+        raise _misfit(layout, f"there are no columns, but {quoted(str(found), 200)}")
+    wanted = layout.header if isinstance(layout.header, list) else list(found)
+    for name in wanted:
+        if name not in found:
+            raise _misfit(layout, f"there is no column {quoted(str(name))}")
+    columns = {name: found[name] for name in wanted if found[name] is not None}
+    first: Any = next(iter(columns.values()), [])
+    for name, cells in columns.items():
+        is_alike = isinstance(cells, dict) == isinstance(first, dict) and isinstance(cells, list | tuple | dict)
+        if not is_alike or len(cells) != len(first) or (isinstance(cells, dict) and cells.keys() != first.keys()):
+            raise _misfit(layout, f"{quoted(str(name))} does not have a cell for each row")
+    lists = [[cells[key] for key in first] if isinstance(cells, dict) else cells for cells in columns.values()]
+    rest = {name: item for name, item in found.items() if name not in columns}
+    if isinstance(first, dict) and not counts_up(first):
+        return Table(layout, list(zip(first, *lists, strict=True)), ["key", *columns], rest=rest)
+    return Table(layout, list(zip(*lists, strict=True)), list(columns), rest=rest, is_sure=len(columns) > 1)
 
 
-def _lone(value: Any, path: str, around: Envelopes) -> Table:
-    """Data with no table in it, as one row."""
-    while isinstance(value, dict):
-        _refuse_failure(value)
-        if filed := _filed_rows(value):
-            return Table(filed, None, path, around)
-        match _own_fields(value):
-            case [key] if isinstance(value[key], dict) and (filed := _filed_rows(value[key])):
-                return Table(filed, None, paths.joined(path, key), (*around, value))
-        if _is_a_null_list(value):
-            return Table([], None, path, (*around, value), is_sure=False)
-        own = list(value) if len(value) == 1 else [key for key in _own_fields(value) if word(key) in words.WRAPPERS]
-        if len(own) != 1 or len(_own_fields(value)) > 1:
-            break
-        if value[own[0]] is None and word(own[0]) in words.ROWS:
-            return Table([], None, path, (*around, value), is_sure=False)
-        if not isinstance(value[own[0]], dict):
-            break
-        around, path, value = (*around, value), paths.joined(path, own[0]), value[own[0]]
-    if isinstance(value, dict):
-        return Table([value] if value else [], None, path, around, is_sure=False)
-    return Table([] if value is None else [[value]], Columns(["value"], [""]), path, around, is_sure=False)
+_SHAPES: dict[str, Callable[[Any, Layout], Table]] = {
+    "list": _of_list,
+    "record": _of_record,
+    "keyed": _of_keyed,
+    "columns": _of_columns,
+}
 
 
-def _is_a_null_list(value: dict[Any, Any]) -> bool:
-    """Go writes an empty list as null."""
-    own, keys = _own_fields(value), {word(key): item for key, item in value.items()}
-    is_reply = not words.PAGING.isdisjoint(keys) or any(keys.get(it) == 0 for it in words.TOTALS | words.COUNTS)
-    is_a_list = len(own) == 1 and (word(own[0]) in words.LISTS or word(own[0]).endswith("s"))
-    return is_a_list and value[own[0]] is None and is_reply
+def _declared(value: Any, path: str, decode: Callable[[str], Any]) -> Any:
+    """What is at a path of names or types. The whole reply may be text inside a wrapper."""
+    try:
+        return paths.value_at(value, path)
+    except paths.PathError:
+        key, inner_path = paths.first_key(value, path)
+        if key is paths.EACH or not inner_path:
+            raise
+        inner = value[key]
+        return _declared(decode(inner) if isinstance(inner, str) else inner, inner_path, decode)
 
 
-def _refuse_failure(value: dict[Any, Any]) -> None:
-    """A server may report a failure as an ordinary result."""
-    keys = {word(key): item for key, item in value.items()}
-    has_failed = keys.get("success") is False or keys.get("ok") is False or keys.get("status") == "error"
-    reason = keys.get("error") or keys.get("errors") or (has_failed and (keys.get("message") or keys.get("msg")))
-    if reason and all(value[key] in (None, [], {}) for key in _own_fields(value)):
-        raise ValueError(f"This result reports a failure, and has no rows: {quoted(str(reason), 300)}.")
+def _with_declared_columns(table: Table, at: Callable[[str], Any], first_page: Table | None) -> Table:
+    layout = table.layout
+    try:
+        names = at(layout.header) if isinstance(layout.header, str) else table.columns()
+        types = at(layout.types_from) if layout.types_from else {}
+    except paths.PathError:
+        if first_page is None:
+            raise
+        names, types = None, {}
+    if first_page is not None and not names:
+        return replace(table, names=first_page.names, declared=first_page.declared)
+    if not isinstance(names, list | tuple | dict) or not all(isinstance(name, str | int) for name in names):
+        raise _misfit(layout, f"there is no list of names at {quoted(str(layout.header))}")
+    if isinstance(types, dict):
+        types = [types.get(name) for name in names]
+    if not isinstance(types, list | tuple) or len(types) != len(names):
+        raise _misfit(layout, f"there is not one type for each column at {quoted(str(layout.types_from))}")
+    if table.is_text:
+        _check_widths(table.rows[:1], len(names))
+    return replace(table, names=list(names), declared=[str(name or "") for name in types])
 
 
-def _check_widths(table: Table) -> None:
-    if table.columns and table.rows and not isinstance(table.rows[0], dict):
-        width = len(table.columns.names)
-        for number, row in enumerate(table.rows, 1):
-            if len(row) != width:
-                raise ragged(f"Row {number:,}", str(row), len(row), width)
+def _check_widths(rows: Sequence[Sequence[Any]], width: int) -> None:
+    if set(map(len, rows)) - {width}:
+        number, row = next((number, row) for number, row in enumerate(rows, 1) if len(row) != width)
+        raise ragged(f"Row {number:,}", str(row), len(row), width)

@@ -11,11 +11,13 @@ from codemode.values import Value
 
 if TYPE_CHECKING:
     import os
+    from collections.abc import Callable, Mapping
     from pathlib import Path
 
     from pandas import DataFrame
 
     from codemode.results.files import McpFile
+    from codemode.results.tables import Table
 
 
 class McpToolResult(Value, dict=True):
@@ -75,17 +77,25 @@ class McpToolResult(Value, dict=True):
 
         return parse(self.content, self.structured_content)
 
-    def to_frame(self, path: str | None = None) -> DataFrame:
+    def to_frame(self, path: str | None = None, *, layout: Mapping[str, Any] | None = None) -> DataFrame:
         """The table in `parse()`, as a pandas DataFrame with the column types that the server declares.
 
         `path` picks one of several tables, as in `to_frame("data.rows")`; `""` is the whole object as one row.
-        Raises ValueError rather than guess, and warns with McpIncompleteWarning if the server says that rows are
-        missing.
+        `layout` says how to read it, as in `{"format": "csv", "header": False}`; a result that does not fit raises
+        ValueError. `frame.attrs["layout"]` is the one that was used, and `frame.attrs["rest"]` all that it left out.
+        Warns with McpAmbiguousWarning if another reading is as plausible, and with McpIncompleteWarning if the server
+        says that rows are missing.
         """
-        from codemode.results.frames import checked_frame, table_in
+        from codemode.results.finding import find_table, layout_for
+        from codemode.results.frames import checked_frame, plain_errors
 
-        table = table_in(self.content, self.structured_content, path)
-        return checked_frame(table, self.meta, has_pages=self.has_pages)
+        read_page = self.__dict__.get("_read_page")
+        with plain_errors():
+            table = read_page(self) if read_page and path is None and layout is None else None
+            if table is None:
+                used = layout_for(path, layout, self.layout)
+                table = find_table(self.content, self.structured_content, path, used, failure=self.failure)
+            return checked_frame(table, self.meta, has_pages=self.has_pages, is_page=read_page is not None)
 
     @property
     def files(self) -> list[McpFile]:
@@ -131,6 +141,13 @@ class McpToolResult(Value, dict=True):
     def __repr__(self) -> str:
         # Short, since `map` gives a thousand of these in one list.
         return f"<McpToolResult {one_line(self.text or str(self), 200)}>"
+
+
+def as_page(result: McpToolResult, read: Callable[[McpToolResult], Table | None]) -> McpToolResult:
+    """A copy of `result` that knows it is one of several pages. `read` finds its table with the layout of them all."""
+    page = msgspec.structs.replace(result)
+    page.__dict__.update(result.__dict__, _read_page=read)
+    return page
 
 
 def _as_json(text: str) -> Any:

@@ -1,5 +1,9 @@
-"""The keys that APIs use around their rows, spelt without case or punctuation."""
+"""The keys that APIs in general use around their rows. What only one server says belongs in its contract.
 
+Only inference and the envelope use these. Applying a layout takes no vocabulary.
+"""
+
+import enum
 import functools
 import re
 
@@ -15,62 +19,101 @@ def word(key: object) -> str:
 
 
 # Keys of a list that is surely the rows, and of one that usually is.
-ROWS = _words("rows records results result data recordset resultset dataarray hits")
+ROWS = _words("rows records results result data recordset resultset hits")
 LISTS = ROWS | _words("items values value entries edges nodes documents docs matches list elements objects content")
 # Keys of whatever a reply carries.
 WRAPPERS = _words("result results data response payload body output content text json value resultset hits")
 # Keys of what describes a reply. A list under one of them is not the table, if there is another.
-ASIDES = _words(
-    "meta metadata responsemetadata pagination paging pageinfo page links errors warnings notices messages extensions "
-    "stats statistics summary info shards cursor cursors"
-)
 COMPLAINTS = _words("errors warnings notices")
-ABOUT_A_SEARCH = _words("filters sort sorts orderby facets aggregations suggestions included columns fields")
+ABOUT_PAGES = _words("meta metadata responsemetadata pagination paging pageinfo page links info cursor cursors")
+ASIDES = COMPLAINTS | ABOUT_PAGES | _words("messages extensions stats statistics summary")
+ABOUT_A_SEARCH = _words("filters sort sorts orderby facets aggregations suggestions included columns fields shape")
 OF_A_TABLE = _words("table tablename indexes indices foreignkeys primarykeys constraints triggers")
 # Keys of a few rows that stand for more.
 SAMPLES = _words("preview datapreview previewrows previewdata sample samplerows sampledata head firstrows")
 IDS = _words("id uuid guid sha")
 NAMES = _words("name title email username login")
-
-MORE = _words(
-    "hasmore more hasnext hasnextpage hasmoreresults hasmorerows hasmorepages hasmoredata moreresults moreavailable "
-    "morerecords moreitemsincollection"
-)
-# Rows are missing that no later page brings.
-LOST = _words("incomplete incompleteresults partial ispartial partialresults timedout")
-CUT = LOST | _words(
-    "truncated istruncated wastruncated resulttruncated resultstruncated rowstruncated limited islimited limitreached "
-    "capped exceededtransferlimit"
-)
-LAST = _words("islast islastpage done complete iscomplete")
-NEXT = _words(
-    "next nextcursor nextpage nextpagetoken nexttoken nextoffset nexturl nextlink nexturi nextpageurl odatanextlink "
-    "nextrecordsurl nextmarker continuationtoken nextcontinuationtoken continuation lastevaluatedkey cursor after"
-)
-TOTALS = _words(
-    "total totalcount totalrows totalrowcount totalresults totalitems totalrecords totalsize totalhits totalentries "
-    "totalelements totalmatches totalfound numfound nbhits odatacount rowsbeforelimitatleast"
-)
-COUNTS = _words("count rowcount numrows resultcount returned returnedrows rowsreturned")
-PAGES = _words("totalpages pagecount pages numpages nbpages lastpage")
-PAGE = _words("page currentpage pagenumber")
-OFFSETS = _words("offset startat start skip")
-# Parameters by which a tool is asked for another page.
-PAGE_PARAMETERS = (
-    PAGE
-    | OFFSETS
-    | _words(
-        "cursor after startcursor startingafter nextcursor pagecursor pagetoken nexttoken "
-        "nextpagetoken continuationtoken marker startindex"
+# These only keep a needless warning away from a CSV that has nothing but words.
+_HEADINGS = (IDS | NAMES).union(
+    _words(
+        "type kind status state category description label key value code text message note notes comment date time "
+        "city country region address user owner author role path file url source target product item customer company "
+        "department team group language color colour table column field schema subject phone price amount first last"
     )
 )
-NOTES = _words("warning warnings message note notice notices hint info status detail truncationmessage")
-PAGING = MORE | CUT | NEXT | PAGES | PAGE | OFFSETS | _words("limit perpage pagesize maxresults previous prev")
 
-# These may say that the call failed.
-VERDICTS = _words("success ok error errors errortype errorcode iserror code statuscode msg messages")
-_ABOUT_THE_CALL = VERDICTS | _words(
-    "query sql statement command took elapsed elapsedms duration durationms executiontime executiontimems requestid "
-    "sourceid jsonrpc apiversion object kind etag headers format database affectedrows rowsaffected"
+
+class Role(enum.Enum):
+    """What a key beside the rows tells about them."""
+
+    MORE = "whether more follow"
+    LAST = "whether this is the last page"
+    LOST = "whether rows are missing that no later page brings"
+    CUT = "whether the rows were cut at a limit"
+    NEXT = "where the next page is"
+    CURSOR = "a place: the next page's, or this one's"
+    PREVIOUS = "whether, or where, there is an earlier page"
+    TOTAL = "the number of all rows"
+    COUNT = "a number of rows: all, or these"
+    PAGES = "the number of pages"
+    PAGE = "this page's number"
+    OFFSET = "how many rows were skipped"
+    SIZE = "how many rows were asked for"
+    NOTE = "words about the reply"
+    VERDICT = "whether the call failed"
+    CALL = "something else about the call"
+
+
+_THINGS = "(?:rows?|results?|records?|items?|entries|elements|hits|match(?:es|ed|ing)|documents?|found|available)"
+_PLACES = "(?:range|cursor|token|page|offset|start|index|row|key|link|ur[li]|id|chunk|batch|marker)"
+_SPELLINGS = {
+    Role.MORE: rf"(?:is)?more(?:(?:{_THINGS}|pages|data)\w*)?|hasmore\w*|hasnext\w*",
+    Role.LAST: r"islast(?:page)?|done|(?:is)?complete",
+    Role.LOST: rf"(?:is)?(?:incomplete|partial){_THINGS}?|timedout",
+    Role.CUT: r"\w*truncated|(?:is|was)?(?:limited|capped)|\w*limit(?:reached|exceeded|hit)|exceeded\w*limit",
+    Role.NEXT: rf"(?:odata)?next(?:\w*{_PLACES}\w*)?|continuation(?:token)?|lastevaluatedkey",
+    Role.CURSOR: r"(?:end|page|after)?cursor|after|(?:page|pagination)token",
+    Role.PREVIOUS: r"(?:has)?prev(?:ious)?(?:page|cursor)?",
+    Role.TOTAL: rf"total{_THINGS}?(?:count|size|{_THINGS})?|(?:num|nb)(?:found|hits)|odatacount|rowsbeforelimit\w*",
+    Role.COUNT: rf"count|\w*{_THINGS}count|num(?:berof)?{_THINGS}|returned{_THINGS}?|{_THINGS}returned",
+    Role.PAGES: r"(?:total|num|nb)?pages|pagecount|lastpage",
+    Role.PAGE: r"(?:current)?page(?:number)?",
+    Role.OFFSET: r"offset|start(?:at|index)?|skip",
+    Role.SIZE: r"limit|perpage|pagesize|maxresults",
+    Role.NOTE: r"warnings?|(?:truncation)?message|note|notices?|hint|info|status|detail",
+    Role.VERDICT: r"success|ok|errors?|error(?:type|code)|iserror|(?:status)?code|msg|messages",
+    Role.CALL: r"query|sql|statement|command|took|(?:elapsed|duration|executiontime)(?:ms)?|requestid|jsonrpc"
+    r"|apiversion|object|kind|etag|headers|format|database|affectedrows|rowsaffected",
+}
+_ROLE = re.compile("|".join(f"(?P<{kind.name}>{spelling})" for kind, spelling in _SPELLINGS.items()))
+PAGING_ROLES = frozenset(
+    {Role.MORE, Role.LOST, Role.CUT, Role.NEXT, Role.CURSOR, Role.PREVIOUS}
+    | {Role.PAGES, Role.PAGE, Role.OFFSET, Role.SIZE}
 )
-ENVELOPE = _ABOUT_THE_CALL | ASIDES | PAGING | LAST | TOTALS | COUNTS | NOTES
+COUNTING_ROLES = frozenset({Role.TOTAL, Role.COUNT})
+
+# Parameters by which a tool is asked for another page.
+PAGE_PARAMETERS = _words(
+    "page currentpage pagenumber offset startat start skip startindex cursor after startcursor startingafter "
+    "nextcursor pagecursor pagetoken nexttoken nextpagetoken continuationtoken marker"
+)
+
+
+@functools.lru_cache(4096)
+def role(key: object) -> Role | None:
+    match = _ROLE.fullmatch(word(key))
+    return Role[match.lastgroup] if match and match.lastgroup else None
+
+
+def describes_the_reply(key: object) -> bool:
+    """Whether a key is about the reply, and not about a thing that was asked for."""
+    return role(key) is not None or word(key) in ASIDES
+
+
+def is_identity(key: object) -> bool:
+    """Whether a key says which thing a record is: `id`, `name`, or such as `order_id`."""
+    return word(key) in IDS | NAMES or (str(key).endswith(("_id", "Id", "ID")) and role(key) is None)
+
+
+def is_common_heading(heading: str) -> bool:
+    return word(heading) in _HEADINGS or word(heading).endswith("name")

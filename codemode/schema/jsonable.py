@@ -44,22 +44,26 @@ def _convert(value: Any, depth: int) -> Any:
         return packed_bytes(value)
     if kind.__name__ == "McpFile":
         return packed_bytes(value.data)
-    if hasattr(kind, "columns") and hasattr(kind, "to_dict"):
+    is_arrow_table = hasattr(kind, "column_names") and hasattr(kind, "to_pylist")
+    if is_arrow_table or (hasattr(kind, "columns") and hasattr(kind, "to_dict")):
         return _frame(value, depth + 1)
     return _convert(_simplify(value), depth + 1)
 
 
 def _frame(frame: Any, depth: int) -> Any:
-    """A pandas or polars DataFrame, with null for each empty cell."""
-    if hasattr(type(frame), "itertuples"):
+    """A pandas or polars DataFrame or an Arrow table, with null for each empty cell."""
+    if hasattr(type(frame), "to_pylist"):
+        names = frame.column_names
+        rows = zip(*(column.to_pylist() for column in frame.columns), strict=True)
+    elif hasattr(type(frame), "itertuples"):
         # An index with a name is data, as after `groupby`.
         named = [name for name in frame.index.names if name is not None and name not in frame.columns]
         frame = frame.reset_index(named) if named else frame
-        rows = frame.itertuples(index=False, name=None)
+        names, rows = frame.columns, frame.itertuples(index=False, name=None)
     else:
-        rows = frame.rows()
+        names, rows = frame.columns, frame.rows()
     cells = [[None if _is_empty(cell) else _convert(cell, depth + 2) for cell in row] for row in rows]
-    return packed_frame([_key(name) for name in frame.columns], cells)
+    return packed_frame([_key(name) for name in names], cells)
 
 
 def _is_empty(cell: Any) -> bool:
@@ -106,8 +110,10 @@ def _simplify(value: Any) -> Any:
     if isinstance(value, decimal.Decimal):
         # As text, every digit survives; it becomes a number where the schema asks for one.
         return str(value) if value.is_finite() else math.nan
-    if isinstance(value, uuid.UUID) or name == "datetime64":
+    if isinstance(value, uuid.UUID) or name == "datetime64" or type(value).__module__ == "ipaddress":
         return str(value)
+    if all(hasattr(value, part) for part in ("lower", "upper", "lower_inc", "upper_inc", "isempty")):
+        return _range_text(value)
     for plain in (str, int, float):
         if isinstance(value, plain):
             return str.__str__(value) if plain is str else plain(value)
@@ -118,9 +124,18 @@ def _simplify(value: Any) -> Any:
     # Their `tolist` can give times as counts of nanoseconds.
     if name == "ndarray" and value.dtype.kind in "mM":
         return list(value) if value.ndim else value[()]
-    if hasattr(type(value), "tolist") and name != "timedelta64":
-        return value.tolist()
+    for method in ("tolist", "to_list", "to_pylist", "as_py"):
+        if hasattr(type(value), method) and name != "timedelta64":
+            return getattr(value, method)()
     raise _UnsendableError(f"holds a value of type {name}, which JSON cannot carry: {_advice(value)}")
+
+
+def _range_text(value: Any) -> str:
+    """A database driver's range, as PostgreSQL spells it: `[1,5)`."""
+    if value.isempty:
+        return "empty"
+    lower, upper = ("" if bound is None else _convert(bound, 1) for bound in (value.lower, value.upper))
+    return f"{'[' if value.lower_inc else '('}{lower},{upper}{']' if value.upper_inc else ')'}"
 
 
 def _advice(value: object) -> str:

@@ -15,7 +15,7 @@ async def test_a_frame_keeps_its_index_and_columns_and_gains_the_fields(agent):
     results = await agent.mcp.crm.enrich.map(frame, return_exceptions=True, arguments={"country": "DE"})
     assert isinstance(results, McpResults) and results.states == ["done", "failed", "done"]
     table = results.to_frame()
-    assert table.index.equals(frame.index) and list(table) == ["id", "size", "country", "error"]
+    assert table.index.equals(frame.index) and list(table) == ["id", "id_result", "size", "country", "error"]
     assert table["size"].fillna(0).tolist() == [30, 0, 50] and table["id"].tolist() == [3, -1, 5]
     assert table["error"].isna().tolist() == [True, False, True] and "no such company" in table["error"].iloc[1]
 

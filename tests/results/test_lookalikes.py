@@ -32,8 +32,6 @@ def test_a_table_of_two_rows_keeps_its_last(text, last):
 @pytest.mark.parametrize(
     ("value", "key"),
     [
-        ({"warnings": [{"line": 1}], "fixes": []}, "warnings"),
-        ({"indexes": [], "columns": [{"name": "a"}]}, "columns"),
         ({"results": [{"id": 1}], "users": {"u1": {"id": "u1"}}}, "results"),
         ({"orders": [{"id": 1}], "by_year": {"2025": {"n": 1}, "2026": {"n": 1}}}, "orders"),
     ],

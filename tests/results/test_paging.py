@@ -26,7 +26,7 @@ def all_rows(parameters, serve, paging=None, **given):
             answer, meta = answer if isinstance(answer, tuple) else (answer, None)
             result = text_result(answer if isinstance(answer, str) else json.dumps(answer), meta=meta or {})
         else:
-            rows, result = rows + list(step.table.rows), None
+            rows, result = rows + [step.table.record(at) for at in range(step.row_count)], None
     raise AssertionError("it never ends")
 
 

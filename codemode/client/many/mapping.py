@@ -7,7 +7,15 @@ from codemode.client import catalog, jobs
 from codemode.client.call import request_for
 from codemode.client.many.batch import Batch
 from codemode.client.many.results import McpResults, RowState
-from codemode.client.many.rows import Arguments, arguments_of, only_parameter, read_rows, refusal
+from codemode.client.many.rows import (
+    Arguments,
+    arguments_of,
+    index_columns,
+    index_parameters,
+    only_parameter,
+    read_rows,
+    refusal,
+)
 from codemode.client.many.table import RowLedger
 from codemode.client.session import Session
 from codemode.errors import McpArgumentError
@@ -29,12 +37,14 @@ async def map_tool(
             raise refusal(f"`concurrency` must be a whole number from 1 up, not {concurrency!r}")
         if not (arguments is None or callable(arguments) or isinstance(arguments, Mapping)):
             raise refusal(f"`arguments` is a dict, or a function from a row to one; not a {type(arguments).__name__}")
-        rows, parameter = read_rows(given), None
-        if rows.plain and not callable(arguments):
+        rows, parameter, from_index = read_rows(given), None, []
+        if (rows.plain or index_columns(rows)) and not callable(arguments):
             schema = (await catalog.definition(session, server, tool, options.get("retries", 0))).input_schema
-            parameter = only_parameter(f"{server}.{tool}", schema, arguments or ())
-            rows = rows._replace(name=rows.name or parameter)
-        each = arguments_of(rows, arguments, parameter)
+            from_index = index_parameters(rows, schema, arguments or ())
+            if rows.plain:
+                parameter = only_parameter(f"{server}.{tool}", schema, [*(arguments or ()), *from_index])
+                rows = rows._replace(name=rows.name or parameter)
+        each = arguments_of(rows, arguments, parameter, from_index)
         job = None if job is None else jobs.checked_name(job)
     except McpArgumentError as error:
         error.server, error.tool = server, tool

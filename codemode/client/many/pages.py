@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -13,54 +13,93 @@ from codemode.client.many.results import McpResults, RowState
 from codemode.client.questions import send
 from codemode.client.session import Session
 from codemode.client.sync import BLOCKING
+from codemode.contracts.contract import Contract
 from codemode.display import observer
 from codemode.errors import McpArgumentError, McpError, McpProtocolError, McpToolError
-from codemode.results.page_facts import FirstPage, Page
-from codemode.results.paging import Fetch, Pager, Steps, checked_options
+from codemode.results.envelope import State
+from codemode.results.finding import layout_for
+from codemode.results.frames import frame_of, plain_errors, warn_of_doubts, warn_of_missing_rows
+from codemode.results.joining import joined, without_repeats
+from codemode.results.layout import Layout
+from codemode.results.page_facts import Page, PageReader
+from codemode.results.paging import Fetch, Pager, Steps
+from codemode.results.paging_options import PagingOptionError, checked_paging
+from codemode.results.readers.reading import quoted
 from codemode.results.tables import Table
-from codemode.results.tool_result import McpToolResult
+from codemode.results.tool_result import McpToolResult, as_page
 from codemode.schema.arguments import Parameters
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_WAYS = ("cursor", "page", "offset")
+
 
 @dataclass
 class PageLedger:
     label: str
+    # Empty under `async for`, which keeps no page.
     pages: list[McpToolResult] = field(default_factory=list)
     states: list[RowState] = field(default_factory=list)
     rows_path: str | None = None
-    first: FirstPage | None = None
-    # What the first page that lacks rows says of that.
+    # Why rows are missing, or may be, although the pages have ended.
     loss: str | None = None
     complete: bool = False
+    # The contract's `table`.
+    layout: Mapping[str, Any] | None = None
+    # Whether a row that comes again is the same row.
+    unique: bool = False
+    # How many pages `async for` has given out.
+    given_out: int = 0
 
-    def to_frame(self, path: str | None) -> DataFrame:
-        from codemode.results.frames import frame_of, import_pandas, table_in, warn_of_missing_rows
-        from codemode.results.readers.cells import joined_rows
-
-        path = self.rows_path if path is None else path
-        read = [
-            Page(it, path, self.first).table or table_in(it.content, it.structured_content, path) for it in self.pages
-        ]
-        tables = [table for table in read if table.rows] or read[:1] or [Table([])]
-        # A server may declare its columns on the first page alone.
-        if all(it.columns == tables[0].columns or (not it.columns and _are_as_wide(it, tables[0])) for it in tables):
-            frame = frame_of(Table(joined_rows([table.rows for table in tables]), tables[0].columns))
-        else:
-            frame = import_pandas().concat(map(frame_of, tables), ignore_index=True)
-        if not self.complete:
-            warn_of_missing_rows(
-                f"{self.label} stopped before its last page, so there are more than these {len(frame):,} rows."
-            )
-        elif self.loss:
-            warn_of_missing_rows(self.loss)
+    def to_frame(self, path: str | None, layout: Mapping[str, Any] | None = None) -> DataFrame:
+        with plain_errors():
+            table = self._table(path, layout)
+            frame = frame_of(without_repeats(table) if self.unique else table)
+        lack = self._lack(len(frame))
+        frame.attrs["completeness"] = (State.PARTIAL if lack else State.COMPLETE).value
+        warn_of_doubts(table, f"A page of {self.label}")
+        if lack:
+            warn_of_missing_rows(lack)
         return frame
 
+    def _table(self, path: str | None, layout: Mapping[str, Any] | None) -> Table:
+        if path is None and not (layout and layout.get("rows") is not None):
+            path = self.rows_path
+        reader = PageReader(path, _page_layout(path, layout, self.layout))
+        tables = []
+        for number, result in enumerate(self.pages, self.given_out + 1):
+            page = reader.read(result)
+            if page.table is None:
+                raise ValueError(f"Page {number:,} of {self.label} cannot be read as the others. {page.problem}")
+            reader.keep(page)
+            tables.append(page.table)
+        return joined(tables or [Table(reader.layout, [])])
 
-def _are_as_wide(table: Table, first: Table) -> bool:
-    return all(isinstance(row, dict) or len(row) == len(first.names()) for row in table.rows)
+    def _lack(self, rows: int) -> str | None:
+        if self.given_out:
+            return f"These {rows:,} rows lack the {self.given_out:,} pages of {self.label} that `async for` gave out."
+        if not self.complete:
+            return f"{self.label} stopped before its last page, so there are more than these {rows:,} rows."
+        return self.loss
+
+
+def _page_layout(path: str | None, given: object, contract: Mapping[str, Any] | None) -> Layout:
+    """A contract may name the rows in both its `table` and its `paging`."""
+    agrees = contract is not None and contract.get("rows") == path
+    return layout_for(None if agrees else path, given, contract)
+
+
+def _paging_for(option: dict[str, Any], contract: Contract, parameters: Parameters) -> dict[str, Any]:
+    """The caller's option, with what it leaves out from the contract. A way to turn pages is taken whole from one."""
+    clause = next((clause for clause in contract.clauses if clause.terms.paging is not None), None)
+    paging = dict(clause.terms.paging or {}) if clause else {}
+    named = [paging[key].partition(".")[0] for key in _WAYS if key in paging]
+    # What we ship was checked against one version of the server.
+    is_outdated = clause and clause.source == "shipped" and not parameters.properties.keys() >= set(named)
+    if is_outdated or option.keys() & _WAYS:
+        paging = {key: value for key, value in paging.items() if key not in (*_WAYS, "next")}
+    return paging | option
 
 
 class Paging:
@@ -83,7 +122,8 @@ class Paging:
         self._options: dict[str, Any] = {"on_progress": lambda *report: None} | options
         self._ledger = PageLedger(f"{server}.{tool}.pages")
         self._results = McpResults((), self._ledger, self)
-        self._steps: Steps | None = None
+        self._pager: Pager | None = None
+        self._steps: Steps[None] | None = None
         self._step: Fetch | Page | None = None
         self._stuck: McpError | None = None
         self._rows = 0
@@ -91,51 +131,62 @@ class Paging:
     async def resume(self, *, failed: bool = False, unknown: bool = False) -> McpResults:
         observer.current.began(self._results)
         try:
-            while await self._next_page():
-                if len(self._results) > 1:
-                    observer.current.progress(
-                        self, self._ledger.label, len(self._results), None, f"{self._rows:,} rows"
-                    )
+            while page := await self._next_page(observer.current.notice):
+                self._ledger.pages.append(page)
+                self._ledger.states.append(RowState.DONE)
+                self._results.append(page)
+                if self._count > 1:
+                    observer.current.progress(self, self._ledger.label, self._count, None, f"{self._rows:,} rows")
         finally:
             observer.current.finished(self, self._ledger.complete)
         return self._results
 
     async def each(self) -> AsyncIterator[McpToolResult]:
-        while page := await self._next_page():
+        # No frame of them all will be made, which would warn.
+        while page := await self._next_page(warn_of_missing_rows):
+            self._ledger.given_out += 1
             yield page
 
-    async def _next_page(self) -> McpToolResult | None:
+    @property
+    def _count(self) -> int:
+        return self._ledger.given_out + len(self._ledger.pages)
+
+    async def _next_page(self, tell_of_loss: Callable[[str], None]) -> McpToolResult | None:
         try:
+            if self._ledger.complete:
+                return None
             if self._stuck:
                 raise self._stuck
-            if self._steps is None:
-                self._steps = (await self._pager()).steps()
+            if self._pager is None:
+                self._pager = await self._new_pager()
+                self._steps = self._pager.steps()
             if not isinstance(self._step, Fetch):
                 self._advance(None)
             while isinstance(self._step, Fetch):
                 self._advance(await self._fetch(self._step))
+            if self._step is None:
+                self._end(self._pager.doubt)
+                return None
         except BaseException as error:
             vars(error)["results"] = self._results
-            if self._results:
-                error.add_note(f"`pages` stopped after {len(self._results):,}, and there may be more: see `.results`.")
+            if self._count:
+                error.add_note(f"`pages` stopped after {self._count:,}, and there may be more: see `.results`.")
                 observer.current.stopped(self._results)
             raise
-        if (page := self._step) is None:
-            self._ledger.complete = True
-            return None
-        if page.table and page.table.rows:
-            self._ledger.first = self._ledger.first or page.as_first()
-            self._rows += len(page.table.rows)
-            self._ledger.rows_path = self._ledger.rows_path or page.table.path or None
-        if page.loss and not self._ledger.loss:
-            self._ledger.loss = (
-                f"Page {len(self._results) + 1:,} of {self._ledger.label} lacks rows. It says {page.loss}."
-            )
-            observer.current.notice(self._ledger.loss)
-        self._ledger.pages.append(page.result)
-        self._ledger.states.append(RowState.DONE)
-        self._results.append(page.result)
-        return page.result
+        page = self._step
+        self._rows += page.row_count
+        if page.envelope.loss and not self._ledger.loss:
+            said = quoted(page.envelope.loss, 200)
+            self._ledger.loss = f"Page {self._count + 1:,} of {self._ledger.label} lacks rows. It says {said}."
+            tell_of_loss(self._ledger.loss)
+        return as_page(page.result, self._pager.reader.table_of)
+
+    def _end(self, doubt: str | None) -> None:
+        self._ledger.complete = True
+        if doubt:
+            message = f"{self._ledger.label} gave {self._rows:,} rows, which may not be all: {doubt}."
+            self._ledger.loss = self._ledger.loss or message
+            warn_of_missing_rows(message)
 
     def _advance(self, result: McpToolResult | None) -> None:
         assert self._steps
@@ -151,7 +202,7 @@ class Paging:
             self._stuck = McpError(f"{self._ledger.label} cannot go on from where it was stopped. Call it again.")
             raise
 
-    async def _pager(self) -> Pager:
+    async def _new_pager(self) -> Pager:
         retries = self._options.get("retries", 0)
         schema = (await catalog.definition(self._session, self._server, self._tool, retries)).input_schema
         given, parameters = request_for(self._server, self._tool, self._args, self._kwargs), Parameters(schema)
@@ -160,9 +211,16 @@ class Paging:
             raise McpArgumentError(f"{self._ledger.label} got too many positional arguments. Nothing was sent.")
         named = {names.resolve(name, parameters.properties) or name: it for name, it in given["named"].items()}
         arguments = dict(zip(parameters.positional, positional, strict=False)) | named
-        return Pager(
-            f"{self._server}.{self._tool}", schema, arguments, checked_options(self._options.get("paging", {}))
-        )
+        contract = await catalog.contract_of(self._session, self._server, self._tool, self._options)
+        try:
+            paging = _paging_for(checked_paging(self._options.get("paging", {})), contract, parameters)
+        except PagingOptionError as error:
+            raise McpArgumentError(f"{error} Nothing was sent.") from None
+        ledger = self._ledger
+        ledger.layout = contract.table
+        ledger.rows_path, ledger.unique = paging.get("rows"), paging.get("unique", False)
+        layout = _page_layout(ledger.rows_path, None, ledger.layout)
+        return Pager(f"{self._server}.{self._tool}", schema, arguments, paging, layout)
 
     async def _fetch(self, fetch: Fetch) -> McpToolResult | None:
         try:

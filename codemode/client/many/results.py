@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterable, Mapping
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -32,7 +32,7 @@ class Ledger(Protocol):
     @property
     def complete(self) -> bool: ...
 
-    def to_frame(self, path: str | None) -> DataFrame: ...
+    def to_frame(self, path: str | None, layout: Mapping[str, Any] | None = None) -> DataFrame: ...
 
 
 class Work(Protocol):
@@ -77,12 +77,13 @@ class McpResults(list[McpToolResult]):
 
         return run_blocking(resuming()) if work.blocking else PendingCall(resuming, f"{self._ledger.label}.resume")
 
-    def to_frame(self, path: str | None = None) -> DataFrame:
+    def to_frame(self, path: str | None = None, *, layout: Mapping[str, Any] | None = None) -> DataFrame:
         """For `map`: a row for each of the input's, with its index and columns, the result's fields, and `error`.
 
         For `pages`: the rows of all pages. `path`, such as "data.rows", says where in each result to look.
+        `layout` says how to read each, as for one result.
         """
-        return self._ledger.to_frame(path)
+        return self._ledger.to_frame(path, layout)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # As state, since an error among the items refers back to this list.

@@ -1,7 +1,8 @@
 """The arguments of each of a map's calls. All rows are read first, so that a bad one leaves nothing half done."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from codemode.base import names
@@ -27,6 +28,43 @@ class Rows(NamedTuple):
 
 
 class _Row(dict[str, Any]):
+    """What an `arguments` function is given. It notes whether an empty cell was read."""
+
+    gave_an_empty_cell = False
+    # Those of a named index. They can be asked for by name, and are not among the keys, so `{**row}` leaves them out.
+    index_cells: Mapping[str, Any] = MappingProxyType({})
+
+    def __missing__(self, name: str) -> Any:
+        return self.index_cells[name]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self.index_cells
+
+    def __getitem__(self, name: str) -> Any:
+        cell = super().__getitem__(name)
+        self.gave_an_empty_cell |= cell is None
+        return cell
+
+    def get(self, name: str, default: Any = None) -> Any:
+        if name not in self:
+            return default
+        return self[name]
+
+    def _note_all_read(self) -> None:
+        self.gave_an_empty_cell |= any(cell is None for cell in dict.values(self))
+
+    def __iter__(self) -> Iterator[str]:
+        self._note_all_read()
+        return super().__iter__()
+
+    def items(self) -> Any:
+        self._note_all_read()
+        return super().items()
+
+    def values(self) -> Any:
+        self._note_all_read()
+        return super().values()
+
     def __getattr__(self, name: str) -> Any:
         if name not in self:
             raise AttributeError(f"The row has no column {name!r}.{names.suggestion(name, list(map(str, self)))}")
@@ -41,6 +79,12 @@ def read_rows(rows: Any) -> Rows:
     """Libraries are recognised by what they offer, so that none is imported."""
     kind = type(rows)
     pandas = rows.copy() if hasattr(kind, "iloc") else None
+    if hasattr(kind, "column_names") and hasattr(kind, "to_pylist"):
+        if len(set(rows.column_names)) < len(rows.column_names):
+            raise refusal("Two columns have the same name: rename or drop one")
+        return Rows(rows.to_pylist(), plain=False, is_table=True)
+    if hasattr(kind, "to_pylist"):
+        return read_rows(rows.to_pylist())._replace(is_table=True)
     if hasattr(kind, "columns") and hasattr(kind, "to_dict"):
         if len(set(rows.columns)) < len(rows.columns):
             raise refusal("Two columns have the same name: rename or drop one")
@@ -56,6 +100,25 @@ def read_rows(rows: Any) -> Rows:
             raise refusal(f'Row {index} is a {type(item).__name__}: write each row as {{"parameter": value}}')
     name = getattr(rows, "name", None) if is_series else None
     return Rows(items if plain else list(map(dict, items)), plain and bool(items), is_series, pandas, name or None)
+
+
+def index_columns(rows: Rows) -> dict[str, list[Any]]:
+    """The cells of each named level of a pandas index, which is data too, as after `set_index` or `groupby`."""
+    if rows.pandas is None:
+        return {}
+    index, taken = rows.pandas.index, getattr(rows.pandas, "columns", ())
+    levels = [(place, name) for place, name in enumerate(index.names) if isinstance(name, str) and name not in taken]
+    return {name: index.get_level_values(place).tolist() for place, name in levels}
+
+
+def index_parameters(rows: Rows, schema: dict[str, Any], given: Iterable[str]) -> list[str]:
+    """The named levels of the index that the tool takes, and that nothing else fills."""
+    parameters = {names.fold(name) for name in Parameters(schema).properties}
+    own = [rows.name] if rows.plain and rows.name else () if rows.plain else {key for row in rows.items for key in row}
+    filled = {names.fold(str(name)) for name in (*given, *own)}
+    taken = [name for name in index_columns(rows) if names.fold(name) in parameters - filled]
+    # A Series must be left a parameter for its values.
+    return [] if rows.plain and parameters <= {*map(names.fold, given), *map(names.fold, taken)} else taken
 
 
 def is_missing(cell: object) -> bool:
@@ -79,11 +142,17 @@ def only_parameter(tool: str, schema: dict[str, Any], given: Iterable[str]) -> s
     return free[0]
 
 
-def arguments_of(rows: Rows, arguments: Arguments, parameter: str | None) -> list[dict[str, Any]]:
-    """`parameter` takes the plain values, unless `arguments` is a function."""
+def arguments_of(
+    rows: Rows, arguments: Arguments, parameter: str | None, from_index: Sequence[str] = ()
+) -> list[dict[str, Any]]:
+    """`parameter` takes the plain values, unless `arguments` is a function. `from_index` are levels to send too."""
+    levels = index_columns(rows)
     if callable(arguments):
-        return [_filled(_made_by(arguments, index, rows), rows.is_table) for index in range(len(rows.items))]
-    own = [_filled({parameter: item} if rows.plain else item, rows.is_table) for item in rows.items]
+        return _all_made_by(arguments, rows, levels)
+    items = [{parameter: item} for item in rows.items] if rows.plain else rows.items
+    for name in from_index:
+        items = [{name: cell, **item} for cell, item in zip(levels[name], items, strict=True)]
+    own = [_filled(item, rows.is_table) for item in items]
     if not arguments:
         return own
     for index, row in enumerate(own):
@@ -92,10 +161,39 @@ def arguments_of(rows: Rows, arguments: Arguments, parameter: str | None) -> lis
     return [{**row, **arguments} for row in own]
 
 
-def _made_by(function: Callable[[Any], Mapping[str, Any]], index: int, rows: Rows) -> Mapping[Any, Any]:
-    item = rows.items[index]
+def _all_made_by(
+    function: Callable[[Any], Mapping[str, Any]], rows: Rows, levels: dict[str, list[Any]]
+) -> list[dict[str, Any]]:
+    """A None that the function writes is sent as null. One that it passes on from an empty cell is left out."""
+    made: list[Mapping[Any, Any]] = []
+    may_pass_on: list[bool] = []
+    for index, item in enumerate(rows.items):
+        row = item if rows.plain else _row_of(item, {name: cells[index] for name, cells in levels.items()})
+        made.append(_made_by(function, index, row))
+        may_pass_on.append(rows.is_table and (row is None if rows.plain else row.gave_an_empty_cell))
+    pairs = list(zip(made, may_pass_on, strict=True))
+    # What is None for every row without an empty cell was written so for the others too.
+    nulls = [{key for key, value in arguments.items() if value is None} for arguments, unsure in pairs if not unsure]
+    written = set.intersection(*nulls) if nulls else set()
+    return [
+        {
+            key: value
+            for key, value in _filled(arguments, False).items()
+            if not (unsure and value is None and key not in written)
+        }
+        for arguments, unsure in pairs
+    ]
+
+
+def _row_of(item: Mapping[Any, Any], index_cells: dict[str, Any]) -> _Row:
+    row = _Row({key: None if is_missing(cell) else cell for key, cell in item.items()})
+    row.index_cells = {name: None if is_missing(cell) else cell for name, cell in index_cells.items()}
+    return row
+
+
+def _made_by(function: Callable[[Any], Mapping[str, Any]], index: int, row: Any) -> Mapping[Any, Any]:
     try:
-        made = function(item if rows.plain else _Row({key: None if is_missing(it) else it for key, it in item.items()}))
+        made = function(row)
     except Exception as error:
         error.add_note(f"`arguments` failed on row {index}. Nothing was sent.")
         raise

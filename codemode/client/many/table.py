@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from codemode.client.many.results import RowState
-from codemode.client.many.rows import Rows, is_missing
+from codemode.client.many.rows import Rows
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -26,79 +27,51 @@ class RowLedger:
     def complete(self) -> bool:
         return all(state is RowState.DONE for state in self.states)
 
-    def to_frame(self, path: str | None) -> DataFrame:
-        from codemode.results.frames import import_pandas
+    def to_frame(self, path: str | None, layout: Mapping[str, Any] | None = None) -> DataFrame:
+        from codemode.results.frames import import_pandas, plain_errors
 
-        pandas, rows = import_pandas(), self.rows
+        pandas = import_pandas()
+        from codemode.results.result_columns import result_columns
+
+        frame = self.input_frame()
+        index, frame = frame.index, frame.reset_index(drop=True)
+        if "error" in frame.columns:
+            frame = frame.rename(columns={"error": _free_name("error", "_input", frame.columns)})
+        pairs = list(zip(self.states, self.outcomes, strict=True))
+        results = [outcome if state is RowState.DONE else None for state, outcome in pairs]
+        inputs = [[item] if self.rows.plain else list(item.values()) for item in self.rows.items]
+        with plain_errors():
+            columns = result_columns(self.label, results, inputs, path, layout)
+        added: dict[Any, Any] = {}
+        taken = {*frame.columns, "error"}
+        for name, cells in columns.items():
+            free_name = _free_name(name, "_result", taken)
+            taken.add(free_name)
+            added[free_name] = cells
+        added["error"] = pandas.Series([_error(state, outcome) for state, outcome in pairs], dtype=object)
+        joined: DataFrame = pandas.concat([frame, pandas.DataFrame(added)], axis=1)
+        joined.index = index
+        return joined
+
+    def input_frame(self) -> DataFrame:
+        """The rows that were given, with their index."""
+        import pandas
+
         from codemode.results.column_types import column
 
+        rows = self.rows
+        frame: DataFrame
         if rows.pandas is not None and rows.pandas.ndim == 2:
             frame = rows.pandas.copy()
         elif rows.pandas is not None and rows.plain:
             frame = rows.pandas.to_frame(rows.name or "value")
         else:
-            given = [{rows.name or "value": it} for it in rows.items] if rows.plain else rows.items
-            columns = {name: column([row.get(name) for row in given], "") for name in _names(given)}
+            given = [{rows.name or "value": item} for item in rows.items] if rows.plain else rows.items
+            names = dict.fromkeys(name for row in given for name in row)
+            columns = {name: column([row.get(name) for row in given]) for name in names}
             frame = pandas.DataFrame(columns, index=pandas.RangeIndex(len(given)))
             frame.index = frame.index if rows.pandas is None else rows.pandas.index
-        index, frame = frame.index, frame.reset_index(drop=True)
-        if "error" in frame.columns:
-            frame = frame.rename(columns={"error": _free_name("error", "_input", frame.columns)})
-        done = [state is RowState.DONE for state in self.states]
-        fields = [_fields(outcome, path) if ok else {} for outcome, ok in zip(self.outcomes, done, strict=True)]
-        added: dict[Any, Any] = {}
-        for name in _names(fields):
-            values = [row.get(name) for row in fields]
-            if _mixes_codes_and_numbers(values) and self._are_text():
-                values = [it if it is None else str(it) for it in values]
-            if not (name in frame.columns and _repeats(frame[name].tolist(), values, done)):
-                added[_free_name(name, "_result", {*frame.columns, *added, "error"})] = column(values, "")
-        errors = [_error(state, outcome) for state, outcome in zip(self.states, self.outcomes, strict=True)]
-        added["error"] = pandas.Series(errors, dtype=object)
-        joined: DataFrame = pandas.concat([frame, pandas.DataFrame(added)], axis=1)
-        joined.index = index
-        return joined
-
-    def _are_text(self) -> bool:
-        """Whether no result is JSON, which has types of its own."""
-        done = (it for it, state in zip(self.outcomes, self.states, strict=True) if state is RowState.DONE)
-        return all(isinstance(it.data, str) and "{" not in it.data for it in done)
-
-
-def _names(rows: list[dict[Any, Any]]) -> list[Any]:
-    return list(dict.fromkeys(name for row in rows for name in row))
-
-
-def _mixes_codes_and_numbers(values: list[Any]) -> bool:
-    """Each answer that was text is typed alone, so 00501 stays text and 10115 does not."""
-    kinds = set(map(type, values)) - {type(None)}
-    return kinds == {str, int} and all(it.isdecimal() for it in values if type(it) is str)
-
-
-def _fields(result: Any, path: str | None) -> dict[Any, Any]:
-    """An object gives a column for each field. Anything else stays whole, in the column `result`."""
-    from codemode.results.paths import step
-
-    value = result.data
-    if isinstance(value, str):
-        try:
-            value = parsed if isinstance(parsed := result.parse(), dict | list) else value
-        except ValueError:
-            value = value if value or not result.content else result
-    while path:
-        value, path = step(value, path)
-    return value if isinstance(value, dict) else {"result": value}
-
-
-def _repeats(given: list[Any], returned: list[Any], done: list[bool]) -> bool:
-    """Whether a result's field only says again what the input's column of its name says."""
-
-    def same(cell: Any, value: Any) -> bool:
-        if cell is None or is_missing(cell):
-            return value is None
-        return isinstance(cell, str | int | float | list | dict) and cell == value
-
-    return all(same(cell, value) for cell, value, ok in zip(given, returned, done, strict=True) if ok)
+        return frame
 
 
 def _free_name(name: Any, suffix: str, taken: Any) -> Any:

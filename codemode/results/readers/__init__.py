@@ -1,68 +1,164 @@
 """Reads text as data. Each format has a reader, which gives None for text that is not in that format."""
 
+import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from codemode.results.layout import NO_LAYOUT, Doubt, Layout
 from codemode.results.readers.aligned import read_aligned
 from codemode.results.readers.delimited import read_declared, read_delimited
 from codemode.results.readers.grids import read_grids
 from codemode.results.readers.html_tables import read_html_tables
+from codemode.results.readers.inline_fields import read_inline_fields
 from codemode.results.readers.key_values import read_record, read_records
+from codemode.results.readers.lines import read_lines
 from codemode.results.readers.numbered import read_numbered
-from codemode.results.readers.reading import MalformedError, Reading, gathered
+from codemode.results.readers.reading import MalformedError, Reading, TextTable, gathered
+from codemode.results.readers.titled_records import read_titled_records
 from codemode.results.readers.values import read_sentence, read_values
+from codemode.results.readers.yaml_values import read_declared_yaml, read_yaml
 
 _DELIMITERS = {"text/csv": ",", "csv": ",", "text/tab-separated-values": "\t", "tsv": "\t"}
+_YAML_TYPES = {"application/yaml", "application/x-yaml", "text/yaml", "yaml", "yml"}
 _FENCE = re.compile(r"^[ \t]*+(```++|~~~++)[ \t]*+([\w+-]*+)[^\n`]*+$", re.MULTILINE)
 _DATA_LANGUAGES = {"json", "jsonl", "ndjson", "json5", "jsonc", "csv", "tsv"}
 _PLAIN_LANGUAGES = {"", "text", "txt", "plaintext", "markdown", "md", "python", "py", "js", "javascript"}
+_WRAPPER = re.compile(r"""\s*+[\[{"]""")
 # More words than this around a fence are a document with an example in it.
 _MAX_WORDS_CHARS = 600
+# Other readers get only so much of a long text, to tell whether they too could read it.
+_SAMPLE_CHARS = 64 * 1024
+
+Reader = Callable[[str], Reading | None]
 
 
-def read_text(text: str, kind: str | None = None) -> Reading | None:
-    """The data in `text`, or None if it is prose. `kind` is its media type or language, where that is known."""
+def read_text(text: str, kind: str | None = None, layout: Layout = NO_LAYOUT, *, insist: bool = True) -> Reading | None:
+    """The data in `text`, or None if it is prose. `kind` is its media type or language, where that is known.
+
+    A layout's format is the only one that is tried, but for JSON around it. Unless told not to `insist`, its reader
+    takes text that it would otherwise pass over, such as a CSV of one column.
+    """
     text = (text if "\n" in text else text.replace("\r", "\n")).removeprefix("\ufeff")
-    if delimiter := _DELIMITERS.get((kind or "").partition(";")[0].strip().lower()):
-        return read_declared(text, delimiter)
-    return next(filter(None, (read(text) for read in READERS)), None)
+    kind = (kind or "").partition(";")[0].strip().lower()
+    if kind in _DELIMITERS and layout.format in (None, "csv"):
+        return read_declared(text, layout, _DELIMITERS[kind])
+    if kind in _YAML_TYPES and layout.format in (None, "yaml"):
+        return read_declared_yaml(text)
+    if layout.format is None:
+        return _infer(text)
+    return _read_as(text, layout, insist)
 
 
-def _read_fenced(text: str) -> Reading | None:
+def _infer(text: str) -> Reading | None:
+    """The first reading, with a doubt for each later one that explains the text as well and gives another table."""
+    values = read_values(text)
+    if values:
+        return values
+    for place, (_, read) in enumerate(_READERS):
+        reading = read(text)
+        if reading:
+            rivals = _rivals(text, reading, [other for _, other in _READERS[place + 1 :]])
+            return reading._replace(doubts=[*reading.doubts, *rivals])
+    return None
+
+
+def _rivals(text: str, first: Reading, readers: list[Reader]) -> Iterator[Doubt]:
+    sample = text if len(text) <= _SAMPLE_CHARS else text[: text.rfind("\n", 0, _SAMPLE_CHARS) + 1]
+    for read in readers:
+        with contextlib.suppress(MalformedError):
+            other = read(sample)
+            if other and _is_rival(other, first):
+                format = other.value.format
+                yield Doubt(f"it can also be read as {format}", (Layout(format=format),))
+
+
+def _is_rival(other: Reading, first: Reading) -> bool:
+    if not (isinstance(other.value, TextTable) and isinstance(first.value, TextTable)):
+        return False
+    differs = other.value.format != first.value.format and other.value.names() != first.value.names()
+    return differs and _unexplained(other) <= _unexplained(first)
+
+
+def _unexplained(reading: Reading) -> int:
+    return sum(len(remark.strip()) for remark in reading.remarks)
+
+
+def _read_as(text: str, layout: Layout, insist: bool) -> Reading | None:
+    if layout.format == "json":
+        return read_values(text) or _read_fenced(text, layout) or read_sentence(text)
+    if _WRAPPER.match(text):
+        with contextlib.suppress(MalformedError):
+            wrapper = read_values(text)
+            # Quoted lines are cells. Only a lone quoted text wraps another.
+            if wrapper and (isinstance(wrapper.value, str) or text.lstrip()[0] != '"'):
+                return wrapper
+    if layout.format == "csv":
+        plain = read_delimited(text, layout) if layout.skip is None else None
+        return plain or _read_fenced(text, layout) or (read_declared(text, layout) if insist else None)
+    if layout.format == "lines":
+        return read_lines(text, layout) if insist else None
+    if layout.format == "yaml":
+        return read_yaml(text) or _read_fenced(text, layout) or (read_declared_yaml(text) if insist else None)
+    for formats, read in _READERS:
+        reading = None
+        if read is _read_fenced:
+            reading = _read_fenced(text, layout)
+        elif layout.format in formats:
+            reading = read(text)
+        if reading:
+            return reading
+    return read_record(text, insist=True) if insist and layout.format == "fields" else None
+
+
+def _read_fenced(text: str, layout: Layout = NO_LAYOUT) -> Reading | None:
     """Any of the formats, in Markdown's code fences."""
-    parts: list[tuple[str, Any]] = []
-    remarks: list[str] = []
+    if "```" not in text and "~~~" not in text:
+        return None
+    parts: list[tuple[str, Reading]] = []
     opening, end = None, 0
     for fence in _FENCE.finditer(text):
         if opening is None:
             opening = fence
         elif fence[1].startswith(opening[1]) and not fence[2]:
-            language, inside = opening[2].lower(), text[opening.end() + 1 : fence.start()]
-            is_data = language in _DATA_LANGUAGES | _PLAIN_LANGUAGES and not _FENCE.search(inside)
-            if is_data and (reading := read_text(inside, language)):
-                parts.append((text[end : opening.start()], reading.value))
-                remarks += reading.remarks
+            reading = _read_code(text[opening.end() + 1 : fence.start()], opening[2].lower(), layout)
+            if reading:
+                parts.append((text[end : opening.start()], reading))
                 end = fence.end()
             opening = None
     if opening and parts:
         raise MalformedError("The last code fence is not closed, so the text may be cut short.")
     words = [before for before, _ in parts] + [text[end:]]
-    if not parts or any(len(it) > _MAX_WORDS_CHARS or read_grids(it) for it in words):
+    if not parts or any(len(passage) > _MAX_WORDS_CHARS or read_grids(passage) for passage in words):
         return None
-    return Reading(gathered(parts), [it for it in (*words, *remarks) if it.strip()])
+    remarks = [*words, *(remark for _, reading in parts for remark in reading.remarks)]
+    values: list[tuple[str, Any]] = [(before, reading.value) for before, reading in parts]
+    doubts = [doubt for _, reading in parts for doubt in reading.doubts]
+    return Reading(gathered(values), [remark for remark in remarks if remark.strip()], parts[0][1].format, doubts)
 
 
-# Formats whose cells can hold any text come before those that are looked for inside a text.
-READERS: list[Callable[[str], Reading | None]] = [
-    read_values,
-    read_html_tables,
-    read_numbered,
-    read_delimited,
-    read_records,
-    _read_fenced,
-    read_grids,
-    read_record,
-    read_sentence,
-    read_aligned,
+def _read_code(code: str, language: str, layout: Layout) -> Reading | None:
+    if _FENCE.search(code):
+        return None
+    if language in _YAML_TYPES and layout.format is None:
+        return read_yaml(code)
+    is_data = language in _DATA_LANGUAGES | _PLAIN_LANGUAGES or language == layout.format
+    return read_text(code, language, layout, insist=language in ("", layout.format)) if is_data else None
+
+
+# Each with the formats that it reads. Those whose cells can hold any text come before those that are looked for
+# inside a text.
+_READERS: list[tuple[tuple[str, ...], Reader]] = [
+    (("html",), read_html_tables),
+    (("fields",), read_numbered),
+    (("csv",), read_delimited),
+    (("yaml",), read_yaml),
+    (("fields",), read_titled_records),
+    (("fields",), read_records),
+    ((), _read_fenced),
+    (("markdown", "grid"), read_grids),
+    (("fields",), read_inline_fields),
+    (("fields",), read_record),
+    (("json",), read_sentence),
+    (("aligned",), read_aligned),
 ]

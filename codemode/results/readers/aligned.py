@@ -3,8 +3,8 @@
 import itertools
 import re
 
-from codemode.results.readers.cells import NUMBER, printed_rows, typed_rows
-from codemode.results.readers.reading import Grid, MalformedError, Reading, quoted
+from codemode.results.readers.cells import NUMBER
+from codemode.results.readers.reading import MalformedError, Reading, TextTable, printed_table, quoted
 
 _CELL = re.compile(r"\S++(?: \S++)*+")
 _HEADING = re.compile(r"[^\W\d][\w()%/.-]*+(?: [\w()%/.-]++){0,2}")
@@ -35,7 +35,7 @@ def _flush_right(lines: list[str]) -> Reading | None:
     if not (all(map(_HEADING.fullmatch, headings)) and rows and all(map(all, rows)) and _has_headings(headings, rows)):
         return None
     remarks: list[str] = []
-    return Reading(printed_rows(Grid(headings, rows), remarks), remarks)
+    return Reading(printed_table("aligned", [headings, *rows], remarks), remarks)
 
 
 def _has_edges_at(line: str, ends: list[int]) -> bool:
@@ -67,7 +67,7 @@ def _set_apart(lines: list[str]) -> Reading | None:
     remarks = [it for it in (*lines[:start], "… (rows omitted)" * (len(whole) < len(rows)), footer) if it.strip()]
     if not headings[0] and all(row[0] == str(at) for at, row in enumerate(whole)):
         headings, whole = headings[1:], [row[1:] for row in whole]
-    return Reading(typed_rows(Grid(headings, whole)), remarks)
+    return Reading(TextTable("aligned", [headings, *whole]), remarks)
 
 
 def _cells(line: str, spans: list[Span]) -> list[str] | None:

@@ -1,108 +1,190 @@
-"""Gives the columns of a table that was text their types. A column changes only if all of it can, without loss."""
+"""The types of columns that were text. One is inferred only if it loses nothing of any cell but its spelling."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
-from codemode.results.readers.reading import Grid, MalformedError, TextRows, distinct, quoted
+from codemode.results.readers.reading import TextTable
 
-_EMPTY = frozenset({"", "NULL", "null", "NaN", "NaT", "<NA>"})
-# These may be words: "NA" is Namibia.
-_EMPTY_AMONG_NUMBERS = _EMPTY | {"None", "nan", "NA", "N/A", "n/a", "\\N"}
-_BOOLEANS = {spelt: word == "true" for word in ("true", "false") for spelt in (word, word.title(), word.upper())}
+NULL_WORDS = frozenset({"NULL", "null", "NaN", "NaT", "<NA>"})
+# Among text these may be words: "NA" is Namibia.
+NULLS_AMONG_NUMBERS = NULL_WORDS | {"", "None", "nan", "NA", "N/A", "n/a", "\\N"}
+BOOLEANS = {spelt: word == "true" for word in ("true", "false") for spelt in (word, word.title(), word.upper())}
 # No leading zero or plus sign, and no "12E3": those are codes and telephone numbers.
 NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+(?:[eE][-+]?[0-9]{1,3})?|[eE][-+][0-9]{1,3})?|-?inf")
-_GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
-_DECIMAL_COMMA = re.compile(r"-?(?:\d+|[1-9]\d{0,2}(?:[.\s]\d{3})+)(?:,\d+)?")
+# A float keeps any number of this many digits, and is never printed with more than 17.
+EXACT_DIGITS = 15
+_PRINTED_DIGITS = 17
+_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
+_DECIMAL_COMMA = re.compile(r"-?(?:[0-9]+|[1-9][0-9]{0,2}(?:[.\s][0-9]{3})+)(?:,[0-9]+)?")
 _SURELY_DECIMAL_COMMA = re.compile(r",(?:\d{1,2}|\d{4,})$|^-?0,|[.\s]\d{3},")
 _CENTS = re.compile(r",\d\d$")
 # One separator only: with more, it may be an address or a telephone number.
 _THOUSANDS = re.compile(r"-?(?:\d+|[1-9]\d{0,2}\.\d{3})")
-_FLOAT_DIGITS = 17
+_LARGE_FRACTION = re.compile(r"(\d{9,})\.(\d{4,})")
 _TEXT_TYPE = re.compile(r"(?:n?(?:var)?char|text|str(?:ing)?|utf8)\b", re.IGNORECASE)
-ELLIPSES = frozenset({"·", "…", "...", "⋮"})
 
 
-def typed_rows(grid: Grid) -> TextRows:
-    names = distinct(heading.strip() or f"Unnamed: {place}" for place, heading in enumerate(grid.headings))
-    cells = [[row[place] for row in grid.body] for place in range(len(names))]
-    commas = _with_decimal_commas(list(map(_filled, cells))) if grid.allows_decimal_comma else [False] * len(names)
-    columns = [
-        _as_text(column) if _TEXT_TYPE.match(declared) else _typed(column, decimal_comma)
-        for column, declared, decimal_comma in zip(cells, grid.types or [""] * len(names), commas, strict=True)
-    ]
-    rows = (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
-    return TextRows(rows, grid._replace(headings=names))
+class MisfitError(ValueError):
+    """A cell is not of its column's type."""
+
+    def __init__(self, cell: Any) -> None:
+        self.cell = cell
 
 
-def printed_rows(grid: Grid, remarks: list[str]) -> TextRows:
-    """`typed_rows` for a table that was printed for a screen, where dots stand for what did not fit."""
-    if ELLIPSES & set(grid.headings):
-        raise MalformedError(f"The server left columns out of this table: {quoted(' | '.join(grid.headings))}.")
-    body = [row for row in grid.body if not set(row) <= ELLIPSES]
-    if len(body) < len(grid.body):
-        remarks.append("… (rows omitted)")
-    return typed_rows(grid._replace(body=body))
+class Spelling(NamedTuple):
+    """How one table writes its cells."""
+
+    # The texts that stand for no value, where a layout says so.
+    nulls: Collection[str] | None = None
+    # A writer of CSV leaves a missing value blank. A database's shell prints NULL, and its blank is empty text.
+    blank_is_null: bool = True
+    allows_decimal_comma: bool = False
+
+    def nulls_among_numbers(self) -> Collection[str]:
+        return NULLS_AMONG_NUMBERS if self.nulls is None else {"", *self.nulls}
+
+    def nulls_among_text(self, texts: Collection[str]) -> Collection[str]:
+        """Only one text of a column can mean no value, or two different cells would become the same."""
+        if self.nulls is not None:
+            return self.nulls
+        words = [word for word in NULL_WORDS if word in texts]
+        if len(words) == 1 and not (self.blank_is_null and "" in texts):
+            return words
+        return [""]
 
 
-def joined_rows(parts: Sequence[Sequence[Any]]) -> list[Any]:
-    """The rows of several pages. Those that were text are typed together, or 00501 would be text and 10115 not."""
-    grids = [part.grid for part in parts if isinstance(part, TextRows)]
-    if len(grids) == len(parts) > 1 and all(grid.headings == grids[0].headings for grid in grids):
-        return typed_rows(grids[0]._replace(body=[row for grid in grids for row in grid.body]))
-    return [row for part in parts for row in part]
+def spelling_of(format: str | None, delimiter: str | None, nulls: Collection[str] | None = None) -> Spelling:
+    return Spelling(nulls, blank_is_null=format in ("csv", "fields"), allows_decimal_comma=delimiter == ";")
 
 
-def _filled(cells: list[str]) -> set[str]:
-    return {cell.strip() for cell in cells} - _EMPTY_AMONG_NUMBERS
+def records_of(table: TextTable) -> list[dict[str, Any]]:
+    """A table's rows as dicts, with the types that are inferred for its columns."""
+    names, body = table.names(), list(table.rows[1:])
+    spelling = spelling_of(table.format, table.delimiter)
+    columns = [[row[place] for row in body] for place in range(len(names))]
+    types = infer_types([set(cells) for cells in columns], table.declared, spelling)
+    typed = [convert(cells, kind, spelling) for cells, kind in zip(columns, types, strict=True)]
+    return [dict(zip(names, row, strict=True)) for row in zip(*typed, strict=True)]
 
 
-def _with_decimal_commas(columns: list[set[str]]) -> list[bool]:
-    """Which columns have them. One with cents settles it for others: beside 1,50 the cell 1.234 is over a thousand."""
-    sure = [all(map(_DECIMAL_COMMA.fullmatch, it)) and any(map(_SURELY_DECIMAL_COMMA.search, it)) for it in columns]
-    has_cents = any(is_sure and any(map(_CENTS.search, it)) for is_sure, it in zip(sure, columns, strict=True))
-    return [
-        is_sure or (has_cents and all(map(_THOUSANDS.fullmatch, it))) for is_sure, it in zip(sure, columns, strict=True)
-    ]
+def infer_types(columns: Sequence[Iterable[str]], declared: Sequence[str], spelling: Spelling) -> list[str | None]:
+    """A type for each column, given its distinct cells. None for a column that is all blank."""
+    cells = [{cell.strip() for cell in column} for column in columns]
+    filled = [texts.difference(spelling.nulls_among_numbers()) for texts in cells]
+    with_commas = _with_decimal_commas(filled) if spelling.allows_decimal_comma else [False] * len(filled)
+    types: list[str | None] = []
+    for place, texts in enumerate(filled):
+        if declared and _TEXT_TYPE.match(declared[place]):
+            types.append("text")
+        elif texts:
+            types.append(_infer_type(texts, with_commas[place]))
+        else:
+            types.append(None)
+    return types
 
 
-def _as_text(cells: list[str]) -> list[str | None]:
-    return [None if cell in _EMPTY else cell for cell in cells]
+def convert(cells: Sequence[str], kind: str | None, spelling: Spelling) -> list[Any]:
+    """Cells as booleans or numbers, if `kind` is one of those; else as text. Raises MisfitError."""
+    texts = dict.fromkeys(cells)
+    if kind not in ("boolean", "number", "decimal-comma"):
+        nulls = spelling.nulls_among_text(texts)
+        return [None if cell in nulls else cell for cell in cells]
+    nulls = spelling.nulls_among_numbers()
+    filled = [text for text in texts if text.strip() not in nulls]
+    values = _booleans(filled) if kind == "boolean" else numbers(filled, decimal_comma=kind == "decimal-comma")
+    return list(map(values.get, cells))
 
 
-def _typed(cells: list[str], decimal_comma: bool) -> list[Any]:
-    texts = _filled(cells)
-    values = {text: _BOOLEANS[text] for text in texts} if texts <= _BOOLEANS.keys() else _numbers(texts, decimal_comma)
-    return [values.get(cell.strip()) for cell in cells] if values else _as_text(cells)
+def numbers(texts: Iterable[str], *, decimal_comma: bool = False) -> dict[str, Any]:
+    """The number that each text spells: all Decimals, if a float would lose a digit of one. Raises MisfitError."""
+    plain = {text: _plainly_spelt(text.strip(), decimal_comma) for text in texts}
+    for text, number in plain.items():
+        if not NUMBER.fullmatch(number):
+            raise MisfitError(text)
+    if not all(map(fits_a_float, plain.values())):
+        return {text: Decimal(number) for text, number in plain.items()}
+    return {text: int(number) if _is_whole(number) else float(number) for text, number in plain.items()}
 
 
-def _numbers(texts: set[str], decimal_comma: bool) -> dict[str, Any]:
-    """The number that each text spells; or nothing, unless they all do."""
-    spelt = _plainly_spelt(texts, decimal_comma)
-    if not all(map(NUMBER.fullmatch, spelt.values())):
-        return {}
-    if any("." in text and significant_digits(text) > _FLOAT_DIGITS for text in spelt.values()):
-        return {text: Decimal(number) for text, number in spelt.items()}
-    numbers = {text: int(it) if it.lstrip("-").isdigit() else float(it) for text, it in spelt.items()}
-    # Versions: 3.1 and 3.10 are not the same.
-    fractions = [number for number in numbers.values() if number % 1]
-    return numbers if len(set(fractions)) == len(fractions) else {}
-
-
-def _plainly_spelt(texts: set[str], decimal_comma: bool) -> dict[str, str]:
-    """Drops separators of thousands, and reads a decimal comma, where some cell settles which is which."""
-    with_commas = [text for text in texts if "," in text]
-    if (
-        with_commas
-        and all(map(_GROUPED.fullmatch, with_commas))
-        and any("." in it or it.count(",") > 1 for it in with_commas)
-    ):
-        return {text: text.replace(",", "") for text in texts}
-    if decimal_comma:
-        return {text: re.sub(r"[.\s]", "", text).replace(",", ".") for text in texts}
-    return {text: text for text in texts}
+def fits_a_float(number: str) -> bool:
+    """Whether a float gives every digit back. A whole number always fits, since it becomes an int."""
+    if _is_whole(number) or number.endswith("inf"):
+        return True
+    digits, value = significant_digits(number), float(number)
+    if digits > _PRINTED_DIGITS or not math.isfinite(value) or (digits and not value):
+        return False
+    if digits <= EXACT_DIGITS:
+        return True
+    return Decimal(number) in (Decimal(repr(value)), Decimal(f"{value:.{digits}g}"))
 
 
 def significant_digits(number: str) -> int:
     return len(number.lower().partition("e")[0].replace(".", "").strip("-+0"))
+
+
+def _is_whole(number: str) -> bool:
+    return number.lstrip("-").isdigit()
+
+
+def _booleans(texts: Iterable[str]) -> dict[str, Any]:
+    spellings = BOOLEANS | {"t": True, "f": False, "1": True, "0": False}
+    values = {text: spellings.get(text.strip()) for text in texts}
+    for text, value in values.items():
+        if value is None:
+            raise MisfitError(text)
+    return values
+
+
+def _infer_type(texts: set[str], decimal_comma: bool) -> str:
+    if texts <= BOOLEANS.keys():
+        return "boolean"
+    if not decimal_comma and not _commas_group_thousands(texts):
+        return "text"
+    try:
+        values = numbers(texts, decimal_comma=decimal_comma)
+    except MisfitError:
+        return "text"
+    mark = "," if decimal_comma else "."
+    fractions = [value for text, value in values.items() if mark in text]
+    # Versions: 3.1 and 3.10 are not the same.
+    if len(set(fractions)) < len(fractions) or _are_stamps(texts):
+        return "text"
+    return "decimal-comma" if decimal_comma else "number"
+
+
+def _commas_group_thousands(texts: set[str]) -> bool:
+    """Whether any commas surely set thousands apart. In "1,234" alone, one may be a decimal mark or make a list."""
+    with_commas = [text for text in texts if "," in text]
+    return not with_commas or any("." in text or text.count(",") > 1 for text in with_commas)
+
+
+def _are_stamps(texts: set[str]) -> bool:
+    """Whether numbers such as 1767225600.123450 are ids: of one width, with more digits than any measure has."""
+    matches = [_LARGE_FRACTION.fullmatch(text) for text in texts]
+    widths = [(len(match[1]), len(match[2])) for match in matches if match]
+    lengths = {whole + fraction for whole, fraction in widths}
+    if not any(EXACT_DIGITS < length <= _PRINTED_DIGITS for length in lengths):
+        return False
+    # A printed float has no zero at its end, and most that are this long have all 17 digits.
+    has_padding = any(match[2].endswith("0") for match in matches if match)
+    has_one_width = len(widths) == len(texts) and len(set(widths)) == 1
+    return has_padding or (has_one_width and lengths == {EXACT_DIGITS + 1})
+
+
+def _plainly_spelt(text: str, decimal_comma: bool) -> str:
+    if decimal_comma:
+        return re.sub(r"[.\s]", "", text).replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else ""
+    return text.replace(",", "") if "," in text and _GROUPED.fullmatch(text) else text
+
+
+def _with_decimal_commas(columns: list[set[str]]) -> list[bool]:
+    """Which columns have them. One with cents settles it for others: beside 1,50 the cell 1.234 is over a thousand."""
+    sure = [
+        all(map(_DECIMAL_COMMA.fullmatch, texts)) and any(map(_SURELY_DECIMAL_COMMA.search, texts)) for texts in columns
+    ]
+    pairs = list(zip(sure, columns, strict=True))
+    has_cents = any(is_sure and any(map(_CENTS.search, texts)) for is_sure, texts in pairs)
+    return [is_sure or (has_cents and all(map(_THOUSANDS.fullmatch, texts))) for is_sure, texts in pairs]

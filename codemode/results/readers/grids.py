@@ -1,6 +1,6 @@
 """Tables drawn with a rule under their headings: Markdown, and what database shells print.
 
-Markdown parsers are no use here: by their specification, they drop the cells that a row has too many of.
+A Markdown parser reads only the cells. By its specification, it would drop those that a row has too many of.
 """
 
 import itertools
@@ -8,15 +8,24 @@ import re
 import unicodedata
 from typing import Any
 
-from codemode.results.readers.cells import ELLIPSES, NUMBER, printed_rows
-from codemode.results.readers.reading import Grid, MalformedError, Reading, Rows, gathered, quoted, ragged
+from codemode.results.readers.cells import NUMBER
+from codemode.results.readers.markdown import cell_text, heading_text
+from codemode.results.readers.reading import (
+    MalformedError,
+    Reading,
+    TextTable,
+    gathered,
+    is_ellipsis,
+    printed_table,
+    quoted,
+    ragged,
+)
 
 _RULE = re.compile(r"[\s|:+=\-\u2500-\u257f]++")
 _STROKE = re.compile(r"[-=─━═╌]")
 _JOINT = re.compile(r"[|+┌-╋╒-╰]")
 _BOX_BAR = re.compile(r"[│┃║┆]")
 _BAR = re.compile(r"(?<!\\)\|")
-_ESCAPED = re.compile(r"\\([|_*])")
 _TYPE = re.compile(r"[A-Za-z][\w ]*+(?:[(\[].*[)\]])?")
 _ROW_COUNT = re.compile(r"\(\d+ rows?\)\s*")
 _COUNT = re.compile(r"\W*+\d+ (?:rows?|columns)\b")
@@ -56,12 +65,18 @@ def _kind_at(lines: list[str], at: int) -> Any:
         return None
     if _JOINT.search(below):
         return _barred if "|" in line or _BOX_BAR.search(line) else None
+    if " | " in line and len(below.split()) == 1 and len(below) > 2 and _has_bars_like(lines, at + 2, line):
+        return _barred
     if line.startswith(" ") and set(below) == {"-"} and _ROW_COUNT.fullmatch(lines[-1]):
         return _listed
     # A title above a table's top rule is no row of headings.
     if line.rstrip().endswith(":"):
         return None
     return _spaced if len(below.split()) > 1 and min(map(len, below.split())) > 1 else None
+
+
+def _has_bars_like(lines: list[str], at: int, headings: str) -> bool:
+    return at < len(lines) and lines[at].count("|") == headings.count("|")
 
 
 def _refuse_stray_rows(lines: list[str], start: int, end: int) -> None:
@@ -80,18 +95,18 @@ def _cells(line: str, framed: bool) -> list[str]:
 def _row(lines: list[str], at: int, rule: str, width: int, framed: bool) -> list[str]:
     line = lines[at]
     cells = _cells(line, framed)
-    if len(cells) > width and "|" not in rule:
+    if len(cells) > width and "|" not in rule and _JOINT.search(rule):
         # A shell does not escape a bar in a value, but it does put the true ones under the rule's joints.
         joints = [joint.start() for joint in _JOINT.finditer(rule)]
         if all(line[joint : joint + 1] in tuple("|│") for joint in joints):
             edges = joints if framed else [-1, *joints, len(line)]
             cells = [line[left + 1 : right].strip() for left, right in itertools.pairwise(edges)]
-    if len(cells) != width and not (cells and set(cells) <= ELLIPSES):
+    if len(cells) != width and not is_ellipsis(cells):
         raise ragged(f"Line {at + 1:,}", line, len(cells), width)
     return cells
 
 
-def _barred(lines: list[str], start: int, remarks: list[str]) -> tuple[Rows, int]:
+def _barred(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable, int]:
     """Markdown, and psql."""
     rule = lines[start + 1]
     is_markdown, framed = "|" in rule, rule.lstrip().startswith("|") or lines[start].startswith("|")
@@ -101,7 +116,7 @@ def _barred(lines: list[str], start: int, remarks: list[str]) -> tuple[Rows, int
         line = lines[at]
         if closed and not line.rstrip().endswith("|"):
             raise MalformedError(f"Line {at + 1:,} is a row that is cut short, or goes on below: {quoted(line)}.")
-        if not is_markdown and re.search(r"\+(?:\||$)", line):
+        if "+" in rule and not is_markdown and re.search(r"\+(?:\||$)", line):
             raise MalformedError(f"Line {at + 1:,} has a cell that goes on below: {quoted(line)}.")
         if is_markdown or not is_rule(line) or not _JOINT.search(line.replace("|", "")):
             body.append(_row(lines, at, rule, len(headings), framed))
@@ -110,10 +125,10 @@ def _barred(lines: list[str], start: int, remarks: list[str]) -> tuple[Rows, int
         if at + 1 < len(lines) and lines[at].strip() and "|" in lines[at + 1]:
             raise ragged(f"Line {at + 1:,}", lines[at], 1, len(headings))
         _refuse_later_rows(lines, at, len(headings))
-    if is_markdown:
-        headings, *body = ([_ESCAPED.sub(r"\1", it) if "\\" in it else it for it in row] for row in (headings, *body))
-        headings = [it[2:-2] if it.startswith("**") and it.endswith("**") else it for it in headings]
-    return printed_rows(Grid(headings, body), remarks), at
+    if not is_markdown:
+        return printed_table("grid", [headings, *body], remarks), at
+    rows = [list(map(heading_text, headings)), *(list(map(cell_text, row)) for row in body)]
+    return printed_table("markdown", rows, remarks), at
 
 
 def _refuse_later_rows(lines: list[str], end: int, width: int) -> None:
@@ -125,16 +140,16 @@ def _refuse_later_rows(lines: list[str], end: int, width: int) -> None:
             raise MalformedError(f"Line {at + 1:,} is a row that is cut off from its table: {quoted(lines[at])}.")
 
 
-def _listed(lines: list[str], start: int, remarks: list[str]) -> tuple[Rows, int]:
+def _listed(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable, int]:
     """psql, with one column. Only its count tells it from a title that is underlined."""
     end = next(at for at in range(start + 2, len(lines) + 1) if at == len(lines) or lines[at][:1] != " ")
     body = [[line.strip()] for line in lines[start + 2 : end]]
     if end == len(lines) or not re.fullmatch(rf"\({len(body)} rows?\)\s*", lines[end]):
         raise MalformedError(f"The table on line {start + 1:,} is cut short, or has a cell that goes on below.")
-    return printed_rows(Grid([lines[start].strip()], body), remarks), end
+    return printed_table("grid", [[lines[start].strip()], *body], remarks), end
 
 
-def _boxed(lines: list[str], start: int, remarks: list[str]) -> tuple[Rows, int]:
+def _boxed(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable, int]:
     """MySQL, DuckDB, polars and tabulate: a frame all round, and perhaps a rule under every row."""
     rule, at = lines[start], start + 1
     headings = _cells(lines[at], True)
@@ -159,7 +174,12 @@ def _boxed(lines: list[str], start: int, remarks: list[str]) -> tuple[Rows, int]
         _refuse_wrapped_cells(body)
     # DuckDB and polars print each column's type under its name.
     types = head[-1] if len(head) > 1 and all(map(_TYPE.fullmatch, head[-1])) else ()
-    return printed_rows(Grid(headings, body, types), remarks), at
+    more_headings = [row for row in head[1:] if row is not types and not is_rule("".join(row))]
+    if rest and more_headings:
+        headings = [" ".join(filter(None, parts)) for parts in zip(headings, *more_headings, strict=False)]
+    elif more_headings:
+        raise MalformedError(f"The table on line {start + 1:,} has no rule under its headings.")
+    return printed_table("grid", [headings, *body], remarks, types), at
 
 
 def _refuse_wrapped_cells(body: list[list[str]]) -> None:
@@ -172,7 +192,7 @@ def _refuse_wrapped_cells(body: list[list[str]]) -> None:
             raise MalformedError(f"A line may be a row, or the rest of the row above: {quoted(' | '.join(row))}.")
 
 
-def _spaced(lines: list[str], start: int, remarks: list[str]) -> tuple[Rows, int]:
+def _spaced(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable, int]:
     """sqlite3, sqlcmd and tabulate: a run of dashes under each heading."""
     edges = [0, *[run.start() for run in re.finditer(r"\S+", lines[start + 1])][1:]]
     rows, at = [], start
@@ -186,7 +206,7 @@ def _spaced(lines: list[str], start: int, remarks: list[str]) -> tuple[Rows, int
     later = next((it for it in range(at, len(lines)) if lines[it].strip()), at)
     if at < later and not (later + 1 < len(lines) and _kind_at(lines, later)) and _lines_up(lines[later], edges):
         raise MalformedError(f"Line {later + 1:,} is a row that is cut off from its table: {quoted(lines[later])}.")
-    return printed_rows(Grid(rows[0], rows[1:]), remarks), at
+    return printed_table("grid", rows, remarks), at
 
 
 def _lines_up(line: str, edges: list[int]) -> bool:

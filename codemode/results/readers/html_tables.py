@@ -4,9 +4,8 @@ import re
 from html.parser import HTMLParser
 from typing import Any, NamedTuple
 
-from codemode.results.readers.cells import printed_rows
 from codemode.results.readers.grids import read_grids
-from codemode.results.readers.reading import Grid, MalformedError, Reading, Rows, gathered, quoted, ragged
+from codemode.results.readers.reading import MalformedError, Reading, TextTable, gathered, printed_table, quoted, ragged
 
 # Markup from the start, or after a few words. Otherwise it is more likely a cell of some other format.
 _START = re.compile(r"""\s*+<|[^<,;|\t"{\[`]{0,300}+<table\b""", re.IGNORECASE)
@@ -27,6 +26,8 @@ class _Collector(HTMLParser):
         # The words before each table, and after the last.
         self.words: list[list[str]] = [[]]
         self.tables: list[list[list[_Cell]]] = []
+        # What cells point to, which their text does not show.
+        self.links: list[str] = []
         self.is_open = self.is_tangled = False
         self._cell: _Cell | None = None
         self._in_head = self._is_raised = False
@@ -46,6 +47,8 @@ class _Collector(HTMLParser):
             self.is_tangled |= any(key in ("colspan", "rowspan") and value != "1" for key, value in attrs)
             self._cell = _Cell(tag == "th" or self._in_head, [])
             self.tables[-1][-1].append(self._cell)
+        elif tag in ("a", "img") and self._cell:
+            self.links += [f"{key}={value}" for key, value in attrs if key in ("href", "src", "alt") and value]
         elif tag == "sup":
             self._is_raised = True
         elif tag in _BREAKS:
@@ -95,10 +98,10 @@ def read_html_tables(text: str) -> Reading | None:
     if any(map(read_grids, words)):
         raise MalformedError("This text has tables both in HTML and in Markdown.")
     tables: list[tuple[str, Any]] = [(before, _rows(rows, words)) for before, rows in headed]
-    return Reading(gathered(tables), [it for it in words if it])
+    return Reading(gathered(tables), [*filter(None, words), *page.links])
 
 
-def _rows(table: list[list[_Cell]], remarks: list[str]) -> Rows:
+def _rows(table: list[list[_Cell]], remarks: list[str]) -> TextTable:
     headings, *body = [["".join(cell.parts).strip() for cell in row] for row in table]
     for number, row in enumerate(body, 1):
         if len(row) != len(headings):
@@ -110,10 +113,10 @@ def _rows(table: list[list[_Cell]], remarks: list[str]) -> Rows:
         headings = [above or below for above, below in zip(headings, body.pop(0), strict=True)]
     numbers = [row[0] for row in body] if not headings[0] else None
     if numbers == [str(at) for at in range(len(body))]:  # The index that pandas adds.
-        return printed_rows(Grid(headings[1:], [row[1:] for row in body]), remarks)
+        return printed_table("html", [row[1:] for row in (headings, *body)], remarks)
     if numbers and all(map(str.isdecimal, numbers)) and all(re.fullmatch("[A-Z]{1,3}", it) for it in headings[1:]):
         # A spreadsheet's own letters and numbers. From the top, its first row names the columns.
         headings, *body = [row[1:] for row in (headings, *body)]
         if numbers[0] == "1" and all(it and not it[0].isdigit() for it in body[0]):
             headings, *body = body
-    return printed_rows(Grid(headings, body), remarks)
+    return printed_table("html", [headings, *body], remarks)

@@ -1,15 +1,15 @@
 """`Key: value` lines, a block of them for each record."""
 
-import contextlib
 import json
 import re
 from collections.abc import Iterator
 
+from codemode.results.layout import Doubt
 from codemode.results.phrases import counts_rows, is_about_the_rows, says_there_are_more
-from codemode.results.readers.cells import typed_rows
-from codemode.results.readers.reading import Grid, MalformedError, Reading, quoted
+from codemode.results.readers.reading import MalformedError, Reading, TextTable, quoted
+from codemode.results.vocabulary import PAGING_ROLES, Role, role
 
-_FIELD = re.compile(
+FIELD = re.compile(
     r"(?P<lead>\s*+(?:[-*•]\s++|\d+[.)]\s++)?)(?:\*\*)?(?P<key>[^\W\d][\w./#()-]{0,40}+(?: [\w./#()-]{1,30}+){0,3})"
     r"(?:\*\*)?:(?:\*\*)?(?:[ \t]++(?P<value>.*)|$)"
 )
@@ -18,9 +18,12 @@ _FREE_TEXT = re.compile(r"message|description|body|text|content|summary|snippet|
 _SIGNPOST = re.compile(r"\w*error|warning|note|tip|hint|usage|example|caution|important|step \d+|[qa]", re.IGNORECASE)
 _SENTENCE = re.compile(r"\s.*\s.*[.!?]$")
 _PAGING = re.compile(r"\W*+(?:showing|total|page \d|truncated|(?:and )?\d+ more)\b", re.IGNORECASE)
+_INNER_KEY = re.compile(r"(?: \| |, |; |\()([^\W\d][\w ]{0,30}): ")
+_QUOTED = re.compile(r"""'(?:[^'\n]++|'')*+'|"(?:[^"\\\n]++|\\["\\nt])*+\"""")
 _MAX_TITLE_LINES = 4
 _MAX_TITLE_CHARS = 2000
 
+# The lines of each field's value.
 Record = dict[str, list[str]]
 
 
@@ -28,20 +31,17 @@ def read_records(text: str) -> Reading | None:
     """Two or more blocks with the same keys."""
     if ":" not in text[:_MAX_TITLE_CHARS]:
         return None
-    blocks = list(_blocks(text))
-    remarks: list[str] = []
-    while len(blocks) > 1 and not (_keys(blocks[0]) and any(_alike(it, _keys(blocks[0])) for it in blocks[1:50])):
-        remarks.append(blocks[0].pop(0))
-        blocks = blocks if any(blocks[0]) else blocks[1:]
-        if sum(bool(line.strip()) for line in remarks) > _MAX_TITLE_LINES:
-            return None
-    if len(blocks) < 2 or all(map(_SIGNPOST.fullmatch, known := _keys(blocks[0]))):
+    labels: list[str] = []
+    blocks = list(_blocks(text, labels))
+    titles = _take_titles(blocks)
+    if titles is None or len(blocks) < 2:
         return None
-    if any((field := _FIELD.fullmatch(line)) and field["key"] in known for line in remarks):
+    known = _keys(blocks[0])
+    if all(map(_SIGNPOST.fullmatch, known)) or any(_key(line) in known for line in titles):
         return None
-    if any(line.lstrip().startswith(("```", "~~~")) for line in remarks):
+    if any(line.lstrip().startswith(("```", "~~~")) for line in titles):
         return None
-    remarks += _take_footer(blocks[-1], known, len(blocks))
+    remarks = [*titles, *labels, *_take_footer(blocks[-1], known, len(blocks))]
     records: list[Record] = []
     for block in blocks:
         if not records or _alike(block, known):
@@ -49,26 +49,30 @@ def read_records(text: str) -> Reading | None:
             known.update(records[-1])
             continue
         last_key, is_last = next(reversed(records[-1])), block is blocks[-1]
-        holds_fields = sum(bool((it := _FIELD.fullmatch(line)) and it["key"] in known) for line in block)
-        if _FREE_TEXT.fullmatch(last_key) and holds_fields < 2 and not (is_last and _PAGING.match(block[0])):
+        known_fields = sum(_key(line) in known for line in block)
+        is_footer = is_last and (_PAGING.match(block[0]) or _tells_of_pages(block[0]))
+        if _FREE_TEXT.fullmatch(last_key) and known_fields < 2 and not is_footer:
             records[-1][last_key] += block
-        elif is_last and not holds_fields:
+        elif is_last and not known_fields:
             remarks += block
         else:
             raise MalformedError(f"After record {len(records):,} comes a block unlike the others: {quoted(block[0])}.")
-    return Reading(_typed(records, blocks[0][0]), [line for line in remarks if line.strip()])
+    return Reading(_table(records, blocks[0][0]), [line for line in remarks if line.strip()])
 
 
-def read_record(text: str) -> Reading | None:
-    """One block, in which every line but a title is a field with a short, plain value."""
+def read_record(text: str, *, insist: bool = False) -> Reading | None:
+    """One block, in which every line but a title is a field. Unless told to `insist`, values are short and plain."""
     lines = [line for line in text.splitlines() if line.strip()]
-    titles = lines[:1] if lines and (lines[0].rstrip().endswith(":") or lines[0].startswith("#")) else []
+    has_title = bool(lines) and (lines[0].rstrip().endswith(":") or lines[0].startswith("#"))
+    is_counted = insist and bool(lines) and not _key(lines[0])
+    titles = lines[:1] if has_title or is_counted else []
     is_set_apart = len(lines) > 2 and text.replace("\r\n", "\n").rstrip().endswith(f"\n\n{lines[-1].rstrip()}")
-    footer = [lines.pop()] if is_set_apart and (says_there_are_more(lines[-1], 1) or counts_rows(lines[-1])) else []
+    has_footer = is_set_apart and (says_there_are_more(lines[-1], 1) or counts_rows(lines[-1]))
+    footer = [lines.pop()] if has_footer else []
     record: Record = {}
     for line in lines[len(titles) :]:
-        field = _FIELD.fullmatch(line)
-        if not field or field["key"] in record or _SIGNPOST.fullmatch(field["key"]):
+        field = FIELD.fullmatch(line)
+        if not field or field["key"] in record or (_SIGNPOST.fullmatch(field["key"]) and not insist):
             return None
         if field["key"].count("(") != field["key"].count(")"):
             return None
@@ -77,59 +81,94 @@ def read_record(text: str) -> Reading | None:
             return None
         record[field["key"]] = [value]
     sentences = sum(len(value) > 200 or bool(_SENTENCE.search(value)) for [value] in record.values())
-    if len(record) <= max(1, 2 * sentences):
+    if len(record) <= (1 if insist else max(1, 2 * sentences)):
         return None
-    [row] = _typed([record], lines[len(titles)])
-    return Reading(row, titles + footer)
+    return Reading(_table([record], lines[len(titles)]), titles + footer)
+
+
+def _take_titles(blocks: list[list[str]]) -> list[str] | None:
+    """Take lines off the front, up to a block that a later one resembles. None if there are too many for a title."""
+    titles: list[str] = []
+    while len(blocks) > 1:
+        keys = _keys(blocks[0])
+        if keys and any(_alike(block, keys) for block in blocks[1:50]):
+            break
+        titles.append(blocks[0].pop(0))
+        if not any(blocks[0]):
+            del blocks[0]
+        if sum(bool(line.strip()) for line in titles) > _MAX_TITLE_LINES:
+            return None
+    return titles
 
 
 def _take_footer(block: list[str], known: set[str], rows: int) -> list[str]:
     """Take off the last block a line about the rows, unless it may be a field, or the end of a long one."""
     *above, last = [line for line in block if line]
-    keys = [field["key"] for field in map(_FIELD.fullmatch, above) if field]
-    is_field = (field := _FIELD.fullmatch(last)) and field["key"] in known
-    if len(keys) < 2 or is_field or not (is_about_the_rows(last, rows) or counts_rows(last)):
+    keys = list(filter(None, map(_key, above)))
+    if len(keys) < 2 or _key(last) in known:
         return []
-    if _FREE_TEXT.fullmatch(keys[-1]) and not _PAGING.match(last):
-        return []
+    if not _tells_of_pages(last):
+        if not (is_about_the_rows(last, rows) or counts_rows(last)):
+            return []
+        if _FREE_TEXT.fullmatch(keys[-1]) and not _PAGING.match(last):
+            return []
     del block[block.index(last) :]
     return [last]
 
 
-def _blocks(text: str) -> Iterator[list[str]]:
-    """Runs of lines, each with the separators that follow it. An item of a list starts a run too."""
+def _tells_of_pages(line: str) -> bool:
+    return role(_key(line)) in PAGING_ROLES | {Role.TOTAL}
+
+
+def _blocks(text: str, labels: list[str]) -> Iterator[list[str]]:
+    """Runs of lines, each with a blank for every separator after it. An item of a list starts a run too.
+
+    Separators that say something, as "Result 2:" does, are added to `labels`.
+    """
     block: list[str] = []
-    ended = False
+    has_ended = False
     for line in text.replace("\r\n", "\n").split("\n"):
         if _SEPARATOR.fullmatch(line):
-            ended = True
-            block += [""] * bool(block)
+            has_ended = True
+            if block:
+                block.append("")
+            if any(map(str.isalnum, line)):
+                labels.append(line)
             continue
-        item, first = _FIELD.fullmatch(line), _FIELD.fullmatch(block[0]) if block else None
-        is_item = item and item["lead"].strip() and first and (item["key"] == first["key"] or not first["value"])
-        if block and (ended or is_item):
+        if block and (has_ended or _starts_item(line, block[0])):
             yield block
             block = []
         block.append(line)
-        ended = False
+        has_ended = False
     if block:
         yield block
 
 
+def _starts_item(line: str, first_line: str) -> bool:
+    item, first = FIELD.fullmatch(line), FIELD.fullmatch(first_line)
+    if not (item and first and item["lead"].strip()):
+        return False
+    return item["key"] == first["key"] or not first["value"]
+
+
+def _key(line: str) -> str:
+    field = FIELD.fullmatch(line)
+    return field["key"] if field else ""
+
+
 def _keys(block: list[str]) -> set[str]:
     """The keys of a block that starts with a field that has a value, and has another."""
-    fields = [_FIELD.fullmatch(line) for line in block]
-    keys = {field["key"] for field in fields if field}
-    return keys if fields[0] and fields[0]["value"] and len(keys) > 1 else set()
+    first = FIELD.fullmatch(block[0])
+    keys = set(filter(None, map(_key, block)))
+    return keys if first and first["value"] and len(keys) > 1 else set()
 
 
 def _alike(block: list[str], known: set[str]) -> bool:
-    first = _FIELD.fullmatch(block[0])
-    return bool(first and first["key"] in known and len(_keys(block) & known) > 1)
+    return _key(block[0]) in known and len(_keys(block) & known) > 1
 
 
 def _indent(line: str) -> int:
-    field = _FIELD.fullmatch(line)
+    field = FIELD.fullmatch(line)
     return len(field["lead"]) if field else 0
 
 
@@ -137,10 +176,11 @@ def _record(block: list[str], known: set[str]) -> Record:
     record: Record = {}
     value: list[str] = []
     for line in block:
-        field = _FIELD.fullmatch(line)
-        if field and field["key"] in record and len(value) == 1 and _indent(line) <= _indent(block[0]):
+        field = FIELD.fullmatch(line)
+        is_indented = _indent(line) > _indent(block[0])
+        if field and field["key"] in record and len(value) == 1 and not is_indented:
             raise MalformedError(f"A record has the key {field['key']!r} twice: {quoted(line)}.")
-        is_nested = record and _indent(line) > _indent(block[0]) and (len(value) > 1 or not value[0])
+        is_nested = record and is_indented and (len(value) > 1 or not value[0])
         if field and not is_nested and field["key"] not in record and (len(value) < 2 or field["key"] in known):
             value = record[field["key"]] = [field["value"] or ""]
         else:
@@ -148,21 +188,44 @@ def _record(block: list[str], known: set[str]) -> Record:
     return record
 
 
-def _typed(records: list[Record], first_line: str) -> list[dict[str, object]]:
+def _table(records: list[Record], first_line: str) -> TextTable:
     keys = list(dict.fromkeys(key for record in records for key in record))
     if len(keys) > 10 * max(map(len, records)):
         raise MalformedError(f"These records have little in common: there are {len(keys):,} different keys.")
-    rows = typed_rows(Grid(keys, [["\n".join(record.get(key, ())).strip() for key in keys] for record in records]))
+    body = [["\n".join(record.get(key, ())).strip() for key in keys] for record in records]
+    declared = [""] * len(keys)
     if first_line.lstrip().startswith("- "):
-        return [{key: _unquoted(value) for key, value in row.items()} for row in rows]
-    return rows
+        # A list of records is often nearly YAML, which quotes text that could be taken for something else.
+        declared = ["text" if any(map(_QUOTED.fullmatch, cells)) else "" for cells in zip(*body, strict=True)]
+        body = [list(map(_unquoted, row)) for row in body]
+    doubts = list(_doubts(keys, body, records))
+    return TextTable("fields", [keys, *body], declared, is_record=len(records) == 1, doubts=doubts)
 
 
-def _unquoted(value: object) -> object:
-    """A list of records is often YAML, which quotes text that could be taken for something else."""
-    if isinstance(value, str) and re.fullmatch(r"'(?:[^'\n]++|'')*+'", value):
-        return value[1:-1].replace("''", "'")
-    if isinstance(value, str) and value.startswith('"'):
-        with contextlib.suppress(ValueError):
-            return json.loads(value)
-    return value
+def _unquoted(cell: str) -> str:
+    if not _QUOTED.fullmatch(cell):
+        return cell
+    return cell[1:-1].replace("''", "'") if cell[0] == "'" else str(json.loads(cell, strict=False))
+
+
+def _doubts(keys: list[str], body: list[list[str]], records: list[Record]) -> Iterator[Doubt]:
+    """Nothing marks where a value ends, so one may have swallowed what follows it."""
+    for key, cells in zip(keys, zip(*body, strict=True), strict=True):
+        inner_keys = set.intersection(*(set(_INNER_KEY.findall(cell[:500])) for cell in cells))
+        if inner_keys and len(cells) > 1:
+            yield Doubt(f"every {quoted(key)} holds another field, {quoted(min(inner_keys))}")
+        long_values = [cell for cell in cells if "\n" in cell]
+        if not long_values:
+            continue
+        more_lines = [line for cell in long_values for line in cell.split("\n")[1:] if line.strip()]
+        is_nested = all(line[0].isspace() or line[0] in "-*•" for line in more_lines)
+        hides_a_field = any(_key(line) in keys for line in more_lines)
+        ends_the_text = long_values == [cells[-1]] and "\n\n" in cells[-1] and next(reversed(records[-1])) == key
+        if hides_a_field or ends_the_text or not (is_nested or _FREE_TEXT.fullmatch(key)):
+            yield Doubt(f"a value of {quoted(key)} may run on into something else: {quoted(more_lines[-1], 80)}")
+    if (
+        len(records) == 1
+        and len(keys) > 2
+        and all(FIELD.fullmatch(cell) or _INNER_KEY.search(cell) for cell in body[0])
+    ):
+        yield Doubt("each of its lines may be a row of its own")

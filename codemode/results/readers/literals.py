@@ -34,7 +34,7 @@ def _same(value: Any) -> Any:
     return value
 
 
-# The only names that may be followed by arguments. Each makes a value no larger than its text.
+# The only names that are called. Each makes a value no larger than its text.
 _MAKERS: dict[str, Callable[..., Any]] = {
     "Decimal": Decimal,
     "UUID": uuid.UUID,
@@ -48,7 +48,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "set": lambda: set(),
     "bytearray": lambda data: b"" + data,
     **dict.fromkeys(("OrderedDict", "RealDictRow"), dict),
-    **dict.fromkeys(("ObjectId", "np.int64", "np.int32", "np.float64", "np.float32", "np.str_"), _same),
+    **dict.fromkeys(("np.int64", "np.int32", "np.float64", "np.float32", "np.str_"), _same),
 }
 
 
@@ -73,15 +73,24 @@ def _value(text: str, at: int, depth: int) -> tuple[Any, int]:
         return float(word), at
     if word in _CONSTANTS:
         return _CONSTANTS[word], at
-    maker = _MAKERS[word.removesuffix("(")] if kind == "name" else None
     items, named, at = _items(text, at, _CLOSERS[word[-1]], depth - 1)
-    if maker:
-        return maker(*items, **named), at
+    if kind == "name":
+        return _made(word.removesuffix("("), items, named, text[token.start(kind) : at]), at
     if word == "{" and not items:
         return named, at
     if named:
         raise ValueError("keys among plain items")
     return items if word == "[" else tuple(items) if word == "(" else set(items), at
+
+
+def _made(name: str, items: list[Any], named: dict[Any, Any], source: str) -> Any:
+    """The value of `name(...)`. A class that we do not know, such as a driver's address or range, gives text."""
+    if name in _MAKERS:
+        return _MAKERS[name](*items, **named)
+    if not name.rpartition(".")[2][:1].isupper():
+        raise ValueError("a call of a function")
+    is_spelt_in_full = len(items) == 1 and isinstance(items[0], str) and not named
+    return items[0] if is_spelt_in_full else source
 
 
 def _items(text: str, at: int, closer: str, depth: int) -> tuple[list[Any], dict[Any, Any], int]:

@@ -2,8 +2,7 @@
 
 import re
 
-from codemode.results.readers.cells import typed_rows
-from codemode.results.readers.reading import Grid, MalformedError, Reading, quoted
+from codemode.results.readers.reading import MalformedError, Reading, TextTable, quoted
 
 _MARK = re.compile(r"^(?:\**+ ?(\d{1,9})\. row ?\**+|-\[ RECORD (\d{1,9}) \][-+]*+)\r?$", re.MULTILINE)
 _FOOTER = re.compile(r"\W*+(?:Result: )?(?:showing \w+ )?\d[\d,]* rows?\b.*", re.IGNORECASE)
@@ -29,7 +28,7 @@ def read_numbered(text: str) -> Reading | None:
             raise MalformedError(f"Row {number:,} has no field {quoted(lacking[0])}, which the rows before it have.")
         names = [name for name in names if name in found]
     rows = [_cells(block, names, between, number) for number, block in zip(numbers, blocks, strict=True)]
-    return Reading(typed_rows(Grid(names, rows)), [it for it in (title, *footer) if it.strip()])
+    return Reading(TextTable("fields", [names, *rows]), [it for it in (title, *footer) if it.strip()])
 
 
 def _keys(block: list[str], between: str) -> list[str]:

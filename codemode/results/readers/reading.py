@@ -2,40 +2,69 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from codemode.base.text import one_line
+from codemode.results.layout import Doubt
+
+_ELLIPSES = frozenset({"·", "…", "...", "⋮"})
+_MAX_TITLE_CHARS = 60
 
 
 class Reading(NamedTuple):
+    # Python values, among which a table that was text is a TextTable.
     value: Any
     # The words that stood around the data. They may say that it is not all there.
     remarks: Sequence[str] = ()
+    # The format of whatever in `value` is not a TextTable.
+    format: str = "json"
+    doubts: Sequence[Doubt] = ()
 
 
 class MalformedError(ValueError):
     """Text is in a known format and breaks its rules. No other reader may try, since it could read only a part."""
 
 
-Rows = list[dict[str, Any]]
+class Stream(list[Any]):
+    """Values that came one to a line or to a block. Had there been just one, there would be no list."""
 
 
-class Grid(NamedTuple):
-    """A table as it was written."""
+@dataclass(frozen=True)
+class TextTable:
+    """A table as it was written. Its cells get their types later, together with those of other pages."""
 
-    headings: Sequence[str]
-    body: Sequence[Sequence[str]]
-    # For each column, where the text declares them.
-    types: Sequence[str] = ()
-    allows_decimal_comma: bool = False
+    format: str
+    # The first is the headings, unless a layout says otherwise.
+    rows: Sequence[Sequence[str]]
+    # For each column, where the text declares its type.
+    declared: Sequence[str] = ()
+    delimiter: str | None = None
+    # One block of fields, which `parse()` gives as a dict.
+    is_record: bool = False
+    # In these, a layout has only the keys that would differ.
+    doubts: Sequence[Doubt] = ()
+
+    def names(self) -> list[str]:
+        return column_names(self.rows[0])
 
 
-class TextRows(Rows):
-    """The rows of a table that was text. Its `grid` has the columns even of no rows, and lets pages be typed as one."""
+def column_names(headings: Iterable[str]) -> list[str]:
+    """A name for each heading, as pandas gives them: `Unnamed: 0`, `id`, `id.1`."""
+    return distinct(heading.strip() or f"Unnamed: {place}" for place, heading in enumerate(headings))
 
-    def __init__(self, rows: Iterable[dict[str, Any]], grid: Grid) -> None:
-        super().__init__(rows)
-        self.grid = grid
+
+def is_ellipsis(row: Sequence[str]) -> bool:
+    return bool(row) and _ELLIPSES.issuperset(row)
+
+
+def printed_table(format: str, rows: list[list[str]], remarks: list[str], declared: Sequence[str] = ()) -> TextTable:
+    """A table that was printed for a screen, where dots stand for what did not fit. Those go to `remarks`."""
+    headings, *body = rows
+    if not _ELLIPSES.isdisjoint(headings):
+        raise MalformedError(f"The server left columns out of this table: {quoted(' | '.join(headings))}.")
+    remarks += [f"{' '.join(row)} (rows omitted)" for row in body if is_ellipsis(row)]
+    return TextTable(format, [headings, *(row for row in body if not is_ellipsis(row))], declared)
 
 
 def quoted(text: str, width: int = 120) -> str:
@@ -65,13 +94,25 @@ def gathered(parts: Sequence[tuple[str, Any]]) -> Any:
     if len(values) == 1:
         return values[0]
     if all(isinstance(value, dict) and value.keys() & values[0].keys() for value in values):
-        return values
+        return Stream(values)
+    if all(isinstance(value, TextTable) and value.is_record for value in values):
+        first_names = set(values[0].names())
+        if all(first_names.intersection(value.names()) for value in values):
+            return stacked(values)
     titles = (_title(before) or f"table{number}" for number, (before, _) in enumerate(parts, 1))
     return dict(zip(distinct(titles), values, strict=True))
+
+
+def stacked(tables: Sequence[TextTable]) -> TextTable:
+    """The rows of several tables as one, with each cell under its name."""
+    records = [dict(zip(table.names(), row, strict=True)) for table in tables for row in table.rows[1:]]
+    names = list(dict.fromkeys(name for table in tables for name in table.names()))
+    body = [[record.get(name, "") for name in names] for record in records]
+    return TextTable(tables[0].format, [names, *body], doubts=[doubt for table in tables for doubt in table.doubts])
 
 
 def _title(before: str) -> str:
     lines = [line.strip() for line in before[-2000:].splitlines() if line.strip()]
     headings = [line for line in lines if re.match(r"#+ ", line)]
     title = (headings or lines or [""])[-1].strip("#*:=- \t")
-    return title if len(title) <= 60 else ""
+    return title if len(title) <= _MAX_TITLE_CHARS else ""

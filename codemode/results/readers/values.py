@@ -10,12 +10,13 @@ import pyjson5
 
 from codemode.results.phrases import says_nothing_found
 from codemode.results.readers.literals import literal_at
-from codemode.results.readers.reading import MalformedError, Reading, gathered, quoted
+from codemode.results.readers.reading import MalformedError, Reading, Stream, gathered, quoted
 
 # Unlike msgspec, it takes NaN, Infinity and raw control characters, and says where a value ends.
 _JSON = json.JSONDecoder(strict=False)
 _BETWEEN = re.compile(r"[\s\x1e]*+")
 _SCALAR = re.compile(r"""["\d-]|(?:true|false|null)\b""")
+_VALUE_START = re.compile(rf"[\s\x1e]*+(?:[\[{{(]|{_SCALAR.pattern})")
 # How data begins, and `[INFO]`, `[1]` or `{name}` do not.
 _DATA = re.compile(r"""(?:[\[(]\s*+){0,8}+\{\s*+["']|\[\s*+[\[(]\s*+["'\d-]|\[\s*+["']""")
 _OPENER = re.compile(rf"{_DATA.pattern}|\[\s*+\]|\[(?=\s*+-?\d)")
@@ -52,6 +53,8 @@ class _Scanner:
 
 def read_values(text: str) -> Reading | None:
     """A text that is nothing but a value, or a value for each row."""
+    if not _VALUE_START.match(text):
+        return None
     with contextlib.suppress(ValueError, RecursionError):
         return Reading(msgspec.json.decode(text))
     scanner, values, at = _Scanner(text), [], _skip(text, 0)
@@ -63,8 +66,8 @@ def read_values(text: str) -> Reading | None:
         values.append(value)
     else:
         if values and at == len(text):
-            return Reading(values[0] if len(values) == 1 else values)
-    if text.lstrip()[:1] in ("[", "{"):
+            return Reading(values[0] if len(values) == 1 else Stream(values))
+    if text.startswith(("[", "{"), _skip(text, 0)):
         # As Node prints values: keys have no quotes.
         with contextlib.suppress(pyjson5.Json5Exception, ValueError, RecursionError):
             return Reading(pyjson5.decode(text))

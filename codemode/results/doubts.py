@@ -1,0 +1,265 @@
+"""Looks for what speaks against an inferred layout: data that it leaves out, and readings that are as plausible."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from codemode.results import paths
+from codemode.results import vocabulary as words
+from codemode.results.inference import Candidate, Holder, list_at
+from codemode.results.layout import Doubt, Layout
+from codemode.results.objects import (
+    CONTAINERS,
+    Object,
+    all_of,
+    are_records,
+    counts,
+    is_grid,
+    is_listing,
+    is_named,
+    is_record,
+    length,
+    lists_in,
+    own_fields,
+    plain_fields,
+    tells_of_pages,
+)
+from codemode.results.readers import read_text
+from codemode.results.readers.headings import SAMPLE_ROWS, doubts_about_headings, is_figure
+from codemode.results.readers.reading import TextTable, quoted
+from codemode.results.vocabulary import describes_the_reply, is_identity, role, word
+
+_MAX_DEPTH = 6
+_MAX_KEYS = 200
+_MAX_OTHERS = 4
+# An envelope may repeat a word or two of the question. With more fields than this, it may be a thing.
+_MAX_ECHOED_FIELDS = 2
+
+
+def doubts_about(chosen: Candidate, start: str) -> Iterator[Doubt]:
+    """`start` is the path under which the table was looked for. What lies outside it, the user has left out."""
+    inside = [holder for holder in chosen.holders if len(holder.path) >= len(start)]
+    yield from _about_what_is_left_out(chosen, inside)
+    shape, items = chosen.layout.shape, chosen.items
+    if shape == "columns":
+        yield from _about_columns(chosen)
+    elif shape == "record" and len(items) == 1 and isinstance(items[0], dict):
+        yield from _about_one_record(items[0], chosen.path)
+    elif isinstance(items, list | tuple):
+        if inside:
+            yield from _about_the_holder(chosen, inside[-1])
+        yield from _about_the_items(chosen)
+
+
+def _as_record(path: str) -> Layout:
+    return Layout(rows=path, shape="record")
+
+
+def _named(layouts: Sequence[Layout]) -> str:
+    return ", ".join(quoted(layout.rows or "", 60) for layout in layouts)
+
+
+def _about_what_is_left_out(chosen: Candidate, holders: list[Holder]) -> Iterator[Doubt]:
+    others: list[Layout] = []
+    for holder in holders:
+        for key in own_fields(holder.value)[:_MAX_KEYS]:
+            item, path = holder.value[key], paths.joined(holder.path, key)
+            if any(_leads_to(path, used) for used in (chosen.path, chosen.layout.header, chosen.layout.types_from)):
+                continue
+            others += _tables_in(item, path, _MAX_DEPTH)
+            if isinstance(item, list | tuple) and _competes(item, key, holder.value, chosen):
+                others.append(Layout(rows=path))
+    if holders:
+        others += _as_columns_with_neighbours(chosen, holders[-1])
+    others = [layout for place, layout in enumerate(others) if layout not in others[:place]][:_MAX_OTHERS]
+    if others:
+        yield Doubt(f"it has other lists, which were left out: {_named(others)}", tuple(others))
+
+
+def _leads_to(path: str, target: object) -> bool:
+    return isinstance(target, str) and (target == path or target.startswith(f"{path}."))
+
+
+def _competes(items: Sequence[Any], key: Any, holder: Object, chosen: Candidate) -> bool:
+    """Whether a list beside the rows has as good a claim. That it is empty today, or plain, says nothing."""
+    if chosen.keys[-1] in words.LISTS or chosen.layout.header or not (items or chosen.has_rows):
+        return False
+    if word(key) in words.ABOUT_A_SEARCH:
+        return False
+    is_counted = tells_of_pages(holder) or counts(holder, length(chosen.items or ()))
+    return not (items and is_counted and chosen.has_rows)
+
+
+def _as_columns_with_neighbours(chosen: Candidate, holder: Holder) -> list[Layout]:
+    """A list of the same length beside the rows may hold another column of them, such as their scores."""
+    if not isinstance(chosen.items, list | tuple) or len(chosen.items) < 2 or chosen.layout.header:
+        return []
+    own = {key: holder.value[key] for key in own_fields(holder.value) if word(key) not in words.ABOUT_A_SEARCH}
+    alike = [key for key, items in lists_in(own).items() if length(items) == len(chosen.items)]
+    return [Layout(rows=holder.path, shape="columns", header=alike)] if len(alike) > 1 else []
+
+
+def _tables_in(value: Any, path: str, depth: int) -> Iterator[Layout]:
+    """The layouts of whatever is plainly a table in `value`."""
+    if isinstance(value, TextTable) and value.is_record:
+        return
+    if are_records(value) or _is_plainly_a_grid(value, path):
+        yield list_at(value, path).layout
+    elif isinstance(value, dict) and depth:
+        lists = lists_in(value)
+        lengths = set(map(length, lists.values()))
+        if len(lists) == len(value) > 1 and len(lengths) == 1 and min(lengths) > 1:
+            yield Layout(rows=path, shape="columns")
+            return
+        for key in own_fields(value)[:_MAX_KEYS]:
+            yield from _tables_in(value[key], paths.joined(path, key), depth - 1)
+
+
+def _is_plainly_a_grid(value: Any, path: str) -> bool:
+    """Lists of numbers may be one value, such as a shape's corners."""
+    if not is_grid(value):
+        return False
+    return word(paths.last_key(path)) in words.LISTS or any(isinstance(cell, str) for cell in value[0])
+
+
+def _about_columns(chosen: Candidate) -> Iterator[Doubt]:
+    """Lists may be of one length by chance, as a message's `to` and `cc` are. Pairing them would invent rows."""
+    if chosen.columns is None or len(chosen.columns) < 2:
+        return
+    kinds = {type(cells[0]) for cells in chosen.columns.values()}
+    has_plurals = any(word(key).endswith("s") and word(key) != "status" for key in chosen.columns)
+    is_plainly_a_table = len(kinds) > 1 and not has_plurals and len(chosen.items) > 1
+    if chosen.layout.header or not is_plainly_a_table:
+        each = [Layout(rows=paths.joined(chosen.path, key)) for key in chosen.columns]
+        yield Doubt("its lists may have nothing to do with each other", (_as_record(chosen.path), *each[:_MAX_OTHERS]))
+
+
+def _about_one_record(record: Object, path: str) -> Iterator[Doubt]:
+    """A result that was taken for one row may be an envelope that we do not know."""
+    plain = plain_fields(record)
+    is_thing = is_named(record)
+    has_count = tells_of_pages(record) or any(role(key) in words.COUNTING_ROLES and key != "total" for key in record)
+    others = list(_tables_in(record, path, _MAX_DEPTH))
+    if is_thing and not has_count:
+        others = [layout for layout in others if _outweighs(layout, record, path)]
+    if has_count or len(plain) <= (1 if is_thing else _MAX_ECHOED_FIELDS):
+        lists = [key for key in own_fields(record) if isinstance(record[key], list) and not are_records(record[key])]
+        could_be_rows = [key for key in lists if has_count or not is_thing or not record[key]]
+        others += [Layout(rows=paths.joined(path, key)) for key in could_be_rows if not is_grid(record[key])]
+    elif not is_thing:
+        others += [Layout(rows=paths.joined(path, key)) for key in own_fields(record) if record[key] == []]
+    others += _keyed_in(record, path, is_thing)
+    others += _tables_in_text(record, path)
+    if others:
+        yield Doubt("it was read as one row, and may hold the rows", tuple(others[:_MAX_OTHERS]))
+
+
+def _outweighs(table: Layout, record: Object, path: str) -> bool:
+    """Whether the rows of a table inside a thing say more than the thing does, as a sprint's issues do."""
+    items = paths.value_at(record, (table.rows or "").removeprefix(path).removeprefix("."))
+    if not isinstance(items, list | tuple):
+        return True
+    return counts(record, len(items)) or len(items[0] or ()) >= max(len(plain_fields(record)), 2)
+
+
+def _keyed_in(record: Object, path: str, is_thing: bool) -> Iterator[Layout]:
+    """Objects that are alike, each under a name, may be rows."""
+    if _are_alike(record):
+        yield Layout(rows=path, shape="keyed")
+    for key in () if is_thing else own_fields(record)[:_MAX_KEYS]:
+        if isinstance(record[key], dict) and _are_alike(record[key]):
+            yield Layout(rows=paths.joined(path, key), shape="keyed")
+
+
+def _are_alike(value: Object) -> bool:
+    items = list(value.values())
+    return len(items) > 1 and all_of(dict, items) and all(item.keys() & items[0].keys() for item in items)
+
+
+def _tables_in_text(record: Object, path: str) -> Iterator[Layout]:
+    for key in list(record)[:_MAX_KEYS]:
+        text = record[key]
+        if isinstance(text, str) and (text.startswith(("[{", "{")) or "\n" in text):
+            with contextlib.suppress(ValueError):
+                reading = read_text(text)
+                is_whole = reading and sum(map(len, reading.remarks)) < len(text) / 2
+                if reading and is_whole:
+                    yield from _tables_in(reading.value, paths.joined(path, key), _MAX_DEPTH)
+
+
+def _about_the_holder(chosen: Candidate, holder: Holder) -> Iterator[Doubt]:
+    """An object that was taken for an envelope may be a record that has a list in it."""
+    value = holder.value
+    if not chosen.has_rows and is_record(value) and chosen.keys[-1] not in words.ROWS:
+        yield Doubt("its list is empty, and it may be one record", (_as_record(holder.path),))
+    if chosen.keys[-1] in words.LISTS or chosen.layout.header or is_listing(value):
+        return
+    if len(plain_fields(value)) > (1 if is_named(value) else _MAX_ECHOED_FIELDS):
+        yield Doubt("it may be one record that has a list in it", (_as_record(holder.path),))
+
+
+def _about_the_items(chosen: Candidate) -> Iterator[Doubt]:
+    items, path = chosen.items, chosen.path
+    sample = items[:SAMPLE_ROWS]
+    if is_grid(sample):
+        yield from doubts_about_a_grid(sample, chosen.layout)
+    elif all_of(dict, sample) and not chosen.layout.header:
+        yield from _about_wrapped_tables(sample, path)
+        yield from _about_odd_ends(items, chosen.layout)
+    elif any(isinstance(item, CONTAINERS) for item in sample) and not are_records(sample):
+        inner = (_tables_in(item, paths.joined(path, place), _MAX_DEPTH) for place, item in enumerate(sample))
+        others = [layout for layouts in inner for layout in layouts]
+        yield Doubt("its items are of different kinds", tuple(others[:_MAX_OTHERS]))
+
+
+def doubts_about_a_grid(rows: Sequence[Sequence[Any]], layout: Layout) -> Iterator[Doubt]:
+    if isinstance(layout.header, str):
+        return
+    rows = rows[:SAMPLE_ROWS]
+    width = max(map(len, rows))
+    texts = [["" if cell is None else str(cell) for cell in row] + [""] * (width - len(row)) for row in rows]
+    if layout.header:
+        second_rows = (doubt for doubt in doubts_about_headings(texts) if doubt.others[0].header == 2)
+        yield from (Doubt(doubt.reason, (layout._replace(header=2),)) for doubt in second_rows)
+        return
+    # The headings may come after a title, or an empty row.
+    start = next(place for place, row in enumerate(rows) if len(row) == width)
+    first = rows[start]
+    are_texts = all(isinstance(cell, str) for cell in first) and len(set(first)) == width
+    comes_again = any(
+        cell == other for row in texts[start + 1 :] for cell, other in zip(first, row, strict=True) if cell
+    )
+    if width > 1 and are_texts and not is_figure(first[0]) and not comes_again and len(rows) > start + 1:
+        other = layout._replace(header=True, skip=start or None)
+        yield Doubt(f"a row may be its headings: {quoted(', '.join(first), 80)}", (other,))
+
+
+def _about_wrapped_tables(records: Sequence[Object], path: str) -> Iterator[Doubt]:
+    """Each item may be a table with a label, such as a sheet's range or a statement's text."""
+    first = records[0]
+    for key in own_fields(first)[:_MAX_KEYS]:
+        cells = [record.get(key) for record in records]
+        is_usual = word(key) in words.ROWS or word(key) == "values"
+        is_lone = len(records) == 1 and len(plain_fields(first)) <= 1 and not any(map(is_identity, first))
+        has_grids = any(_is_plainly_a_grid(cell, str(key)) for cell in cells)
+        has_records = any(map(are_records, cells)) and (is_lone or (is_usual and not any(map(is_identity, first))))
+        if (has_grids and (is_usual or is_lone)) or has_records:
+            inner = paths.joined(paths.joined(path, 0), key)
+            others = tuple(_tables_in(first[key], inner, 0)) or (Layout(rows=inner),)
+            yield Doubt(f"each row holds a table under {quoted(str(key), 60)}", others)
+            return
+
+
+def _about_odd_ends(records: Sequence[Any], layout: Layout) -> Iterator[Doubt]:
+    """A first or last item that has no key of the others may be a note about them."""
+    if len(records) < 2:
+        return
+    for item, others, key in ((records[-1], records[:-1], "footer"), (records[0], records[1:], "skip")):
+        neighbours = [other for other in others[:SAMPLE_ROWS] if isinstance(other, dict)]
+        is_odd = isinstance(item, dict) and item and all(item.keys().isdisjoint(other) for other in neighbours)
+        are_alike = all(other.keys() & neighbours[0].keys() for other in neighbours)
+        if is_odd and are_alike and (len(neighbours) > 1 or any(map(describes_the_reply, item))):
+            inner = _tables_in(item, paths.joined(layout.rows or "", 0 if key == "skip" else -1), _MAX_DEPTH)
+            without = layout._replace(skip=1) if key == "skip" else layout._replace(footer=1)
+            yield Doubt(f"one item is unlike the others: {quoted(str(item), 80)}", (without, *inner))
+            return

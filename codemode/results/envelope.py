@@ -1,0 +1,278 @@
+"""What a result says around its rows, and so whether they are all there. Tables, paging and `map` all ask this."""
+
+import enum
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from codemode.base.text import one_line
+from codemode.results import paths
+from codemode.results import vocabulary as words
+from codemode.results.objects import own_fields
+from codemode.results.phrases import count_in, says_there_are_more
+from codemode.results.readers.reading import quoted
+from codemode.results.tables import Table
+from codemode.results.vocabulary import Role, role, word
+
+_MAX_DEPTH = 6
+_MAX_KEYS = 200
+_MAX_REMARK_CHARS = 600
+_MAX_LINES = 200
+_MAX_LINE_CHARS = 4000
+# How far from the ends of a long text a cursor is looked for.
+_EDGE_LINES = 4
+# As in `Next cursor: abc`, `page_token='abc'` and `cursor "abc"`.
+_PAIR = re.compile(r"""((?:\b\w++ ){0,2}\b\w++)[*`"']*+(?: ?[:=][* ]*+[`"']?| [`"'])([^\s`"')]*[^\s`"',.)*])""")
+# In prose, "use offset=20" is about the next page, so only these are taken at their word.
+_PROSE_ROLES = {Role.NEXT, Role.CURSOR, Role.MORE, Role.CUT, Role.TOTAL}
+_WORD_VALUES = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
+_NO_PLACE = ("", "null", "None", "none")
+
+
+class State(enum.StrEnum):
+    COMPLETE = "complete"
+    PARTIAL = "partial"
+    UNKNOWN = "unknown"
+
+
+class Completeness(NamedTuple):
+    state: State
+    # What the server said to the effect that there are more. None for a last page, which lacks only earlier rows.
+    evidence: str | None = None
+
+
+class Fact(NamedTuple):
+    """A value outside the rows. Those in `_meta` have a path that starts so, and those in words one with `_text`."""
+
+    path: str
+    key: str
+    value: Any
+    role: Role | None
+    # Whether it is about the rows, rather than in an object about something else, such as the filters asked for.
+    is_near: bool = True
+
+    def __str__(self) -> str:
+        return one_line(f"{self.key}: {self.value}", 200)
+
+
+class Envelope:
+    def __init__(self, table: Table, meta: Mapping[str, Any] | None = None) -> None:
+        self._table = table
+        self._rows = len(table.rows)
+        self._way = (table.layout.rows or "").split(".")
+        self._rows_key = word(next((key for key in reversed(self._way) if word(key) not in words.LISTS), ""))
+        self._lines = [line for remark in table.remarks for line in _lines_about_the_table(remark)][-_MAX_LINES:]
+        self.facts = [
+            *self._facts_in(table.rest, "", _MAX_DEPTH, is_near=True),
+            *self._facts_in(meta or {}, "_meta", _MAX_DEPTH, is_near=True),
+            *self._facts_in_words(),
+            *self._cursor_in_the_last_row(),
+        ]
+
+    def _facts_in(self, value: Mapping[Any, Any], path: str, depth: int, *, is_near: bool) -> Iterator[Fact]:
+        for name in list(value)[:_MAX_KEYS]:
+            item, inner = value[name], paths.joined(path, name)
+            # Keys in `_meta` have a prefix, as in `example.com/truncated`.
+            key = str(name).rpartition("/")[2]
+            kind = self._role(key)
+            if not (isinstance(item, dict) and item and depth):
+                yield Fact(inner, key, item, kind, is_near)
+            elif kind is Role.TOTAL:
+                yield Fact(inner, key, item.get("value"), kind, is_near)
+            else:
+                stays_near = is_near and (key in self._way or word(key) in words.ABOUT_PAGES | {"extensions"})
+                holds_another_list = not stays_near and any(isinstance(other, list) for other in item.values())
+                facts = [] if holds_another_list else list(self._facts_in(item, inner, depth - 1, is_near=stays_near))
+                # A cursor may be an object, unless it only wraps one.
+                if kind is Role.NEXT and not any(fact.role for fact in facts):
+                    yield Fact(inner, key, item, kind, is_near)
+                else:
+                    yield from facts
+
+    def _role(self, key: str) -> Role | None:
+        """Beside `issues`, the keys `total_issues` and `issue_count` count the rows too."""
+        kind, name, plural = role(key), word(key), self._rows_key
+        if kind or not plural:
+            return kind
+        things = f"(?:{re.escape(plural)}|{re.escape(plural.removesuffix('s'))})"
+        if re.fullmatch(rf"total{things}(?:count)?|{things}total", name):
+            return Role.TOTAL
+        return Role.COUNT if re.fullmatch(rf"{things}count|num(?:berof)?{things}", name) else None
+
+    def _facts_in_words(self) -> Iterator[Fact]:
+        notes = [str(item) for key, item in self._table.rest.items() if role(key) is Role.NOTE and type(item) is str]
+        passages = [_lines_about_the_table(remark, _EDGE_LINES) for remark in self._table.remarks[-_MAX_LINES:]]
+        for line in (*(line for lines in passages for line in lines), *notes):
+            for phrase, text in _PAIR.findall(line[:_MAX_LINE_CHARS]):
+                parts = phrase.split()
+                keys = [" ".join(parts[start:]) for start in range(len(parts))]
+                key = next((key for key in keys if _role_in_prose(key)), parts[-1])
+                yield Fact(f"_text.{key}", key, _WORD_VALUES.get(text.lower(), text), _role_in_prose(key))
+
+    def _cursor_in_the_last_row(self) -> Iterator[Fact]:
+        """A CSV has nowhere else to put one. It stands in a column that is empty in the rows above."""
+        table = self._table
+        if not (self._rows and (table.is_text or table.is_sure)):
+            return
+        for key, cell in table.record(-1).items():
+            if role(key) not in (Role.NEXT, Role.CURSOR) or not word(key).endswith(("cursor", "token")):
+                continue
+            above = (table.record(index).get(key) for index in range(max(self._rows - _MAX_LINES, 0), self._rows - 1))
+            if (table.is_text or self._rows > 1) and not any(above):
+                yield Fact(f"-1.{key}", str(key), cell, Role.NEXT)
+
+    def with_role(self, *roles: Role, anywhere: bool = False) -> list[Fact]:
+        return [fact for fact in self.facts if fact.role in roles and (anywhere or fact.is_near)]
+
+    def number(self, kind: Role) -> int | None:
+        numbers = (count_in(fact.value) for fact in self.with_role(kind))
+        return next((number for number in numbers if number >= 0), None)
+
+    def _flag(self, *roles: Role) -> Fact | None:
+        return next((fact for fact in self.with_role(*roles) if fact.value in (True, "true")), None)
+
+    def _said_of_more(self) -> list[tuple[Fact, bool]]:
+        flags = [*self.with_role(Role.MORE, anywhere=True), *self.with_role(Role.LAST)]
+        truths = [(fact, _WORD_VALUES.get(str(fact.value).lower()[:10])) for fact in flags]
+        return [(fact, truth == (fact.role is Role.MORE)) for fact, truth in truths if truth is not None]
+
+    @property
+    def more(self) -> bool | None:
+        """Whether the server says that more follow; None if it does not say."""
+        said = [has_more for _, has_more in self._said_of_more()]
+        return any(said) if said else None
+
+    @property
+    def is_cut(self) -> bool:
+        return self._flag(Role.CUT) is not None
+
+    @property
+    def total(self) -> Fact | None:
+        """The server's count of all rows, with its value as a number."""
+        counts = (fact._replace(value=count_in(fact.value)) for fact in self.with_role(Role.TOTAL))
+        return next((fact for fact in counts if fact.value >= 0 and not self._is_a_sum(fact)), None)
+
+    @property
+    def loss(self) -> str | None:
+        """What it says to the effect that it lacks rows which no other page will bring."""
+        # As in GraphQL, a server may send what it could get, beside its errors.
+        errors = (fact for fact in self.facts if fact.is_near and word(fact.key) == "errors")
+        fact = self._flag(Role.LOST) or next((fact for fact in errors if fact.value and type(fact.value) is list), None)
+        return str(fact) if fact else None
+
+    def completeness(self) -> Completeness:
+        """Whether this result, taken alone, has all the rows."""
+        evidence = next(self._evidence_of_more(), None)
+        if evidence or self._is_a_later_page():
+            return Completeness(State.PARTIAL, evidence)
+        total, links = self.total, self.with_role(Role.NEXT)
+        cut = self.with_role(Role.CUT)
+        is_proven = self.more is False or (total and total.value == self._rows) or links or cut
+        return Completeness(State.COMPLETE if is_proven else State.UNKNOWN)
+
+    def _is_a_later_page(self) -> bool:
+        has_previous = any(is_a_place(fact.value) for fact in self.with_role(Role.PREVIOUS))
+        return has_previous or (self.number(Role.PAGE) or 0) > 1 or (self.number(Role.OFFSET) or 0) > 1
+
+    def _evidence_of_more(self) -> Iterator[str]:
+        notes = [str(fact.value) for fact in self.with_role(Role.NOTE) if isinstance(fact.value, str | list)]
+        for line in (*(line for note in notes for line in _lines_about_the_table(note)), *self._lines):
+            if says_there_are_more(line, self._rows):
+                yield one_line(line, 200)
+        yield from map(str, filter(None, [self._flag(Role.CUT), self.loss]))
+        yield from (str(fact) for fact, has_more in self._said_of_more() if has_more)
+        if self.more is not False:
+            yield from map(str, self._places_to_go_on())
+        yield from self._larger_counts()
+
+    def _places_to_go_on(self) -> Iterator[Fact]:
+        for fact in self.facts:
+            # An offset that is no number is a cursor.
+            is_cursor = fact.role is Role.OFFSET and word(fact.key) == "offset" and count_in(fact.value) < 0
+            leads_on = fact.role is Role.NEXT or (fact.is_near and (fact.role is Role.CURSOR or is_cursor))
+            if leads_on and is_a_place(fact.value) and fact.value not in (0, "0", -1):
+                yield fact
+
+    def _larger_counts(self) -> Iterator[str]:
+        total = self.total
+        shape = next((fact for fact in self.facts if word(fact.key) == "shape" and fact.is_near), None)
+        match shape.value if shape else None:
+            case [int(height), int(width)] if width == len(self._table.columns()):
+                yield from [str(shape)] if height > self._rows else []
+            case _ if word(self._way[-1]) in words.SAMPLES and self._rows and not (total and total.value == self._rows):
+                yield f"{self._way[-1]}: {self._rows:,} rows"
+        page = self.number(Role.PAGE) or 1
+        yield from (str(fact) for fact in self.with_role(Role.PAGES) if count_in(fact.value) > page)
+        skipped = self.number(Role.OFFSET) or 0
+        if self._is_a_later_page() and not skipped:
+            # Without the size of a page, nothing tells how many rows came before.
+            size = self.number(Role.SIZE)
+            if page == 1 or size is None or self.with_role(Role.PAGES):
+                return
+            skipped = (page - 1) * size
+        counts = [total] if total else []
+        counts += self.with_role(Role.COUNT) if self._rows else []
+        yield from (str(fact) for fact in counts if count_in(fact.value) > skipped + self._rows)
+
+    def _is_a_sum(self, fact: Fact) -> bool:
+        """An order's `total` adds up a column; it does not count rows."""
+        if word(fact.key) != "total" or not self._rows or fact.value == self._rows:
+            return False
+        records = [self._table.record(index) for index in range(min(self._rows, _MAX_LINES))]
+        columns = ([str(record.get(key)) for record in records] for key in records[0] if word(key) not in words.IDS)
+        return any(_sum(cells) == fact.value for cells in columns)
+
+
+def _role_in_prose(key: str) -> Role | None:
+    is_an_everyday_word = word(key) in ("next", "after", "more")
+    return role(key) if role(key) in _PROSE_ROLES and not is_an_everyday_word else None
+
+
+def _sum(cells: Sequence[str]) -> float | None:
+    try:
+        return sum(map(float, cells))
+    except ValueError:
+        return None
+
+
+def is_a_place(value: Any) -> bool:
+    """Whether a cursor or a link leads anywhere. Servers spell "nowhere" in many ways."""
+    if isinstance(value, dict | list):
+        return bool(value)
+    return value is not None and value is not False and value not in _NO_PLACE
+
+
+def _lines_about_the_table(remark: str, edge: int = 1) -> list[str]:
+    """In a long document, only the words next to the table are about it."""
+    if len(remark) <= _MAX_REMARK_CHARS:
+        return remark.strip().splitlines()
+    first, last = remark[:_MAX_LINE_CHARS].strip().splitlines(), remark[-_MAX_LINE_CHARS:].strip().splitlines()
+    return list(dict.fromkeys(first[:edge] + last[-edge:]))
+
+
+def refuse_failure(table: Table) -> None:
+    """Raise ValueError for a failure that was sent as an ordinary result, and so would be no rows, or one odd row."""
+    is_one_record = len(table.rows) == 1 and table.has_records and not table.is_sure
+    is_list_of_errors = word(table.layout.rows) in ("errors", "error") and not own_fields(table.rest)
+    if is_list_of_errors and table.rows and (is_one_record or "message" in table.record(0)):
+        reason: Any = table.rows
+    elif is_one_record:
+        reason = _failure_in(table.rest, 0) or _failure_in(table.rows[0], 0)
+    else:
+        reason = None if table.rows else _failure_in(table.rest, _MAX_DEPTH)
+    if reason:
+        raise ValueError(f"This result reports a failure, and has no rows: {quoted(str(reason), 300)}.")
+
+
+def _failure_in(value: Any, depth: int) -> Any:
+    """The reason that an object gives for failing, if it says nothing else."""
+    if not isinstance(value, dict):
+        return None
+    said = {word(key): item for key, item in value.items()}
+    status = count_in(said.get("status")), count_in(said.get("statuscode"))
+    is_denied = said.get("success") is False or said.get("ok") is False or 400 <= max(status) < 600
+    has_failed = is_denied or "error" in (said.get("status"), said.get("object"))
+    reason = said.get("error") or said.get("errors") or (has_failed and (said.get("message") or said.get("msg")))
+    if reason and all(value[key] in (None, [], {}) for key in own_fields(value)):
+        return reason
+    return next(filter(None, (_failure_in(value[key], depth - 1) for key in own_fields(value) if depth)), None)

@@ -1,0 +1,71 @@
+"""Questions about one JSON object or list that tell an envelope around rows from a record."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from codemode.results import vocabulary as words
+from codemode.results.readers.reading import TextTable
+from codemode.results.vocabulary import describes_the_reply, role, word
+
+Object = dict[Any, Any]
+CONTAINERS = (dict, list, tuple, TextTable)
+
+
+def all_of(kind: Any, items: Any) -> bool:
+    """Whether `items` is a list that has items, all of that kind."""
+    if not (isinstance(items, list | tuple) and items):
+        return False
+    return all(issubclass(item_type, kind) for item_type in set(map(type, items)))
+
+
+def are_records(items: Any) -> bool:
+    return isinstance(items, TextTable) or (all_of(dict | None, items) and any(items))
+
+
+def is_grid(items: Any) -> bool:
+    return all_of(list | tuple, items)
+
+
+def length(items: Sequence[Any] | Object | TextTable) -> int:
+    return len(items.rows) - 1 if isinstance(items, TextTable) else len(items)
+
+
+def lists_in(value: Object) -> Object:
+    return {key: item for key, item in value.items() if isinstance(item, list | tuple | TextTable)}
+
+
+def own_fields(value: Object) -> list[Any]:
+    """The keys that say something about a thing, and not about the reply."""
+    own = [key for key in value if not describes_the_reply(key)]
+    if isinstance(value.get("success"), bool):
+        # One envelope for all of a server's tools has null for whatever this one has no use for.
+        return [key for key in own if value[key] is not None or word(key) in words.WRAPPERS | words.ROWS]
+    return own
+
+
+def plain_fields(value: Object) -> list[Any]:
+    return [key for key in own_fields(value) if not isinstance(value[key], CONTAINERS)]
+
+
+def tells_of_pages(value: Object) -> bool:
+    return any(role(key) in words.PAGING_ROLES for key in value)
+
+
+def is_listing(value: Object) -> bool:
+    """Whether an object pages or counts something."""
+    return tells_of_pages(value) or any(role(key) in words.COUNTING_ROLES for key in value)
+
+
+def counts(value: Object, number: int) -> bool:
+    """Whether the object says that it has so many rows."""
+    return any(role(key) in words.COUNTING_ROLES and item == number for key, item in value.items())
+
+
+def is_record(value: Object) -> bool:
+    """Whether an object is one thing: it has an id, a field of its own, and nothing that pages."""
+    plain = list(map(word, plain_fields(value)))
+    return len(plain) > 1 and not words.IDS.isdisjoint(plain) and not tells_of_pages(value)
+
+
+def is_named(value: Object) -> bool:
+    return any(word(key) in words.IDS | words.NAMES for key in value)

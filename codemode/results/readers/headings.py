@@ -1,0 +1,119 @@
+"""Whether a grid's first row names its columns, in formats that do not mark it: CSV, and lists of lists."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+from codemode.results.layout import Doubt, Layout
+from codemode.results.readers.cells import BOOLEANS, NULLS_AMONG_NUMBERS, NUMBER
+from codemode.results.readers.reading import quoted
+from codemode.results.vocabulary import is_common_heading
+
+SAMPLE_ROWS = 200
+PERIOD = re.compile(r"(?:19|20)\d\d(?:-\d\d){0,2}")
+_FIGURE = re.compile(r"[-+$€£(]?\d[\d.,:/ TZ+%)-]*")
+_IDENTIFIER = re.compile(r"[a-z]+(?:_[a-z]+|[A-Z][a-z]+)+")
+_TOTAL = re.compile(r"\W*(?:grand )?(?:totals?|sum)\W*", re.IGNORECASE)
+
+Rows = Sequence[Sequence[str]]
+
+
+def has_headings(rows: Rows) -> bool:
+    """Whether the first row is plainly unlike the rows under it."""
+    first, body = [cell.strip() for cell in rows[0]], rows[1:SAMPLE_ROWS]
+    columns = _columns(body, len(first))
+    if any(heading in NULLS_AMONG_NUMBERS - {""} for heading in first):
+        return False
+    if any(stands_over_figures(heading, cells) for heading, cells in zip(first, columns, strict=True)):
+        return True
+    named = [(heading, cells) for heading, cells in zip(first, columns, strict=True) if heading]
+    # A value comes again in its column. A heading does not.
+    if any(is_common_heading(heading) and heading not in cells for heading, cells in named):
+        return True
+    if any(heading in cells for heading, cells in named):
+        return False
+    styles = {_style(heading) for heading, _ in named}
+    has_one_style = len(styles - {"identifier"}) <= 1
+    return any(_differs_in_style(heading, cells, has_one_style) for heading, cells in named)
+
+
+def stands_over_figures(heading: str, cells: Sequence[str]) -> bool:
+    """Whether a cell is words, or a year, above nothing but numbers, dates or truth values."""
+    if not cells or heading in NULLS_AMONG_NUMBERS or not all(map(is_figure, cells)):
+        return False
+    if PERIOD.fullmatch(heading):
+        return not any(map(PERIOD.fullmatch, cells))
+    return not is_figure(heading)
+
+
+def doubts_about_headings(rows: Rows) -> Iterator[Doubt]:
+    """What speaks against taking the first row, and only that, as the headings."""
+    if len(rows) < 2:
+        return
+    if len(rows) > 2 and _second_row_is_headings(rows):
+        yield Doubt(f"its second row may be headings too: {_quote(rows[1])}", (Layout(header=2),))
+    elif not has_headings(rows):
+        yield Doubt(f"its first row may be data, not headings: {_quote(rows[0])}", (Layout(header=False),))
+
+
+def doubts_about_totals(rows: Rows) -> Iterator[Doubt]:
+    """A last row that adds up the others would double every sum."""
+    last = rows[-1]
+    if len(rows) < 4 or not any(map(_TOTAL.fullmatch, last[:2])):
+        return
+    body = list(rows[1:-1])
+    for place, total in enumerate(map(_amount, last)):
+        if total and math.isclose(total, sum(_amount(row[place]) for row in body), rel_tol=1e-3):
+            yield Doubt(f"its last row adds up the others: {_quote(last)}", (Layout(footer=1),))
+            return
+
+
+def _second_row_is_headings(rows: Rows) -> bool:
+    first, second = ([cell.strip() for cell in row] for row in rows[:2])
+    pairs = list(zip(second, _columns(rows[2:SAMPLE_ROWS], len(first)), strict=True))
+    if any(cell and is_figure(cell) and not stands_over_figures(cell, cells) for cell, cells in pairs):
+        return False
+    # A heading that spans columns is repeated, or followed by blanks.
+    has_spans = not all(first[1:]) or len(set(first)) < len(first)
+    over_figures = [cell for cell, cells in pairs if stands_over_figures(cell, cells)]
+    if has_spans:
+        return bool(over_figures) or has_headings(rows[1:SAMPLE_ROWS])
+    if len(over_figures) == 1 and PERIOD.fullmatch(over_figures[0]):
+        return False
+    return bool(over_figures) or all(is_common_heading(cell) and cell not in cells for cell, cells in pairs)
+
+
+def _columns(body: Rows, width: int) -> list[list[str]]:
+    """The cells of each column that have a value."""
+    rows = [[cell.strip() for cell in row] for row in body]
+    return [[row[place] for row in rows if row[place] not in NULLS_AMONG_NUMBERS] for place in range(width)]
+
+
+def is_figure(cell: str) -> bool:
+    return cell in BOOLEANS or bool(_FIGURE.fullmatch(cell) or NUMBER.fullmatch(cell))
+
+
+def _style(cell: str) -> str:
+    if any(mark.isdigit() or mark in "@/" for mark in cell[:200]):
+        return "code"
+    if _IDENTIFIER.fullmatch(cell):
+        return "identifier"
+    if cell.isupper():
+        return "capitals"
+    return "capitalised" if cell[0].isupper() else "plain"
+
+
+def _differs_in_style(heading: str, cells: list[str], headings_have_one_style: bool) -> bool:
+    styles = set(map(_style, cells))
+    if not styles or _style(heading) in styles or _style(heading) == "code":
+        return False
+    return headings_have_one_style or styles == {"code"}
+
+
+def _amount(cell: str) -> float:
+    number = cell.strip(" *$€£").replace(",", "")
+    return float(number) if NUMBER.fullmatch(number) else 0.0
+
+
+def _quote(row: Sequence[str]) -> str:
+    return quoted(", ".join(row), 80)

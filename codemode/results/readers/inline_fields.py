@@ -1,0 +1,47 @@
+"""A record on each line, as in `- ID: 1, Name: Ann` or `id=1 | name=Ann`."""
+
+import itertools
+import re
+
+from codemode.results.readers.reading import Reading, TextTable
+
+_BULLET = re.compile(r"\s*+(?:[-*•]\s++|\d++[.)]\s++)?")
+_KEY = r"(?:\*\*)?([^\W\d][\w.#-]{0,30}+(?: [\w.#-]{1,30}+){0,2})(?:\*\*)?(?::(?:\*\*)?(?: |$)|=)"
+_SPLITTERS = [re.compile(rf"(?:^|{between}){_KEY}") for between in (r" \| ", ", ", "; ", r"\t")]
+_MAX_REMARK_LINES = 3
+
+
+def read_inline_fields(text: str) -> Reading | None:
+    """Lines that all have the same keys, in the same order. One that differs makes the text prose."""
+    lines = [line for line in text.splitlines() if line.strip()]
+    for splitter in _SPLITTERS:
+        start = next((place for place, line in enumerate(lines[:_MAX_REMARK_LINES]) if _fields(line, splitter)), None)
+        if start is None:
+            continue
+        records = list(itertools.takewhile(bool, (_fields(line, splitter) for line in lines[start:])))
+        remarks = [*lines[:start], *lines[start + len(records) :]]
+        keys = list(records[0])
+        is_listed = len(records) > 1 or bool(_bullet(lines[start]).strip())
+        if not is_listed or any(list(record) != keys for record in records):
+            continue
+        # A line that is left over must not be an item of the same list, or a part of one.
+        left_over = [line for line in remarks if keys[0] in line or _bullet(line)]
+        if len(remarks) - start <= _MAX_REMARK_LINES and not left_over:
+            return Reading(TextTable("fields", [keys, *(list(record.values()) for record in records)]), remarks)
+    return None
+
+
+def _bullet(line: str) -> str:
+    match = _BULLET.match(line)
+    return match[0] if match else ""
+
+
+def _fields(line: str, splitter: re.Pattern[str]) -> dict[str, str]:
+    """Nothing, unless the whole line is two or more fields."""
+    before, *parts = splitter.split(line.removeprefix(_bullet(line)).rstrip())
+    keys, values = parts[::2], parts[1::2]
+    # Brackets that a split has parted held fields of their own.
+    is_balanced = all(value.count("(") == value.count(")") and value.count("{") == value.count("}") for value in values)
+    if before or len(keys) < 2 or len(set(keys)) < len(keys) or not is_balanced:
+        return {}
+    return dict(zip(keys, values, strict=True))

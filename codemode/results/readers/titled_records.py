@@ -1,0 +1,84 @@
+"""Records that each begin with a title, as an item of a list or a heading, and go on with `Key: value` lines."""
+
+import re
+
+from codemode.results.readers.key_values import FIELD
+from codemode.results.readers.reading import Reading, TextTable
+
+_TITLE = re.compile(r"(?P<mark>#{1,6} (?:\d+[.)] )?|\d+[.)] |[-*•] |(?=\*\*))(?P<title>\S.*)")
+_TITLE_COLUMN = "title"
+_MAX_REMARK_LINES = 4
+_HEAD_CHARS = 2000
+
+
+def read_titled_records(text: str) -> Reading | None:
+    """Two or more such records, with nothing else between them. Their titles are the first column."""
+    if ":" not in text[:_HEAD_CHARS]:
+        return None
+    lines = [line.rstrip() for line in text.splitlines() if line.strip(" \t-=_")]
+    first = range(min(len(lines) - 1, _MAX_REMARK_LINES + 1))
+    start = next((place for place in first if _title(lines[place]) and FIELD.fullmatch(lines[place + 1])), None)
+    if start is None:
+        return None
+    records, end = _records(lines, start)
+    remarks = [*lines[:start], *lines[end:]]
+    if len(records) < 2 or len(lines) - end > _MAX_REMARK_LINES:
+        return None
+    keys = list(dict.fromkeys(key for _, fields in records for key in fields))
+    shared = set(keys).intersection(*(fields for _, fields in records))
+    if 2 * len(shared) < len(keys) or not shared or _holds_part_of_a_record(remarks, keys, _mark(lines[start])):
+        return None
+    rows = [[title, *(fields.get(key, "") for key in keys)] for title, fields in records]
+    return Reading(TextTable("fields", [[_TITLE_COLUMN, *keys], *rows]), remarks)
+
+
+def _records(lines: list[str], start: int) -> tuple[list[tuple[str, dict[str, str]]], int]:
+    """Each record's title and fields, and the place of the first line that is neither."""
+    records: list[tuple[str, dict[str, str]]] = []
+    for place in range(start, len(lines)):
+        line = lines[place]
+        title, field = _title(line), FIELD.fullmatch(line)
+        if title and _mark(line) == _mark(lines[start]):
+            records.append((title, {}))
+        elif field and field["key"] not in records[-1][1] and _indent(line) == _indent(lines[start + 1]):
+            records[-1][1][field["key"]] = field["value"] or ""
+        else:
+            return _without_footer(records, place)
+    return _without_footer(records, len(lines))
+
+
+def _without_footer(
+    records: list[tuple[str, dict[str, str]]], end: int
+) -> tuple[list[tuple[str, dict[str, str]]], int]:
+    """Fields that end the last record, and that no other has, are about the whole list, as "Next cursor: x" is."""
+    known = {key for _, fields in records[:-1] for key in fields}
+    last = records[-1][1]
+    while last and next(reversed(last)) not in known:
+        last.popitem()
+        end -= 1
+    return records, end
+
+
+def _title(line: str) -> str | None:
+    match = _TITLE.fullmatch(line)
+    if not match or FIELD.fullmatch(line):
+        return None
+    title = match["title"]
+    return title[2:-2] if title.startswith("**") and title.endswith("**") and title.count("**") == 2 else title
+
+
+def _mark(line: str) -> str | None:
+    match = _TITLE.fullmatch(line)
+    return re.sub(r"\d+", "1", match["mark"]) if match else None
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _holds_part_of_a_record(remarks: list[str], keys: list[str], mark: str | None) -> bool:
+    for line in remarks:
+        field = FIELD.fullmatch(line)
+        if _indent(line) or (field["key"] in keys if field else _mark(line) == mark):
+            return True
+    return False
