@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 
-from benchmarks import hosting, jobs, kernel, many, neighbours, scale
+from benchmarks import hosting, jobs, kernel, many, neighbours, scale, tables
 from benchmarks.measure import ROOT, interleaved, report
 from support.project import BIN, Project
 from support.servers import everything_over, npm, unruly
@@ -67,6 +67,7 @@ PARTS = {
     "limits": awaiting(jobs.limits),
     "rows": awaiting(jobs.growths),
     "scale": awaiting(scale.main),
+    "tables": awaiting(tables.main),
 }
 
 parser = argparse.ArgumentParser(description="Measure codemode beside its baselines.")
