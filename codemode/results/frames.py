@@ -92,7 +92,7 @@ def frame_of(table: Table) -> pandas.DataFrame:
     return frame
 
 
-def warn_of_doubts(table: Table, where: str = "This result") -> None:
+def warn_of_doubts(table: Table, where: str = "This result", method: str = "to_frame") -> None:
     doubts = list({doubt.reason: doubt for doubt in table.doubts}.values())[:_MAX_DOUBTS_SHOWN]
     if not doubts:
         return
@@ -100,8 +100,8 @@ def warn_of_doubts(table: Table, where: str = "This result") -> None:
     lines = [
         f"{where} may not be the table that it was read as: {'; '.join(doubt.reason for doubt in doubts)}.",
         'Whatever is not in the frame is in frame.attrs["rest"]. To settle it, pass a layout.',
-        f"  As it was read: to_frame(layout={table.layout.to_source()})",
-        *(f"  Or: to_frame(layout={source})" for source in others),
+        f"  As it was read: {method}(layout={table.layout.to_source()})",
+        *(f"  Or: {method}(layout={source})" for source in others),
     ]
     warn_every_time(inert("\n".join(lines)), McpAmbiguousWarning)
 

@@ -1,22 +1,23 @@
 """One table from those of several results."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from codemode.results.tables import Table
 
 
-def joined(tables: Sequence[Table]) -> Table:
+def joined(numbered: Mapping[int, Table]) -> Table:
     """All rows, in order. Cells that are text stay so, and get one type: 00501 on one page makes 10115 text on another.
 
     Each table's rest is under its number.
     """
+    tables = list(numbered.values())
     filled = [table for table in tables if table.rows]
     first = (filled or tables)[0]
     rest = {
         number: table.rest | ({"_text": list(table.remarks)} if table.remarks else {})
-        for number, table in enumerate(tables)
+        for number, table in numbered.items()
         if table.rest or table.remarks
     }
     whole = replace(first, rest=rest, remarks=(), doubts=[doubt for table in tables for doubt in table.doubts])

@@ -7,9 +7,10 @@ from typing import Any
 
 from codemode.results import paths
 from codemode.results.columns import columns_of
+from codemode.results.concatenation import warn_of_partial_results
 from codemode.results.envelope import Envelope
 from codemode.results.finding import find_table, layout_for
-from codemode.results.frames import warn_of_doubts, warn_of_missing_rows
+from codemode.results.frames import warn_of_doubts
 from codemode.results.layout import NO_LAYOUT, Layout, checked_layout
 from codemode.results.parsing import parse_result, plain_value
 from codemode.results.readers.cells import records_of
@@ -151,11 +152,7 @@ def _warn_of_lacks(label: str, results: dict[int, Any], layout: Layout) -> None:
         if table and table.is_text and table.doubts and not has_warned:
             has_warned = True
             warn_of_doubts(table, f"The result in row {place:,} of {label}")
-    if partial:
-        place, evidence = next(iter(partial.items()))
-        warn_of_missing_rows(
-            f"{len(partial):,} of the results of {label} lack rows. In row {place:,}, the server says: {evidence}"
-        )
+    warn_of_partial_results(label, partial)
 
 
 def _table_in(result: Any, layout: Layout) -> Table | None:

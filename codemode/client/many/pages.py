@@ -63,6 +63,9 @@ class PageLedger:
             warn_of_missing_rows(lack)
         return frame
 
+    def concat(self, path: str | None, layout: Mapping[str, Any] | None = None) -> DataFrame:
+        return self.to_frame(path, layout)
+
     def _table(self, path: str | None, layout: Mapping[str, Any] | None) -> Table:
         if path is None and not (layout and layout.get("rows") is not None):
             path = self.rows_path
@@ -74,7 +77,7 @@ class PageLedger:
                 raise ValueError(f"Page {number:,} of {self.label} cannot be read as the others. {page.problem}")
             reader.keep(page)
             tables.append(page.table)
-        return joined(tables or [Table(reader.layout, [])])
+        return joined(dict(enumerate(tables or [Table(reader.layout, [])])))
 
     def _lack(self, rows: int) -> str | None:
         if self.given_out:
@@ -209,7 +212,7 @@ class Paging:
         positional = given.get("positional", [])
         if len(positional) > len(parameters.positional):
             raise McpArgumentError(f"{self._ledger.label} got too many positional arguments. Nothing was sent.")
-        named = {names.resolve(name, parameters.properties) or name: it for name, it in given["named"].items()}
+        named = {names.resolve(name, parameters.properties) or name: value for name, value in given["named"].items()}
         arguments = dict(zip(parameters.positional, positional, strict=False)) | named
         contract = await catalog.contract_of(self._session, self._server, self._tool, self._options)
         try:

@@ -34,6 +34,8 @@ class Ledger(Protocol):
 
     def to_frame(self, path: str | None, layout: Mapping[str, Any] | None = None) -> DataFrame: ...
 
+    def concat(self, path: str | None, layout: Mapping[str, Any] | None = None) -> DataFrame: ...
+
 
 class Work(Protocol):
     """What sends the calls."""
@@ -50,6 +52,7 @@ class McpResults(list[McpToolResult]):
     .states       for each item: "done", "failed", "unknown" (it may have run) or "notSent"
     .resume()     sends what is left, and fills in this same list
     .to_frame()   for `map`, the input beside the results; for `pages`, all the rows
+    .concat()     for a `map` whose results are tables, all their rows
     """
 
     def __init__(self, items: Iterable[Any], ledger: Ledger, work: Work | None = None) -> None:
@@ -84,6 +87,13 @@ class McpResults(list[McpToolResult]):
         `layout` says how to read each, as for one result.
         """
         return self._ledger.to_frame(path, layout)
+
+    def concat(self, path: str | None = None, *, layout: Mapping[str, Any] | None = None) -> DataFrame:
+        """For a `map` whose results are tables: all their rows, each beside its input's columns and with its index.
+
+        All are read with one layout. Warns with McpIncompleteWarning if a row has no result, or a result lacks rows.
+        """
+        return self._ledger.concat(path, layout)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # As state, since an error among the items refers back to this list.

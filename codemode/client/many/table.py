@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -42,15 +42,24 @@ class RowLedger:
         inputs = [[item] if self.rows.plain else list(item.values()) for item in self.rows.items]
         with plain_errors():
             columns = result_columns(self.label, results, inputs, path, layout)
-        added: dict[Any, Any] = {}
-        taken = {*frame.columns, "error"}
-        for name, cells in columns.items():
-            free_name = _free_name(name, "_result", taken)
-            taken.add(free_name)
-            added[free_name] = cells
+        added = _under_free_names(columns.items(), {*frame.columns, "error"})
         added["error"] = pandas.Series([_error(state, outcome) for state, outcome in pairs], dtype=object)
         joined: DataFrame = pandas.concat([frame, pandas.DataFrame(added)], axis=1)
         joined.index = index
+        return joined
+
+    def concat(self, path: str | None, layout: Mapping[str, Any] | None = None) -> DataFrame:
+        from codemode.results.concatenation import concatenated
+        from codemode.results.frames import import_pandas, plain_errors
+
+        pandas = import_pandas()
+        done = {place: self.outcomes[place] for place, state in enumerate(self.states) if state is RowState.DONE}
+        with plain_errors():
+            rows, places = concatenated(self.label, done, len(self.states), path, layout)
+        frame = self.input_frame().iloc[places]
+        added = pandas.DataFrame(_under_free_names(rows.items(), {*frame.columns, *frame.index.names}), rows.index)
+        joined: DataFrame = pandas.concat([frame.reset_index(drop=True), added], axis=1)
+        joined.index, joined.attrs = frame.index, rows.attrs
         return joined
 
     def input_frame(self) -> DataFrame:
@@ -72,6 +81,16 @@ class RowLedger:
             frame = pandas.DataFrame(columns, index=pandas.RangeIndex(len(given)))
             frame.index = frame.index if rows.pandas is None else rows.pandas.index
         return frame
+
+
+def _under_free_names(columns: Iterable[tuple[Any, Any]], taken: set[Any]) -> dict[Any, Any]:
+    """The results' columns, with `_result` after each name that is taken."""
+    named: dict[Any, Any] = {}
+    for name, cells in columns:
+        free_name = _free_name(name, "_result", taken)
+        taken.add(free_name)
+        named[free_name] = cells
+    return named
 
 
 def _free_name(name: Any, suffix: str, taken: Any) -> Any:
