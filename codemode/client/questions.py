@@ -4,6 +4,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NamedTuple
 
 from codemode.client import reference
+from codemode.client.lossy_numbers import warn_of_lossy_numbers
 from codemode.client.options import CALLBACKS, read_options
 from codemode.client.sending import Lane, send_once
 from codemode.client.session import Session
@@ -16,6 +17,7 @@ from codemode.wire import operations as ops
 
 async def send(session: Session, request: dict[str, Any], options: dict[str, Any], lane: Lane | None = None) -> Any:
     """Make a call. A question is raised as an McpInputRequiredError that can continue it."""
+    await warn_of_lossy_numbers(session, request)
     try:
         return await send_once(session, request, options, lane)
     except McpInputRequiredError as error:

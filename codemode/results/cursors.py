@@ -36,20 +36,24 @@ def _by_cursor(page: Page, facts: list[Fact], parameter: str, tool: PageParamete
     return plain or list(distinct.values())
 
 
-def possible_cursors(page: Page, tool: PageParameters) -> list[str]:
-    """The paths of values beside the rows that could be a cursor, under a name that we do not know."""
+def unexplained_values(page: Page, tool: PageParameters) -> list[Fact]:
+    """The values beside the rows that have no known meaning, and do not just repeat an argument."""
     return [
-        fact.path
+        fact
         for fact in page.envelope.facts
-        if _could_be_a_cursor(fact)
+        if not (describes_the_reply(fact.key) or fact.role or word(fact.key) in _NEVER_A_CURSOR)
+        and fact.value
         and fact.value not in tool.arguments.values()
         and not fact.path.startswith(("_meta.io.modelcontextprotocol/", "_text."))
     ]
 
 
-def _could_be_a_cursor(fact: Fact) -> bool:
-    if describes_the_reply(fact.key) or fact.role or word(fact.key) in _NEVER_A_CURSOR:
-        return False
+def possible_cursors(page: Page, tool: PageParameters) -> list[str]:
+    """The paths of values beside the rows that look like a cursor, under a name that we do not know."""
+    return [fact.path for fact in unexplained_values(page, tool) if _looks_like_a_cursor(fact)]
+
+
+def _looks_like_a_cursor(fact: Fact) -> bool:
     if isinstance(fact.value, str):
-        return bool(fact.value) and " " not in fact.value
+        return " " not in fact.value
     return type(fact.value) is int and any(part in word(fact.key) for part in ("next", "cursor", "last", "continu"))

@@ -22,7 +22,8 @@ _MAX_LINE_CHARS = 4000
 # How far from the ends of a long text a cursor is looked for.
 _EDGE_LINES = 4
 # As in `Next cursor: abc`, `page_token='abc'` and `cursor "abc"`.
-_PAIR = re.compile(r"""((?:\b\w++ ){0,2}\b\w++)[*`"']*+(?: ?[:=][* ]*+[`"']?| [`"'])([^\s`"')]*[^\s`"',.)*])""")
+# A value is not consumed, since it may itself be a pair, as in `More: page_token='abc'`.
+_PAIR = re.compile(r"""((?:\b\w++ ){0,2}\b\w++)[*`"']*+(?: ?[:=][* ]*+[`"']?| [`"'])(?=([^\s`"')]*[^\s`"',.)*]))""")
 # In prose, "use offset=20" is about the next page, so only these are taken at their word.
 _PROSE_ROLES = {Role.NEXT, Role.CURSOR, Role.MORE, Role.CUT, Role.TOTAL}
 _WORD_VALUES = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}

@@ -36,11 +36,16 @@ def lists_in(value: Object) -> Object:
 
 def own_fields(value: Object) -> list[Any]:
     """The keys that say something about a thing, and not about the reply."""
-    own = [key for key in value if not describes_the_reply(key)]
+    own = [key for key, item in value.items() if not describes_the_reply(key) or _is_a_group(key, item)]
     if isinstance(value.get("success"), bool):
         # One envelope for all of a server's tools has null for whatever this one has no use for.
         return [key for key in own if value[key] is not None or word(key) in words.WRAPPERS | words.ROWS]
     return own
+
+
+def _is_a_group(key: Any, item: Any) -> bool:
+    """A key such as `ok` or `done` describes the reply where it is a flag. Where it has a list, it groups rows."""
+    return isinstance(item, list) and role(key) in words.FLAG_ROLES and word(key) not in words.ASIDES | {"error"}
 
 
 def plain_fields(value: Object) -> list[Any]:

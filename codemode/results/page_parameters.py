@@ -6,6 +6,7 @@ from typing import Any
 
 from codemode.errors import McpArgumentError
 from codemode.results.page_facts import key_of
+from codemode.results.vocabulary import is_identity
 from codemode.schema.shape import Shape, as_object, read_shape
 
 # Each in the order in which they are preferred.
@@ -49,8 +50,8 @@ class PageParameters:
         self.number: str | None = found.get("page")
         self.offset: str | None = found.get("offset")
         self.size = self._find(_SIZE_PARAMETERS, *_NUMBERS)
-        is_a_start = self.offset is not None and key_of(self.offset).startswith(("start", "from"))
-        self.end = self._find(_END_PARAMETERS, *_NUMBERS) if is_a_start else None
+        self._offset_is_a_start = self.offset is not None and key_of(self.offset).startswith(("start", "from"))
+        self.end = self._find(_END_PARAMETERS, *_NUMBERS) if self._offset_is_a_start else None
 
     def adopt_cursor(self, keys: Iterable[str]) -> None:
         """With no parameter of a known name, take the one that a page's keys point to: `shard`, for `next_shard`."""
@@ -63,6 +64,16 @@ class PageParameters:
         """How many rows a page is asked to have, where the arguments or the schema tell."""
         asked = self.given(self.size) or (self.default(self.size) if self.size else None)
         return asked if type(asked) is int else None
+
+    def bound_at(self, place: int) -> str | None:
+        """A parameter of unknown meaning that has the offset at which the rows ended, and so may have ended them."""
+        others = (path for path in self._shapes if path not in (self.offset, self.size) and not is_identity(path))
+        values = {path: self.default(path) if self.given(path) is None else self.given(path) for path in others}
+        # A range may include its end.
+        ends = (place, place - 1) if self._offset_is_a_start else (place,)
+        if place <= 2:
+            return None  # Such small numbers are equal by chance.
+        return next((path for path, value in values.items() if type(value) is int and value in ends), None)
 
     def starts_at_zero(self, path: str) -> bool:
         return "0" in (str(self.given(path)), str(self._shape(path).default))

@@ -90,6 +90,7 @@ PAGING_ROLES = frozenset(
     {Role.MORE, Role.LOST, Role.CUT, Role.NEXT, Role.CURSOR, Role.PREVIOUS}
     | {Role.PAGES, Role.PAGE, Role.OFFSET, Role.SIZE}
 )
+FLAG_ROLES = frozenset({Role.VERDICT, Role.LAST, Role.LOST})
 COUNTING_ROLES = frozenset({Role.TOTAL, Role.COUNT})
 
 # Parameters by which a tool is asked for another page.

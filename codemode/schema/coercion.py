@@ -35,6 +35,11 @@ def coerce(value: Any, schema: Any, root: Schema) -> Any:
     return value if _plainly_fits(value, schema) else _Coercion(root).coerce(value, schema, 0)
 
 
+def has_float_for_text(value: Any, schema: Any, root: Schema) -> bool:
+    """Whether a float stands anywhere in `value` where the schema takes text, and no number."""
+    return not _plainly_fits(value, schema) and _Coercion(root).has_float_for_text(value, schema, 0)
+
+
 def _plainly_fits(value: Any, schema: Any) -> bool:
     """Whether `value` is a scalar of the stated type, or a list of such. Most arguments are."""
     if type(schema) is not dict or (actual := _JSON_TYPES[type(value)]) != schema.get("type") or actual == "object":
@@ -69,6 +74,22 @@ class _Coercion:
         if len(fitting) == 1 and isinstance(value, dict) and isinstance(fields := fitting[0].get("properties"), dict):
             return {key: self.coerce(item, fields.get(key), depth + 1) for key, item in value.items()}
         return value
+
+    def has_float_for_text(self, value: Any, schema: Any, depth: int) -> bool:
+        if depth >= _MAX_DEPTH or not isinstance(value, float | list | dict):
+            return False
+        branches = self._branches(schema)
+        if isinstance(value, float):
+            return "string" in branches and "number" not in branches
+        fitting = branches.get(_JSON_TYPES[type(value)], [])
+        if len(fitting) != 1:
+            return False
+        if isinstance(value, list):
+            return any(self.has_float_for_text(item, fitting[0].get("items"), depth + 1) for item in value)
+        fields = fitting[0].get("properties")
+        return isinstance(fields, dict) and any(
+            self.has_float_for_text(item, fields.get(key), depth + 1) for key, item in value.items()
+        )
 
     def _branches(self, schema: Any) -> _Branches:
         if id(schema) not in self._known:

@@ -144,4 +144,4 @@ async def test_a_total_that_moves_while_paging_is_warned_of(tool, change):
     with pytest.warns(McpIncompleteWarning, match="went from 40"):
         pages = await tool(tickets).pages()
     with pytest.warns(McpIncompleteWarning, match="went from 40"):
-        assert pages.to_frame().attrs["completeness"] == "partial"
+        assert pages.to_frame().attrs["completeness"] == "unknown"

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from codemode import McpPagingError
-from codemode.results.paging import Fetch, Pager
+from codemode.results.page_walk import Fetch
+from codemode.results.paging import Pager
 from support.results import text_result
 
 ROWS = [{"id": it} for it in range(23)]

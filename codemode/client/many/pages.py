@@ -22,7 +22,8 @@ from codemode.results.frames import frame_of, plain_errors, warn_of_doubts, warn
 from codemode.results.joining import joined, without_repeats
 from codemode.results.layout import Layout
 from codemode.results.page_facts import Page, PageReader
-from codemode.results.paging import Fetch, Pager, Steps
+from codemode.results.page_walk import Fetch, Steps
+from codemode.results.paging import Pager
 from codemode.results.paging_options import PagingOptionError, checked_paging
 from codemode.results.readers.reading import quoted
 from codemode.results.tables import Table
@@ -42,8 +43,10 @@ class PageLedger:
     pages: list[McpToolResult] = field(default_factory=list)
     states: list[RowState] = field(default_factory=list)
     rows_path: str | None = None
-    # Why rows are missing, or may be, although the pages have ended.
+    # Why rows are missing, although the pages have ended.
     loss: str | None = None
+    # Why they may be.
+    doubt: str | None = None
     complete: bool = False
     # The contract's `table`.
     layout: Mapping[str, Any] | None = None
@@ -57,10 +60,12 @@ class PageLedger:
             table = self._table(path, layout)
             frame = frame_of(without_repeats(table) if self.unique else table)
         lack = self._lack(len(frame))
-        frame.attrs["completeness"] = (State.PARTIAL if lack else State.COMPLETE).value
+        state = State.PARTIAL if lack else State.UNKNOWN if self.doubt else State.COMPLETE
+        frame.attrs["completeness"] = state.value
         warn_of_doubts(table, f"A page of {self.label}")
-        if lack:
-            warn_of_missing_rows(lack)
+        message = lack or self.doubt
+        if message:
+            warn_of_missing_rows(message)
         return frame
 
     def concat(self, path: str | None, layout: Mapping[str, Any] | None = None) -> DataFrame:
@@ -188,7 +193,7 @@ class Paging:
         self._ledger.complete = True
         if doubt:
             message = f"{self._ledger.label} gave {self._rows:,} rows, which may not be all: {doubt}."
-            self._ledger.loss = self._ledger.loss or message
+            self._ledger.doubt = message
             warn_of_missing_rows(message)
 
     def _advance(self, result: McpToolResult | None) -> None:

@@ -12,7 +12,7 @@ from codemode.results.layout import NO_LAYOUT, Doubt, Layout
 from codemode.results.phrases import is_about_the_rows
 from codemode.results.readers.cells import NUMBER
 from codemode.results.readers.grids import is_rule
-from codemode.results.readers.headings import PERIOD, SAMPLE_ROWS, doubts_about_headings, stands_over_figures
+from codemode.results.readers.headings import PERIOD, SAMPLE_ROWS, doubts_about_headings, is_figure, stands_over_figures
 from codemode.results.readers.large_csv import read_large_csv
 from codemode.results.readers.reading import MalformedError, Reading, TextTable, quoted, ragged
 
@@ -191,12 +191,25 @@ def _is_remark(line: str, delimiter: str, sample: list[list[str]], is_set_apart:
     if len(cells) != len(sample[0]):
         is_words = is_set_apart and len(cells) == 1 and len(line.split()) > 1
         return is_words or bool(_REMARK.fullmatch(line)) or is_about_the_rows(line, 0)
+    if is_set_apart and _is_a_sentence(line, cells, delimiter, sample):
+        return True
     if not _sounds_like_a_remark(line, cells, delimiter):
         return False
     # With a row's number of cells, it must also stand apart, or begin as a remark where rows begin with a figure.
     first_cells = [row[0].strip() for row in sample[1:] if row and row != cells]
     begins_as_remark = bool(_ROW_COUNT.search(cells[0])) or is_about_the_rows(line, 0)
     return is_set_apart or (begins_as_remark and stands_over_figures(cells[0], first_cells))
+
+
+def _is_a_sentence(line: str, cells: Sequence[str], delimiter: str, rows: Sequence[Sequence[str]]) -> bool:
+    """Whether a line has only words, with a space after each delimiter, where the rows have figures and no space."""
+    others = [row for row in rows[1:SAMPLE_ROWS] if len(row) == len(cells) and list(row) != list(cells)]
+    if not others or line.count(f"{delimiter} ") < len(cells) - 1 or len(cells) < 2:
+        return False
+    if any(is_figure(cell.strip()) for cell in cells) or any(row[1].startswith(" ") for row in (rows[0], *others)):
+        return False
+    columns = ([cell for cell in column if cell] for column in zip(*others, strict=True))
+    return any(map(stands_over_figures, cells, columns))
 
 
 def _sounds_like_a_remark(line: str, cells: Sequence[str], delimiter: str) -> bool:
@@ -250,7 +263,8 @@ def _doubts_about_lines(text: str, rows: Sequence[Sequence[str]], delimiter: str
     line = delimiter.join(last)
     is_unquoted = line in text[-_MAX_REMARK_CHARS:].splitlines()[-1:]
     begins_as_remark = bool(_ROW_COUNT.search(last[0])) or is_about_the_rows(line, 0)
-    if is_unquoted and begins_as_remark and _sounds_like_a_remark(line, last, delimiter):
+    is_remark_like = begins_as_remark and _sounds_like_a_remark(line, last, delimiter)
+    if is_unquoted and (is_remark_like or _is_a_sentence(line, last, delimiter, rows)):
         yield Doubt(f"its last row may be a remark: {quoted(line, 80)}", (Layout(footer=1),))
     heading_line = text[: text.find("\n")]
     if len(last) > 1 and f"\n{heading_line}\n" in text:

@@ -6,8 +6,10 @@ A Markdown parser reads only the cells. By its specification, it would drop thos
 import itertools
 import re
 import unicodedata
+from dataclasses import replace
 from typing import Any
 
+from codemode.results.layout import Doubt
 from codemode.results.readers.cells import NUMBER
 from codemode.results.readers.markdown import cell_text, heading_text
 from codemode.results.readers.reading import (
@@ -179,7 +181,12 @@ def _boxed(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable,
         headings = [" ".join(filter(None, parts)) for parts in zip(headings, *more_headings, strict=False)]
     elif more_headings:
         raise MalformedError(f"The table on line {start + 1:,} has no rule under its headings.")
-    return printed_table("grid", [headings, *body], remarks, types), at
+    table = printed_table("grid", [headings, *body], remarks, types)
+    # Styles with a rule under every row draw a double one under the headings. With one row, nothing else shows them.
+    is_double = any(is_rule(line) and ("=" in line or "═" in line) for line in lines[start + 1 : start + 4])
+    if is_double and len(rest) == 1 and len(body) > 1 and not any(map(all, body[1:])):
+        table = replace(table, doubts=[Doubt("its lines may be one row, whose cells have several lines")])
+    return table, at
 
 
 def _refuse_wrapped_cells(body: list[list[str]]) -> None:
@@ -196,10 +203,13 @@ def _spaced(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable
     """sqlite3, sqlcmd and tabulate: a run of dashes under each heading."""
     edges = [0, *[run.start() for run in re.finditer(r"\S+", lines[start + 1])][1:]]
     rows, at = [], start
-    while at < len(lines) and (line := lines[at]).strip() and not (line.lstrip()[0] == "(" and _COUNT.match(line)):
+    strokes = set(map(len, lines[start + 1].split()))
+    while at < len(lines) and lines[at].strip() and not _is_closing_count(lines, at):
+        line = lines[at]
         if any(line[edge - 1 : edge].strip() for edge in edges[1:]) or not _is_narrow(line[: edges[-1]]):
             raise MalformedError(f"Line {at + 1:,} does not line up with the table's columns: {quoted(line)}.")
-        if not is_rule(line):
+        # A cell may be a dash. A rule's strokes are as long as those under the headings.
+        if not (is_rule(line) and strokes.issuperset(map(len, line.split()))):
             rows.append([line[left:right].strip() for left, right in itertools.pairwise([*edges, len(line)])])
         at += 1
     # A row of empty cells is a blank line, which otherwise ends the table.
@@ -207,6 +217,13 @@ def _spaced(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable
     if at < later and not (later + 1 < len(lines) and _kind_at(lines, later)) and _lines_up(lines[later], edges):
         raise MalformedError(f"Line {later + 1:,} is a row that is cut off from its table: {quoted(lines[later])}.")
     return printed_table("grid", rows, remarks), at
+
+
+def _is_closing_count(lines: list[str], at: int) -> bool:
+    """Whether a line such as "(2 rows)" ends a table. With other cells beside it or rows right below, it is a cell."""
+    line, below = lines[at].strip(), lines[at + 1] if at + 1 < len(lines) else ""
+    is_count = line.startswith("(") and bool(_COUNT.match(line)) and "  " not in line
+    return is_count and "  " not in below.strip()
 
 
 def _lines_up(line: str, edges: list[int]) -> bool:

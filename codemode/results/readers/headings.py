@@ -27,13 +27,16 @@ def has_headings(rows: Rows) -> bool:
     if any(stands_over_figures(heading, cells) for heading, cells in zip(first, columns, strict=True)):
         return True
     named = [(heading, cells) for heading, cells in zip(first, columns, strict=True) if heading]
+    styles = {_style(heading) for heading, _ in named}
+    has_one_style = len(styles - {"identifier"}) <= 1
+    # Headings are written like each other. A row's cells are each written like their own column.
+    if not has_one_style and all(set(map(_style, cells)) == {_style(heading)} for heading, cells in named):
+        return False
     # A value comes again in its column. A heading does not.
     if any(is_common_heading(heading) and heading not in cells for heading, cells in named):
         return True
     if any(heading in cells for heading, cells in named):
         return False
-    styles = {_style(heading) for heading, _ in named}
-    has_one_style = len(styles - {"identifier"}) <= 1
     return any(_differs_in_style(heading, cells, has_one_style) for heading, cells in named)
 
 

@@ -77,21 +77,26 @@ def read_record(text: str, *, insist: bool = False) -> Reading | None:
         if field["key"].count("(") != field["key"].count(")"):
             return None
         value = field["value"] or ""
-        if value.startswith(("[{", "{", "[(", "[[", "[]")) or _indent(line) != _indent(lines[-1]):
+        is_data = value.startswith(("[{", "{", "[(", "[[", "[]")) and not insist
+        if is_data or _indent(line) != _indent(lines[-1]):
             return None
         record[field["key"]] = [value]
     sentences = sum(len(value) > 200 or bool(_SENTENCE.search(value)) for [value] in record.values())
     if len(record) <= (1 if insist else max(1, 2 * sentences)):
         return None
-    return Reading(_table([record], lines[len(titles)]), titles + footer)
+    # A title has no space after its colon.
+    doubts = [Doubt(f"its title may be an empty field: {quoted(line)}") for line in titles if line.endswith(": ")]
+    return Reading(_table([record], lines[len(titles)]), titles + footer, doubts=doubts)
 
 
 def _take_titles(blocks: list[list[str]]) -> list[str] | None:
     """Take lines off the front, up to a block that a later one resembles. None if there are too many for a title."""
     titles: list[str] = []
     while len(blocks) > 1:
-        keys = _keys(blocks[0])
-        if keys and any(_alike(block, keys) for block in blocks[1:50]):
+        keys, first = _keys(blocks[0]), FIELD.fullmatch(blocks[0][0])
+        alike = [block for block in blocks[1:50] if _alike(block, keys)]
+        # A first line with no value is a title, unless another block has that field too.
+        if first and alike and (first["value"] or any(_key(block[0]) == first["key"] for block in alike)):
             break
         titles.append(blocks[0].pop(0))
         if not any(blocks[0]):
@@ -157,10 +162,10 @@ def _key(line: str) -> str:
 
 
 def _keys(block: list[str]) -> set[str]:
-    """The keys of a block that starts with a field that has a value, and has another."""
+    """The keys of a block that starts with a field, and has another. A title has no space after its colon."""
     first = FIELD.fullmatch(block[0])
     keys = set(filter(None, map(_key, block)))
-    return keys if first and first["value"] and len(keys) > 1 else set()
+    return keys if first and first["value"] is not None and len(keys) > 1 else set()
 
 
 def _alike(block: list[str], known: set[str]) -> bool:

@@ -8,9 +8,12 @@ from typing import Any
 import msgspec
 import pyjson5
 
+from codemode.results.layout import Doubt, Layout
 from codemode.results.phrases import says_nothing_found
+from codemode.results.readers.key_values import FIELD
 from codemode.results.readers.literals import literal_at
 from codemode.results.readers.reading import MalformedError, Reading, Stream, gathered, quoted
+from codemode.results.vocabulary import describes_the_reply
 
 # Unlike msgspec, it takes NaN, Infinity and raw control characters, and says where a value ends.
 _JSON = json.JSONDecoder(strict=False)
@@ -101,7 +104,19 @@ def read_sentence(text: str) -> Reading | None:
     if any(it.count("{") != it.count("}") or it.count("[") != it.count("]") for it in words):
         raise scanner.broken(_skip(text, end) if text[end:].strip() else 0)
     _refuse_stray_lines(words[1:-1])
-    return Reading(gathered(parts), [it for it in words if it.strip()])
+    value = gathered(parts)
+    return Reading(value, [it for it in words if it.strip()], doubts=_doubts_about_fields(value, words))
+
+
+def _doubts_about_fields(value: Any, words: list[str]) -> list[Doubt]:
+    """A value among `Key: value` lines may be only one field of a record. A list of rows stands for itself."""
+    if isinstance(value, list) and all(isinstance(row, dict | list | tuple) for row in value):
+        return []
+    fields = (FIELD.fullmatch(line) for passage in words for line in passage.splitlines())
+    keys = [field["key"] for field in fields if field and field["value"] and not describes_the_reply(field["key"])]
+    if len(keys) < 2:
+        return []
+    return [Doubt(f"fields around its data were left out: {quoted(', '.join(keys), 80)}", (Layout(format="fields"),))]
 
 
 def _refuse_stray_lines(gaps: list[str]) -> None:

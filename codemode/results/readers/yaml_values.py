@@ -9,7 +9,9 @@ from codemode.results.readers.cells import Spelling, convert, infer_types
 from codemode.results.readers.reading import MalformedError, Reading, quoted
 
 # A list of mappings, or a list that is empty. Many a sentence is valid YAML, so nothing less counts as data.
-_LIST = re.compile(r"^ *- [\w\"'][^\n:]{0,60}:(?: [^\n]*)?\r?\n +[-\w\"']|^[\w-]+: \[\]\r?$", re.MULTILINE)
+_LIST = re.compile(
+    r"^ *- [\w\"'][^\n:]{0,60}:(?:(?: [^\n]*)?| '[^\n']*\n+)\r?\n +[-\w\"']|^[\w-]+: \[\]\r?$", re.MULTILINE
+)
 _HEAD_CHARS = 4000
 _MAX_KEY_WORDS = 4
 _SPELLING = Spelling(nulls=("", "~", "null", "Null", "NULL", ".nan"))

@@ -1,0 +1,101 @@
+"""The state of one walk through a tool's pages, and the steps that every way of turning them shares. No I/O."""
+
+from collections.abc import Generator
+from typing import Any, NamedTuple, TypeVar
+
+from codemode.errors import McpPagingError
+from codemode.results.envelope import Fact, is_a_place
+from codemode.results.page_count import PageCount
+from codemode.results.page_facts import Page, PageReader
+from codemode.results.page_parameters import PageParameters
+from codemode.results.paging_options import HOW
+from codemode.results.tool_result import McpToolResult
+from codemode.results.vocabulary import Role, word
+
+
+class Fetch(NamedTuple):
+    """Asks for a call. One that is `tentative` may fail, which only tells something about the pages."""
+
+    arguments: dict[str, Any]
+    tentative: bool = False
+
+
+T = TypeVar("T")
+# Gives out each call to make, and gets its result (None for a tentative one that failed). Gives out each page to keep.
+Steps = Generator[Fetch | Page, McpToolResult | None, T]
+
+
+class PageWalk:
+    """It holds the latest page, and no others."""
+
+    def __init__(self, name: str, tool: PageParameters, options: dict[str, Any], reader: PageReader) -> None:
+        self._name = name
+        self.tool = tool
+        self.options = options
+        self.reader = reader
+        self.count = PageCount(options)
+        self.page: Page
+        # Whether a page has said where the next one is.
+        self.has_links = False
+        self.from_the_start = True
+        # After the last page: why these may not be all the rows, if anything speaks for that.
+        self.doubt: str | None = None
+
+    def stuck(self, why: str, how: str = HOW) -> McpPagingError:
+        return McpPagingError(f"`pages` cannot be sure to get all of {self._name}: {why}. {how}")
+
+    def get(self, arguments: dict[str, Any]) -> Steps[Page]:
+        page = yield from self.attempt(arguments, tentative=False)
+        assert page is not None
+        return page
+
+    def attempt(self, arguments: dict[str, Any], *, tentative: bool = True) -> Steps[Page | None]:
+        """Every request goes through here, so that paging always ends."""
+        limit = self.count.limit_reached()
+        if limit:
+            raise self.stuck(limit, 'Ask for fewer rows, or set `with_options(paging={"maxPages": NUMBER})`.')
+        result = yield Fetch(arguments, tentative)
+        if result is None:
+            return None
+        page = self.reader.read(result)
+        self.count.note_reply(page)
+        leads_on = page.envelope.more or any(is_a_place(fact.value) for fact in links_on(page))
+        is_unreadable = page.table is None or self.reader.first is None
+        if self.count.rows and not self.reader.continues(page) and not (leads_on and is_unreadable):
+            raise self.stuck(
+                f"after {self.count.rows:,} rows came {page.quote}, which is no page",
+                'If it is a failure, call again. If it has rows, set `with_options(paging={"rows": PATH})`.',
+            )
+        return page
+
+    def keep(self, page: Page) -> Page:
+        self.page = page
+        self.reader.keep(page)
+        self.count.add(page)
+        if page.row_count and any(is_a_place(fact.value) for fact in links_on(page)):
+            self.has_links = True
+        return page
+
+    def move_to(self, page: Page, parameter: str) -> Steps[None]:
+        if self.count.has_come_round(page):
+            raise self.stuck(f"an earlier page came again, so `{parameter}` goes round in a circle")
+        self.keep(page)
+        if not page.is_empty:
+            yield page
+
+    def has_no_more_when_asked(self, page: Page) -> Steps[bool]:
+        """Ask for one row more than `page` has. A server may cap its pages, so the answer can leave a doubt."""
+        assert self.tool.size
+        larger = yield from self.attempt(self.tool.arguments_with(self.tool.size, page.row_count + 1))
+        return larger is not None and larger.cells == page.cells
+
+    def has_later_pages(self, page: Page) -> bool:
+        if not self.from_the_start or self.options.get("total") is False:
+            return False
+        return 0 < self.count.pages < (page.envelope.number(Role.PAGES) or 0) - 1
+
+
+def links_on(page: Page) -> list[Fact]:
+    """What a page says of where the next one is. A server that pages by number or offset may say so too."""
+    facts = page.envelope.facts
+    return [fact for fact in facts if fact.role is Role.NEXT or word(fact.key) == "endcursor"]

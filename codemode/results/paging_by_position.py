@@ -1,0 +1,178 @@
+"""Turns pages by an offset or a page number. No I/O.
+
+A short page is never taken for the last, since servers cap page sizes. The end is said, or is an empty page.
+"""
+
+import itertools
+from typing import Any
+
+from codemode.results.envelope import is_a_place
+from codemode.results.page_facts import Page, key_of
+from codemode.results.page_walk import PageWalk, Steps, links_on
+from codemode.results.phrases import count_in
+from codemode.results.vocabulary import Role, word
+
+_MAX_OVERLAP_TRIES = 20
+
+
+def turn_by_offset(walk: PageWalk, parameter: str) -> Steps[None]:
+    if walk.tool.end and "offset" not in walk.options:
+        raise walk.stuck(f"`{parameter}` and `{walk.tool.end}` mark a range, which may not be one of rows")
+    # Any other number that it gives back may be the next offset.
+    counts_from_one = _number_under(walk, key_of(parameter)) == 1 < len(_rows(walk, walk.page))
+    at = int(walk.tool.given(parameter) or counts_from_one or walk.tool.default(parameter) or 0)
+    walk.from_the_start = at <= 1
+    while not _is_last(walk, walk.page):
+        offset = _number_under(walk, "nextoffset", f"next{key_of(parameter)}") or at + walk.page.row_count
+        following = yield from _next(walk, walk.page, parameter, offset)
+        if following and _overlap(walk.page.cells, following.cells):
+            following, offset = yield from _past_overlap(walk, at, following, offset, parameter)
+        if following is None:
+            break
+        yield from walk.move_to(following, parameter)
+        at = offset
+    is_proven = walk.page.envelope.more is False or walk.count.total_on(walk.page) == walk.count.rows
+    bound = walk.tool.bound_at(at + walk.page.row_count)
+    if bound and not is_proven and "offset" not in walk.options:
+        walk.doubt = f"they end at `{bound}`, so `{parameter}` may begin a range"
+
+
+def _number_under(walk: PageWalk, *keys: str) -> int | None:
+    numbers = (count_in(fact.value) for fact in walk.page.envelope.facts if word(fact.key) in keys)
+    return next((number for number in numbers if number >= 0), None)
+
+
+def _past_overlap(
+    walk: PageWalk, at: int, following: Page, offset: int, parameter: str
+) -> Steps[tuple[Page | None, int]]:
+    """The page to go on with, and its offset, where `following` starts with the last rows of the latest page.
+
+    Offsets may count from 1, or count rows that the server filters out; or a row has been added meanwhile. Moving
+    on by as many places as rows came again skips no other row.
+    """
+    rows = walk.page.cells
+    shifted = _rows(walk, (yield from walk.get(walk.tool.arguments_with(parameter, at + 1))))
+    if shifted[: len(rows)] == [*rows[1:], following.cells[0]]:
+        return following, offset  # The data itself has such rows twice.
+    while repeated := _overlap(rows, following.cells):
+        offset += repeated
+        later = yield from _next(walk, following, parameter, offset)
+        if later is None:
+            return None, offset
+        following = later
+    return following, offset
+
+
+def turn_by_number(walk: PageWalk, parameter: str) -> Steps[None]:
+    number = _first_number(walk, parameter)
+    if _is_last(walk, walk.page) or number == 1 == walk.page.envelope.number(Role.PAGES):
+        return
+    if not number:
+        number = 1
+        if not (yield from _move_to_page_one(walk, parameter)):
+            return
+    counts_from_one = walk.count.pages == 1 and walk.from_the_start
+    yield from _settle_size(walk, parameter, number)
+    while not _is_last(walk, walk.page):
+        envelope = walk.page.envelope
+        if counts_from_one and not envelope.more and number == envelope.number(Role.PAGES):
+            break
+        number += 1
+        following = yield from _next(walk, walk.page, parameter, number)
+        if following is None:
+            break
+        yield from walk.move_to(following, parameter)
+
+
+def _first_number(walk: PageWalk, parameter: str) -> int | None:
+    given = walk.tool.given(parameter)
+    if given is not None:
+        return int(given)
+    said = walk.page.envelope.number(Role.PAGE)
+    return walk.tool.first_number(parameter) if said is None else said
+
+
+def _move_to_page_one(walk: PageWalk, parameter: str) -> Steps[bool]:
+    """False at the end. Pages count from 0 or 1, and a server that counts from 1 may give its first page for 0."""
+    page = walk.page
+    one = yield from walk.attempt(walk.tool.arguments_with(parameter, 1), tentative=_seems_whole(walk, page))
+    if one is None or not _rows(walk, one):
+        return False
+    if one.cells != page.cells or one.envelope.more != page.envelope.more:
+        yield walk.keep(one)
+    return True
+
+
+def _settle_size(walk: PageWalk, parameter: str, number: int) -> Steps[None]:
+    """A server that caps a page may still skip by the size that was asked for. Asking for its own size is safe."""
+    tool, page = walk.tool, walk.page
+    asked = tool.given(tool.size)
+    is_capped = isinstance(asked, int) and page.row_count < asked and walk.count.total_on(page) != page.row_count
+    if tool.size and is_capped and walk.count.pages == 1:
+        original, tool.arguments = tool.arguments, tool.arguments_with(tool.size, page.row_count)
+        again = yield from walk.attempt(tool.arguments_with(parameter, number))
+        if again is None or _rows(walk, again) != page.cells:
+            tool.arguments = original
+
+
+def _rows(walk: PageWalk, page: Page) -> list[Any]:
+    if page.table is None:
+        raise walk.stuck(f"the rows of a page cannot be counted ({page.problem.rstrip('.')})")
+    if page.table.doubts and page.table.layout.shape == "record":
+        raise walk.stuck(f"the rows of a page cannot be counted ({page.table.doubts[0].reason})")
+    return page.cells
+
+
+def _is_last(walk: PageWalk, page: Page) -> bool:
+    rows, more = len(_rows(walk, page)), page.envelope.more
+    if not rows or more is not None:
+        return not rows or not more
+    # A total that one page reaches may only be counting that page.
+    has_reached_total = walk.from_the_start and rows < walk.count.rows == walk.count.total_on(page)
+    links_have_ended = walk.has_links and not any(is_a_place(fact.value) for fact in links_on(page))
+    return has_reached_total or links_have_ended
+
+
+def _seems_whole(walk: PageWalk, page: Page) -> bool:
+    links = links_on(page)
+    says_no_next = bool(links) and not any(is_a_place(fact.value) for fact in links)
+    return not page.envelope.more and (walk.count.total_on(page) == walk.count.rows or says_no_next)
+
+
+def _next(walk: PageWalk, page: Page, parameter: str, value: int) -> Steps[Page | None]:
+    """The page after `page`, or None at the end. Past a total, a server may refuse or repeat itself."""
+    is_past_the_total = _seems_whole(walk, page)
+    following = yield from walk.attempt(walk.tool.arguments_with(parameter, value), tentative=is_past_the_total)
+    if following is None:
+        return None
+    if _rows(walk, following) == _rows(walk, page):
+        if is_past_the_total or (yield from _is_the_only_page(walk, page, parameter)):
+            return None
+        raise walk.stuck(f"the same page came again, so `{parameter}` may not be what turns the pages")
+    says_more = following.envelope.more or walk.has_later_pages(following)
+    return following if following.row_count or says_more or walk.count.total_on(following) is not None else None
+
+
+def _is_the_only_page(walk: PageWalk, page: Page, parameter: str) -> Steps[bool]:
+    """Whether a server that ignores `parameter` does so because it has sent everything."""
+    if walk.count.pages > 1 or page.envelope.completeness().evidence:
+        return False
+    size = walk.tool.page_size()
+    is_full = size is None or page.row_count == size
+    if walk.tool.size and is_full and not (yield from walk.has_no_more_when_asked(page)):
+        return False
+    # A server's own limit is a round number.
+    may_be_capped = page.row_count % 5 == 0
+    if may_be_capped and not walk.tool.size:
+        return False
+    if may_be_capped or not walk.tool.size:
+        walk.doubt = f"it ignores `{parameter}`, and does not say that its one page has all the rows"
+    return True
+
+
+def _overlap(rows: list[Any], following: list[Any]) -> int:
+    """How many of the last `rows` come again at the start of `following`."""
+    # Rows that differ have one such place. With many alike, trying each would take the square of their number.
+    places = (place for place, row in enumerate(rows) if following and row == following[0])
+    starts = itertools.islice(places, _MAX_OVERLAP_TRIES)
+    return next((len(rows) - start for start in starts if rows[start:] == following[: len(rows) - start]), 0)
