@@ -31,8 +31,8 @@ test-servers: $(VENV)/.test node-packages $(VENV)/.data-servers
 	"$(BIN)/pytest" -m servers tests/results $(ARGS)
 
 # Each mostly waits for its slow cell.
-test-frameworks: $(VENV)/.test $(VENV)/.frameworks
-	"$(BIN)/pytest" -n 4 -m frameworks tests/frameworks $(ARGS)
+test-frameworks: $(VENV)/.test $(VENV)/.frameworks $(VENV)/.llama
+	"$(BIN)/pytest" -n 4 --dist loadgroup -m frameworks tests/frameworks $(ARGS)
 
 lint: $(VENV)/.lint
 	"$(BIN)/ruff" check .
@@ -102,6 +102,15 @@ $(VENV)/.frameworks: pyproject.toml | $(VENV)/.base
 	$(call framework,openai-agents,openai-agents==0.28.0)
 	$(call framework,langchain,langchain==1.7.1 langchain-mcp-adapters==0.3.2)
 	$(call framework,smolagents,smolagents==1.26.0 --editable .)
+	$(call framework,jupyter-ai,jupyter-ai==3.2.0)
+	@touch $@
+
+# llama.cpp's server from conda-forge, and a model of 270 MB from Hugging Face.
+$(VENV)/.llama: tests/frameworks/tiny_model.py | $(VENV)/.base
+	@command -v micromamba >/dev/null || { echo "llama.cpp is installed with micromamba: put that on PATH."; exit 1; }
+	micromamba create --yes --quiet --prefix "$(abspath $(VENV))/llama.cpp" --channel conda-forge "llama.cpp=*=cpu*"
+	$(call framework,gguf,gguf huggingface-hub ml-dtypes safetensors)
+	"$(VENV)/gguf/bin/python" $< "$(VENV)/llama.cpp/tiny.gguf"
 	@touch $@
 
 $(VENV)/.fastmcp: | $(VENV)/.base

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from codemode.agents.functions import FunctionTool
 from codemode.client.agent import Agent, session_of
-from codemode.client.toolset import Toolset, choose
+from codemode.client.toolset import Toolset, choose, tools_in
 from codemode.repl.code_mode import NEW_KERNEL, CodeMode
 from codemode.repl.host import call_back
 from codemode.repl.output import CellImage, fits_a_model
@@ -80,23 +80,24 @@ def function_tool(function: FunctionTool) -> ModelTool:
         value = await function.run(dict(portable.restore(arguments)))
         return _from_blocks(value, function.result(value).model_dump(by_alias=True, exclude_none=True)["content"])
 
-    portable = PortableSchema(function.definition.input_schema)
+    portable = PortableSchema(function.definition.input_schema, for_grammar=True)
     return ModelTool(function.name, function.definition.description or "", portable.schema, run)
 
 
 async def plain_tools(agent: Agent, include: Iterable[str] | None) -> list[ModelTool]:
     toolset = Toolset(session_of(agent), await choose(session_of(agent), include))
 
-    def offer(name: str, description: str, input_schema: dict[str, Any]) -> ModelTool:
+    def offer(name: str, tool: McpTool) -> ModelTool:
         async def run(arguments: dict[str, Any]) -> _Outcome:
             result = await toolset.dispatch(name, arguments)
             if not result.content and result.structured_content is not None:
                 return _Outcome(result, json.dumps(result.data))
             return _from_blocks(result, result.content)
 
-        return ModelTool(name, description, input_schema, run)
+        schema = PortableSchema(tool.input_schema, for_grammar=True).schema
+        return ModelTool(name, tool.description or tool.title or "", schema, run)
 
-    return [offer(**definition) for definition in toolset.definitions("anthropic")]
+    return [offer(name, tool) for name, (_, tool) in tools_in(toolset).items()]
 
 
 async def code_tools(repl: Repl, files: list[McpFile], *, continues: bool) -> list[ModelTool]:

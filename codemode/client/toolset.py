@@ -80,7 +80,8 @@ def definitions_for(form: str, tools: Mapping[str, McpTool]) -> list[dict[str, A
         {
             "name": name,
             "description": tool.description or tool.title or "",
-            key: PortableSchema(tool.input_schema).schema,
+            # Servers of local models speak OpenAI's API.
+            key: PortableSchema(tool.input_schema, for_grammar=form == "openai").schema,
         }
         for name, tool in tools.items()
     ]

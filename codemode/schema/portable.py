@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from codemode.schema.flattening import flattened
+from codemode.schema.grammars import fits_a_grammar
 from codemode.schema.references import Schema, list_at, target
 
 _MAX_KEY = 64
@@ -62,10 +63,14 @@ _PLAIN = {
 
 
 class PortableSchema:
-    """`schema` is for the API, and `restore` gives the arguments that a model wrote for it their real keys."""
+    """`schema` is for the API, and `restore` gives the arguments that a model wrote for it their real keys.
 
-    def __init__(self, original: Schema) -> None:
+    With `for_grammar`, a constraint that cannot be compiled into a grammar moves into the description.
+    """
+
+    def __init__(self, original: Schema, *, for_grammar: bool = False) -> None:
         self._original = original
+        self._for_grammar = for_grammar
         self._taken = _keys_in(original)
         self._aliases: dict[str, str] = {}
         self._moved: dict[str, str] = {}
@@ -117,6 +122,8 @@ class PortableSchema:
         if not all(map(_is_pattern, made.get("patternProperties", ()))):
             del made["patternProperties"]
             made["additionalProperties"] = True
+        if self._for_grammar:
+            _describe_what_no_grammar_takes(made)
         if isinstance(schema.get("pattern"), str) and "pattern" not in made:
             _add_note(made, f"Must match {schema['pattern']}")
         if "array" in made.get("type", ()):
@@ -177,6 +184,15 @@ class PortableSchema:
                 waiting += [*list_at(it, "allOf"), *list_at(it, "anyOf"), *list_at(it, "oneOf")]
                 waiting += [it.get("then"), it.get("else"), target(it.get("$ref", ""), self._nested)]
         return list(found.values())
+
+
+def _describe_what_no_grammar_takes(schema: Schema) -> None:
+    for keyword, value in list(schema.items()):
+        if not fits_a_grammar(keyword, value):
+            del schema[keyword]
+            # Every pattern that is left out gets its note in one place.
+            if keyword != "pattern":
+                _add_note(schema, f"{keyword}: {value}")
 
 
 def _modern(schema: Schema) -> Schema:

@@ -113,7 +113,7 @@ class DirectTools:
 
 def _definition(name: str, tool: McpTool) -> types.Tool:
     # No output schema: a host would refuse, after the call had run, a result that breaks it.
-    schema = PortableSchema(tool.input_schema).schema
+    schema = PortableSchema(tool.input_schema, for_grammar=True).schema
     definition = types.Tool(name=name, title=tool.title, description=tool.description, input_schema=schema)
     with contextlib.suppress(pydantic.ValidationError):
         definition.annotations = types.ToolAnnotations.model_validate(tool.annotations)

@@ -45,6 +45,21 @@ def test_old_and_broken_keywords_become_valid(written, exported):
     assert PortableSchema(having("n", n=written)).schema == having("n", n=exported)
 
 
+@pytest.mark.parametrize(
+    ("written", "exported"),
+    [
+        ({"pattern": "^[A-Z]{2}-[0-9]+$", "maxLength": 9},) * 2,
+        ({"pattern": "[a-z]+"}, {"description": "Must match [a-z]+"}),
+        ({"pattern": r"^\d+$", "description": "An id."}, {"description": "An id.\nMust match ^\\d+$"}),
+        ({"minLength": 1, "maxLength": 65536}, {"minLength": 1, "description": "maxLength: 65536"}),
+        ({"items": {"maximum": 2**63}}, {"items": {"description": f"maximum: {2**63}"}}),
+    ],
+)
+def test_what_no_grammar_takes_moves_into_the_description(written, exported):
+    assert PortableSchema(having("n", n=written), for_grammar=True).schema == having("n", n=exported)
+    assert PortableSchema(having("n", n=written)).schema == having("n", n=written)
+
+
 MAKE, DROP = having("do", "title", do={"const": "make"}, title=TEXT), having("do", "id", do={"const": "drop"}, id={})
 CALLS = [{"do": "make", "title": "t"}, {"do": "drop", "id": 1}]
 
