@@ -177,6 +177,8 @@ class CellTools:
     async def _wait(self, context: Context, asker: Conversation, number: int | None, *, stops: bool) -> _Reply:
         if number is None:
             cells = self._queue.of(asker)
+            if not cells and not self._numbers_cells and self._queue.is_unused:
+                return reply(lost_cells.NONE_YET)
             if not cells:
                 return reply(f"No cell is running on this connection. {_WHICH_CELL}" if self._numbers_cells else _NONE)
             if len(cells) > 1 and not asker.is_certain:

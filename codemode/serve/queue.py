@@ -62,6 +62,10 @@ class CellQueue:
     def __bool__(self) -> bool:
         return bool(self._cells)
 
+    @property
+    def is_unused(self) -> bool:
+        return not (self._cells or self._collected)
+
     def add(self, cell: SentCell) -> None:
         ended = [other for other in self._cells if other.has_ended]
         for abandoned in ended[:-_MAX_UNCOLLECTED]:

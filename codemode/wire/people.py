@@ -74,6 +74,13 @@ class ApproveRows(Op[None]):
     check: bool = True
 
 
+class JobsOfCell(Op[list[str]]):
+    """Names the jobs in which a cell of the same user made calls, also if its host has ended since."""
+
+    kind = "jobs_of_cell"
+    cell: str
+
+
 # Answering, and watching
 
 

@@ -115,3 +115,22 @@ async def test_a_running_cell_reports_its_progress(connect, project):
                 said = await talk.call("wait")
         await project.agent().mcp.crm.release()
         await talk.ending()
+
+
+async def test_after_a_restart_wait_says_that_the_cell_was_killed_and_names_its_job(project, tmp_path):
+    users = Users(project.config)
+    mine, anothers = users.add("restarted", None), users.add("another", None)
+    options = "--reply-after", "0.2", "--sandbox", "off", "--ready-kernels", 0, "--drain", 0
+    code = "async with agent.job('dues'):\n    print(await agent.mcp.crm.charge(30))\n    await asyncio.sleep(99)"
+    with http_server(project, *options) as server:
+        async with over_http(server.url, mine) as client:
+            said = text_of(await client.call_tool("execute", {"code": f"import asyncio\n{code}"}))
+            while "r30" not in said:
+                said = text_of(await client.call_tool("wait", cell_of(said)))
+    with http_server(project, *options) as server:
+        async with over_http(server.url, mine) as client, over_http(server.url, anothers) as other:
+            told = text_of(await client.call_tool("wait", cell_of(said)))
+            assert "it was killed, and its job (`dues`) is unfinished" in told
+            assert "dues" not in text_of(await other.call_tool("wait", cell_of(said)))
+    async with over_stdio("--sandbox", "off") as client:
+        assert "it was killed" in text_of(await client.call_tool("wait", {}))

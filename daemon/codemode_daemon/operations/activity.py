@@ -1,9 +1,10 @@
-"""Tells a panel when there is something new to show, so that it need ask nothing meanwhile."""
+"""Tells those who watch what has happened: a panel when there is something new, a host what a lost cell did."""
 
 import asyncio
 import contextlib
 
 from codemode.wire import people
+from codemode.wire.operations import ReadJournal
 from codemode_daemon.calls.journal import Journal
 from codemode_daemon.calls.parked import ParkedCalls
 from codemode_daemon.clients.approvals import Approvals
@@ -37,6 +38,11 @@ class ActivityOperations:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_EVERY_S):
                     await self._approvals.changed.wait()
+
+    @handles(people.JobsOfCell, Role.HOST)
+    async def jobs_of_cell(self, op: people.JobsOfCell, caller: Caller) -> list[str]:
+        calls = await self._journal.read(None, ReadJournal(limit=10**6, unfinished=True, cell=op.cell))
+        return list(dict.fromkeys(call.job for call in calls if call.job and call.user == caller.identity.user))
 
     def _marks(self) -> people.Activity:
         others = self._directory.changes
