@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from codemode.values import McpTool
 
-# The list of servers stands twice, in the instructions and in `search`.
+# The list of servers stands twice, in the instructions and in `search`. With it, all of this is under 2,600 characters.
 ROSTER_CHARS = 180
 
-_SEARCH = """Find tools, resources, prompts and skills for `execute`. \
+_SEARCH = """Find tools, resources, prompts and skills. \
 Give keywords, one need a line; `server.tool` or `server` for details; nothing for an overview."""
 
 _EXECUTE = """Run Python in a persistent IPython kernel, with `agent` and top-level `await`. `search` first.
@@ -20,18 +20,19 @@ r.parse(); r.to_frame()  # values or a DataFrame, also from CSV, tables, wrapped
 df = (await tool.pages(key=value)).to_frame()  # all rows; one call may be one page
 rs = await tool.map(rows)  # dicts or a frame of arguments, 8 at once; rs.to_frame()
 await tool.map(rows, job="name")  # bulk writes: a rerun sends only what is left
+await agent.map(async_fn, rows, key="id", job="name")  # several calls a row
 async with agent.job("name"): ...  # the same for any calls
-async with agent.plan() as p: ...  # collects writes; print(p); await p.apply()
+async with agent.plan() as p: ...  # only collects writes; then print(p); await p.apply()
 (await agent.servers["s"].read_resource(uri))[0].text
 agent.view_image(r); agent.send_file(path)  # to you; to the user
 """
 
 _NOTEBOOK = """nb = agent.notebook  # the user's variables: await nb.list(), nb.get("df"), nb.put(name=value)
-The user approves writes: a map or plan is one approval.
+The user approves each write, or a plan at once.
 """
 
 _OUTPUT = """
-You see only prints and the last expression, up to 10,000 characters: chain and filter in one cell. \
+You see only prints and the last expression, up to 10,000 characters: filter in the cell. \
 Lines before an error have run: do not repeat their writes."""
 
 _SCRATCH = " The working folder is temporary, and not the servers' or the user's."
