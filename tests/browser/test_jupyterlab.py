@@ -1,91 +1,12 @@
-"""A person's session in real JupyterLab. Set CODEMODE_SCREENSHOTS to a folder to keep pictures of it."""
+"""A person's session in real JupyterLab."""
 
-import json
-import os
-import secrets
 import shlex
-import shutil
-import sys
-from pathlib import Path
 
-import nbformat
 import pytest
 
-from support.notebook import SHOP, jupyter_server
 from support.servers import HERE, guarded, sdk_server
 
 pytestmark = [pytest.mark.browser, pytest.mark.timeout(300)]
-QUIET = {
-    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "notebook-extension/tracker": {"windowingMode": "none"},
-}
-
-
-class Lab:
-    def __init__(self, page, screenshots):
-        self.page = page
-        self.screenshots = screenshots
-
-    def command(self, name, **args):
-        self.page.evaluate("([name, args]) => { window.jupyterapp.commands.execute(name, args) }", [name, args])
-
-    def type(self, text):
-        """Types into the last cell, and returns that cell."""
-        cells = self.page.locator(".jp-Notebook .jp-CodeCell")
-        cell = cells.nth(cells.count() - 1)
-        cell.locator(".cm-content").click()
-        self.page.keyboard.insert_text(text)
-        return cell
-
-    def run(self, text=""):
-        cells = self.page.locator(".jp-Notebook .jp-CodeCell")
-        count = cells.count()
-        cell = self.type(text) if text else cells.nth(count - 1)
-        self.page.keyboard.press("Shift+Enter")
-        cells.nth(count).wait_for()
-        return cell.locator(".jp-OutputArea")
-
-    def answer(self, output, prompt, text):
-        field = output.locator(".jp-Stdin", has_text=prompt).locator("input")
-        field.fill(text)
-        field.press("Enter")
-
-    def picture(self, name, height=1000):
-        self.page.screenshot(
-            path=self.screenshots / f"{name}.png", clip={"x": 0, "y": 0, "width": 1000, "height": height}
-        )
-
-
-@pytest.fixture
-def lab(project, tmp_path):
-    from playwright.sync_api import expect, sync_playwright
-
-    expect.set_options(timeout=60_000)
-    for plugin, values in QUIET.items():
-        file = tmp_path / "jupyter-config/lab/user-settings/@jupyterlab" / f"{plugin}.jupyterlab-settings"
-        file.parent.mkdir(parents=True)
-        file.write_text(json.dumps(values))
-    kernelspec = {"name": "codemode", "display_name": "Python (codemode)"}
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()], metadata={"kernelspec": kernelspec})
-    nbformat.write(notebook, project.folder / "shop.ipynb")
-    project.write({"shop": SHOP})
-    token = secrets.token_hex(16)
-    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"]
-    command += ["--LabApp.expose_app_in_browser=True", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
-    with (
-        jupyter_server(project, command, "--port", JUPYTER_TOKEN=token) as address,
-        sync_playwright() as playwright,
-    ):
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1000, "height": 1000})
-        page.set_default_timeout(60_000)
-        page.goto(f"http://{address}/lab/tree/shop.ipynb?token={token}")
-        page.get_by_text("Python (codemode) | Idle").wait_for()
-        lab = Lab(page, Path(os.environ.get("CODEMODE_SCREENSHOTS", tmp_path)))
-        lab.command("application:toggle-left-area")
-        yield lab
-        lab.picture("last")
-        browser.close()
 
 
 def test_a_person_explores_calls_answers_and_interrupts(lab):
@@ -108,7 +29,7 @@ def test_a_person_explores_calls_answers_and_interrupts(lab):
     lab.type("await agent.mcp.shop.find_books(genre=")
     page.keyboard.press("Tab")
     expect(page.locator(".jp-Completer")).to_contain_text('"science fiction"')
-    lab.picture("notebook", height=775)
+    lab.picture("completion", height=775)
     page.locator(".jp-Completer-item", has_text="gothic").click()
     page.keyboard.press("Shift+Tab")
     expect(page.locator(".jp-Tooltip")).to_contain_text("The most that a book may cost.")
@@ -118,8 +39,9 @@ def test_a_person_explores_calls_answers_and_interrupts(lab):
 
     expect(lab.run("await agent.mcp.shop.order(id=5)")).to_contain_text("await _question.ask()")
     asking = lab.run("await _question.ask()")
-    lab.answer(asking, "Delivery", "courier")
-    lab.answer(asking, "Gift wrap", "y")
+    asking.get_by_label("Delivery").select_option(label="courier")
+    asking.get_by_label("Gift wrap").check()
+    asking.get_by_role("button", name="Submit").click()
     expect(asking).to_contain_text("The Time Machine, by courier, gift-wrapped")
 
     slow = lab.run("await agent.mcp.shop.count_stock(seconds_per_title=3)")
@@ -129,9 +51,7 @@ def test_a_person_explores_calls_answers_and_interrupts(lab):
     expect(lab.run("agent.mcp").locator("table")).to_contain_text("connected")
     lab.picture("question")
 
-    lab.command("apputils:change-theme", theme="JupyterLab Dark")
-    expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
-    expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+    lab.darken()
     counted.scroll_into_view_if_needed()
     lab.picture("dark")
 
@@ -156,8 +76,7 @@ def test_run_all_twice_and_export(lab):
     expect(setup).to_contain_text("key is stored already")
     expect(page.locator(".jp-Notebook")).to_contain_text("The Time Machine, by post")
 
-    with page.expect_response(lambda it: it.request.method == "PUT" and "api/contents/shop.ipynb" in it.url):
-        lab.command("docmanager:save")
+    lab.save()
     exported = page.request.get(
         f"{page.url.partition('/lab/')[0]}/nbconvert/html/shop.ipynb", headers={"Referer": page.url}
     ).text()

@@ -1,14 +1,10 @@
 """A person's real kernel shares, and an agent works beside it through `serve --notebook`."""
 
-import contextlib
-
-import anyio.from_thread
-import mcp_types as types
 import pytest
 
 from codemode.client.agent import session_of
 from codemode.wire.operations import ListApprovals
-from support.hosts import execute, over_stdio
+from support.hosts import model_of
 from support.ledger import Ledger
 from support.notebook import Notebook
 from support.project import eventually
@@ -17,31 +13,6 @@ SETUP = """import pandas as pd
 orders = pd.DataFrame({"customer": [1, 2, 3], "note": ["a", None, "c"]}, index=["x", "y", "z"])
 limit, diary, api_token = 5, "private", "t0ps3cr3t"
 shared = agent.share("orders", "limit")"""
-
-
-class Model:
-    """One conversation, driven from tests that are not async. Its host would say yes to anything."""
-
-    def __init__(self, portal, client):
-        self._portal, self._client = portal, client
-
-    def start(self, code):
-        return self._portal.start_task_soon(execute, self._client, code)
-
-    def run(self, code):
-        return self.start(code).result(90)
-
-
-@contextlib.contextmanager
-def model_of(*options):
-    async def says_yes(context, params):
-        return types.ElicitResult(action="accept", content={})
-
-    with (
-        anyio.from_thread.start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(over_stdio(*options, elicitation_callback=says_yes)) as client,
-    ):
-        yield Model(portal, client)
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +80,9 @@ def test_a_wrong_name_is_refused_in_the_notebook(person):
     assert "takes the names" in person.run("agent.share(orders)").traceback
 
 
-@pytest.mark.parametrize("plant", ["os.symlink('/etc/hostname', path)", "os.mkfifo(path)", "open(path, 'w').write('x')"])
+@pytest.mark.parametrize(
+    "plant", ["os.symlink('/etc/hostname', path)", "os.mkfifo(path)", "open(path, 'w').write('x')"]
+)
 def test_a_file_that_is_no_parcel_is_refused(person, model, plant):
     said = model.run(
         "import os; from codemode.wire.people import PutShared\n"
@@ -134,6 +107,25 @@ def test_a_write_waits_for_the_person_and_not_for_the_host(person, model, projec
         assert ("Not that one" in writing.result(60)) == (customer == 1)
     assert ledger.charged() == [2]
     assert [call["approver"] for call in project.json("calls")[-2:]] == ["operator", "operator"]
+
+
+ROWS = "[{'customer': customer} for customer in range(first, first + 30)]"
+# Each ends with the number of rows that were sent.
+AS_ONE = {
+    "plan": f"async with agent.plan() as plan:\n    await agent.mcp.crm.charge.map({ROWS})\nlen(await plan.apply())",
+    "rows": "from codemode.wire.people import ApproveRows\n"
+    f"await agent._session.request(ApproveRows('crm', 'charge', {ROWS}))\nlen(await agent.mcp.crm.charge.map({ROWS}))",
+}
+
+
+@pytest.mark.parametrize(("way", "first"), [("plan", 1000), ("rows", 2000)])
+def test_many_rows_are_one_approval(person, model, project, ledger, way, first):
+    writing = model.start(f"first = {first}\n{AS_ONE[way]}")
+    [approval] = waiting(project)
+    eventually(lambda: "Allow 30 calls of crm.charge?" in person.run("print(shared)").stream("stdout"))
+    assert first not in ledger.charged()
+    project.cli("approvals", "allow", approval.id)
+    assert writing.result(60).endswith("30") and set(range(first, first + 30)) <= set(ledger.charged())
 
 
 def test_a_profile_says_otherwise(person, ledger):
@@ -173,7 +165,7 @@ def test_sharing_outlives_the_daemon(person, model, project):
 
 
 def test_a_stopped_or_restarted_notebook_gives_a_clear_answer(person, model, project, ledger):
-    person.run("shared.stop()")
+    assert person.run("shared.stop(); shared.stop()").reply["status"] == "ok"
     eventually(lambda: "No notebook is sharing" in model.run("await nb.list()"))
     person.run(SETUP)
     writing = model.start("await agent.mcp.crm.charge(99)")

@@ -5,7 +5,9 @@ import os
 import re
 import subprocess
 
+import anyio.from_thread
 import httpx2
+import mcp_types as types
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
@@ -61,3 +63,28 @@ async def execute(client, code):
     while "still running" in said[-1]:
         said.append(text_of(await client.call_tool("wait", cell_of(said[-1]))))
     return "\n".join(said)
+
+
+class Model:
+    """One conversation, driven from tests that are not async. Its host would say yes to anything."""
+
+    def __init__(self, portal, client):
+        self._portal, self._client = portal, client
+
+    def start(self, code):
+        return self._portal.start_task_soon(execute, self._client, code)
+
+    def run(self, code):
+        return self.start(code).result(90)
+
+
+@contextlib.contextmanager
+def model_of(*options):
+    async def says_yes(context, params):
+        return types.ElicitResult(action="accept", content={})
+
+    with (
+        anyio.from_thread.start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(over_stdio(*options, elicitation_callback=says_yes)) as client,
+    ):
+        yield Model(portal, client)

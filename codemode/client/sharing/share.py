@@ -48,24 +48,28 @@ class Share:
         self._approvals: list[ApprovalRequest] = []
         self._errands: set[asyncio.Task[None]] = set()
         self._ready: concurrent.futures.Future[None] = concurrent.futures.Future()
+        # Before it serves, since the first errand may come ahead of the next line.
+        OPEN.append(self)
         self._serving = background.start(background.keep_up(self._session, self._serve, self._lost))
         try:
             self._ready.result()
         except BaseException:
-            self._serving.cancel()
+            self.stop()
             raise
-        OPEN.append(self)
         self._redraw()
 
     @property
     def is_open(self) -> bool:
-        return not self._serving.done()
+        return self in OPEN
 
     def stop(self) -> None:
         """From now on no errand is done. It may be called from any thread, also by the garbage collector."""
-        if self._serving.cancel():
+        try:
             OPEN.remove(self)
-            background.start(self._end())
+        except ValueError:
+            return  # It has been stopped already.
+        self._serving.cancel()
+        background.start(self._end())
 
     async def _end(self) -> None:
         await self._session.close()

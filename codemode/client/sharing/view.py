@@ -41,12 +41,13 @@ def _cell_card(cell: AgentCell, *, is_latest: bool) -> Card:
     state = Text("running", "busy") if cell.ok is None else Text("ok", "good") if cell.ok else Text("failed", "bad")
     if cell.writes:
         state = Text(f"{state.text} · writes: {', '.join(map(repr, cell.writes))}", state.tone)
-    parts: list[Part] = [Code(cell.code.strip("\n"))]
+    first_line = one_line(cell.code.strip().partition("\n")[0], 120)
+    is_all_in_title = cell.code.strip() == first_line
+    parts: list[Part] = [] if is_all_in_title else [Code(cell.code.strip("\n"))]
     if cell.text:
         parts.append(Code(cell.text, "muted"))
     if cell.error:
         parts.append(Code(cell.error, "bad"))
-    first_line = one_line(cell.code.strip().partition("\n")[0], 120)
     return Card(cell.id, first_line, state, parts, shape="unfolded" if is_latest else "folded")
 
 

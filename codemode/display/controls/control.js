@@ -91,7 +91,7 @@ class CardView {
     const badge = card.badge && element("span", `badge ${card.badge.tone}`, card.badge.text);
     const buttons = this.buttons.length > 0 && element("div", "buttons", ...this.buttons);
     const inHead = card.shape === "row" && fields.length === 0;
-    const head = element(folds ? "summary" : "div", "head", element("span", "title", card.title), badge, inHead && buttons);
+    const head = card.title && element(folds ? "summary" : "div", "head", element("span", "title", card.title), badge, inHead && buttons);
     const body = [...card.parts.map((part) => PARTS[part.is](part)), ...fields.map(([drawn]) => drawn)];
     this.root = element(folds ? "details" : "div", `card ${card.shape}`, head, ...body, this.problem, !inHead && buttons);
     this.root.open = card.shape === "unfolded";

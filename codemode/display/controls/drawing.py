@@ -48,8 +48,11 @@ def still(sections: Sequence[Section]) -> markup.Bundle:
 
 
 def _card(card: Card) -> Iterator[markup.Piece]:
-    title = f"{card.title}: {card.badge.text}" if card.badge else card.title
-    yield markup.line(title, "" if card.shape == "row" else _HEADING)
+    title = card.title
+    if card.badge:
+        title += f" ({card.badge.text})" if title.endswith("?") else f": {card.badge.text}"
+    if title:
+        yield markup.line(title, "" if card.shape == "row" else _HEADING)
     if card.shape != "folded":
         yield from map(_part, card.parts)
     for button in card.buttons:
