@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 
-from benchmarks import hosting, jobs, kernel, many, neighbours, scale, tables
+from benchmarks import hosting, jobs, kernel, many, neighbours, scale, sharing, tables
 from benchmarks.measure import ROOT, interleaved, report
 from support.project import BIN, Project
 from support.servers import everything_over, npm, unruly
@@ -61,6 +61,7 @@ PARTS = {
     "commands": commands,
     "kernel": kernels,
     "hosting": awaiting(hosting.main),
+    "sharing": sharing.main,
     "pinned": awaiting(neighbours.pinned),
     "neighbours": awaiting(neighbours.loads),
     "idle": awaiting(neighbours.idle),
