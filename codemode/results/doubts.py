@@ -27,6 +27,7 @@ from codemode.results.objects import (
 from codemode.results.readers import read_text
 from codemode.results.readers.headings import SAMPLE_ROWS, doubts_about_headings, is_figure
 from codemode.results.readers.reading import TextTable, quoted
+from codemode.results.tables import counts_up
 from codemode.results.vocabulary import describes_the_reply, is_identity, role, word
 
 _MAX_DEPTH = 6
@@ -48,6 +49,7 @@ def doubts_about(chosen: Candidate, start: str) -> Iterator[Doubt]:
     elif isinstance(items, list | tuple):
         if inside:
             yield from _about_the_holder(chosen, inside[-1])
+            yield from _about_row_labels(chosen, inside[-1])
         yield from _about_the_items(chosen)
 
 
@@ -198,6 +200,20 @@ def _about_the_holder(chosen: Candidate, holder: Holder) -> Iterator[Doubt]:
         yield Doubt("it may be one record that has a list in it", (_as_record(holder.path),))
 
 
+def _about_row_labels(chosen: Candidate, holder: Holder) -> Iterator[Doubt]:
+    """Beside declared columns, a list with an item for each row may be one more column, as pandas' index is."""
+    layout = chosen.layout
+    if not isinstance(layout.header, str) or len(chosen.items) < 2:
+        return
+    for key in own_fields(holder.value)[:_MAX_KEYS]:
+        labels, path = holder.value[key], paths.joined(holder.path, key)
+        is_used = any(_leads_to(path, used) for used in (chosen.path, layout.header, layout.types_from))
+        if is_used or not all_of(str | int | float, labels) or counts_up(labels):
+            continue
+        if len(labels) == len(chosen.items):
+            yield Doubt(f"{quoted(path, 60)} has an item for each row, and was left out")
+
+
 def _about_the_items(chosen: Candidate) -> Iterator[Doubt]:
     items, path = chosen.items, chosen.path
     sample = items[:SAMPLE_ROWS]
@@ -237,6 +253,10 @@ def doubts_about_a_grid(rows: Sequence[Sequence[Any]], layout: Layout) -> Iterat
 def _about_wrapped_tables(records: Sequence[Object], path: str) -> Iterator[Doubt]:
     """Each item may be a table with a label, such as a sheet's range or a statement's text."""
     first = records[0]
+    declared = next(_declared_grids(first, paths.joined(path, 0), _MAX_DEPTH), None)
+    if declared:
+        yield Doubt(f"its first row holds a table at {quoted(declared.rows or '', 60)}", (declared,))
+        return
     for key in own_fields(first)[:_MAX_KEYS]:
         cells = [record.get(key) for record in records]
         is_usual = word(key) in words.ROWS or word(key) == "values"
@@ -248,6 +268,20 @@ def _about_wrapped_tables(records: Sequence[Object], path: str) -> Iterator[Doub
             others = tuple(_tables_in(first[key], inner, 0)) or (Layout(rows=inner),)
             yield Doubt(f"each row holds a table under {quoted(str(key), 60)}", others)
             return
+
+
+def _declared_grids(value: Any, path: str, depth: int) -> Iterator[Layout]:
+    """Lists of cells beside the names of their columns, which are a table wherever they stand."""
+    if isinstance(value, list | tuple) and value and depth:
+        yield from _declared_grids(value[0], paths.joined(path, 0), depth - 1)
+    elif isinstance(value, dict) and depth:
+        for key in list(value)[:_MAX_KEYS]:
+            item, inner = value[key], paths.joined(path, key)
+            layout = list_at(item, inner, (Holder(path, value),)).layout if is_grid(item) else None
+            if layout and isinstance(layout.header, str):
+                yield layout
+            else:
+                yield from _declared_grids(item, inner, depth - 1)
 
 
 def _about_odd_ends(records: Sequence[Any], layout: Layout) -> Iterator[Doubt]:

@@ -79,9 +79,12 @@ class Envelope:
             if not (isinstance(item, dict) and item and depth):
                 yield Fact(inner, key, item, kind, is_near)
             elif kind is Role.TOTAL:
-                yield Fact(inner, key, item.get("value"), kind, is_near)
+                # Whatever else stands beside the number may say that it is only a lower bound.
+                is_exact = all(other in ("eq", None) for part, other in item.items() if part != "value")
+                yield Fact(inner, key, item.get("value"), kind if is_exact else Role.COUNT, is_near)
             else:
-                stays_near = is_near and (key in self._way or word(key) in words.ABOUT_PAGES | {"extensions"})
+                is_about_pages = kind is Role.NEXT or word(key) in words.ABOUT_PAGES | {"extensions"}
+                stays_near = is_near and (key in self._way or is_about_pages)
                 holds_another_list = not stays_near and any(isinstance(other, list) for other in item.values())
                 facts = [] if holds_another_list else list(self._facts_in(item, inner, depth - 1, is_near=stays_near))
                 # A cursor may be an object, unless it only wraps one.
@@ -182,9 +185,17 @@ class Envelope:
                 yield one_line(line, 200)
         yield from map(str, filter(None, [self._flag(Role.CUT), self.loss]))
         yield from (str(fact) for fact, has_more in self._said_of_more() if has_more)
+        yield from map(str, self._counts_of_rows_left())
         if self.more is not False:
             yield from map(str, self._places_to_go_on())
         yield from self._larger_counts()
+
+    def _counts_of_rows_left(self) -> Iterator[Fact]:
+        """A bare `remaining` may be money or days, unless the rows are counted or paged beside it."""
+        is_listing = bool(self.with_role(*words.PAGING_ROLES, Role.COUNT))
+        for fact in self.with_role(Role.LEFT):
+            if count_in(fact.value) > 0 and (is_listing or word(fact.key) != "remaining"):
+                yield fact
 
     def _places_to_go_on(self) -> Iterator[Fact]:
         for fact in self.facts:

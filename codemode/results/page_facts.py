@@ -175,7 +175,8 @@ class PageReader:
             return table_of(reading, self._path, self.layout, is_page=True)
         layout, value = self.layout, reading.value
         # Where rows come a block each, a page of one is a bare object; and a block about the page may come or go.
-        if layout.rows == "" and isinstance(value, dict) and self.first and _are_alike(value, self.first.row):
+        has_bare_rows = layout.rows == "" and layout.shape not in ("columns", "keyed")
+        if has_bare_rows and isinstance(value, dict) and self.first and _are_alike(value, self.first.row):
             layout = layout._replace(shape="record")
         elif layout.rows in ("", "rows") and isinstance(value, list | TextTable):
             layout = layout._replace(rows="")

@@ -55,6 +55,7 @@ class Role(enum.Enum):
     PREVIOUS = "whether, or where, there is an earlier page"
     TOTAL = "the number of all rows"
     COUNT = "a number of rows: all, or these"
+    LEFT = "the number of rows after these"
     PAGES = "the number of pages"
     PAGE = "this page's number"
     OFFSET = "how many rows were skipped"
@@ -75,6 +76,7 @@ _SPELLINGS = {
     Role.CURSOR: r"(?:end|page|after)?cursor|after|(?:page|pagination)token",
     Role.PREVIOUS: r"(?:has)?prev(?:ious)?(?:page|cursor)?",
     Role.TOTAL: rf"total{_THINGS}?(?:count|size|{_THINGS})?|(?:num|nb)(?:found|hits)|odatacount|rowsbeforelimit\w*",
+    Role.LEFT: rf"(?:remaining|omitted){_THINGS}?(?:count)?|{_THINGS}(?:remaining|omitted|left)",
     Role.COUNT: rf"count|\w*{_THINGS}count|num(?:berof)?{_THINGS}|returned{_THINGS}?|{_THINGS}returned",
     Role.PAGES: r"(?:total|num|nb)?pages|pagecount|lastpage",
     Role.PAGE: r"(?:current)?page(?:number)?",
@@ -86,6 +88,8 @@ _SPELLINGS = {
     r"|apiversion|object|kind|etag|headers|format|database|affectedrows|rowsaffected",
 }
 _ROLE = re.compile("|".join(f"(?P<{kind.name}>{spelling})" for kind, spelling in _SPELLINGS.items()))
+_ESTIMATE = re.compile("estimated?|approx(?:imate)?")
+_ESTIMATED = re.compile(rf"(?:total)?(?:{_THINGS}(?:count|size)?|count)")
 PAGING_ROLES = frozenset(
     {Role.MORE, Role.LOST, Role.CUT, Role.NEXT, Role.CURSOR, Role.PREVIOUS}
     | {Role.PAGES, Role.PAGE, Role.OFFSET, Role.SIZE}
@@ -102,7 +106,11 @@ PAGE_PARAMETERS = _words(
 
 @functools.lru_cache(4096)
 def role(key: object) -> Role | None:
-    match = _ROLE.fullmatch(word(key))
+    # An estimate of the total can show that rows are missing, and never that they are all there.
+    counted, is_estimate = _ESTIMATE.subn("", word(key))
+    if is_estimate:
+        return Role.COUNT if _ESTIMATED.fullmatch(counted) else None
+    match = _ROLE.fullmatch(counted)
     return Role[match.lastgroup] if match and match.lastgroup else None
 
 

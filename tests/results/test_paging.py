@@ -1,34 +1,16 @@
 """The rules of `pages`, against servers that are only functions."""
 
-import json
-
 import pytest
 
 from codemode import McpPagingError
-from codemode.results.page_walk import Fetch
-from codemode.results.paging import Pager
-from support.results import text_result
+from support.paging import INT, STR, walk
 
 ROWS = [{"id": it} for it in range(23)]
 WITH_HOLES = [cell for row in ROWS for cell in [row, None][: 1 + (row["id"] in (0, 3, 12))]]
-INT, STR = {"type": "integer"}, {"type": "string"}
 
 
 def all_rows(parameters, serve, paging=None, **given):
-    steps = Pager("s.t", {"type": "object", "properties": parameters}, given, paging or {}).steps()
-    rows, result = [], None
-    for _ in range(200):
-        try:
-            step = steps.send(result)
-        except StopIteration:
-            return rows
-        if isinstance(step, Fetch):
-            answer = serve(**step.arguments)
-            answer, meta = answer if isinstance(answer, tuple) else (answer, None)
-            result = text_result(answer if isinstance(answer, str) else json.dumps(answer), meta=meta or {})
-        else:
-            rows, result = rows + [step.table.record(at) for at in range(step.row_count)], None
-    raise AssertionError("it never ends")
+    return walk(parameters, serve, paging, **given).rows
 
 
 def after(cursor):

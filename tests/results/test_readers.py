@@ -321,6 +321,7 @@ def test_csv_comes_back_as_it_was(cells, delimiter):
 
 
 @given(st.sampled_from(SPELLINGS), st.data())
+@pytest.mark.filterwarnings("ignore::codemode.McpAmbiguousWarning")
 def test_damage_of_any_kind_gives_a_frame_or_a_value_error(text, data):
     start = data.draw(st.integers(0, len(text)))
     damaged = (

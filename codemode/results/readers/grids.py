@@ -185,7 +185,8 @@ def _boxed(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable,
     # Styles with a rule under every row draw a double one under the headings. With one row, nothing else shows them.
     is_double = any(is_rule(line) and ("=" in line or "═" in line) for line in lines[start + 1 : start + 4])
     if is_double and len(rest) == 1 and len(body) > 1 and not any(map(all, body[1:])):
-        table = replace(table, doubts=[Doubt("its lines may be one row, whose cells have several lines")])
+        doubt = Doubt("its lines may be one row, whose cells have several lines")
+        table = replace(table, doubts=[*table.doubts, doubt])
     return table, at
 
 

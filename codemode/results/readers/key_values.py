@@ -72,7 +72,11 @@ def read_record(text: str, *, insist: bool = False) -> Reading | None:
     record: Record = {}
     for line in lines[len(titles) :]:
         field = FIELD.fullmatch(line)
-        if not field or field["key"] in record or (_SIGNPOST.fullmatch(field["key"]) and not insist):
+        if not field or field["key"] in record:
+            return None
+        # After other fields, a note is one more. At the start, it begins a message.
+        is_a_late_note = len(record) > 1 and _FREE_TEXT.fullmatch(field["key"])
+        if _SIGNPOST.fullmatch(field["key"]) and not (insist or is_a_late_note):
             return None
         if field["key"].count("(") != field["key"].count(")"):
             return None

@@ -64,7 +64,11 @@ def printed_table(format: str, rows: list[list[str]], remarks: list[str], declar
     if not _ELLIPSES.isdisjoint(headings):
         raise MalformedError(f"The server left columns out of this table: {quoted(' | '.join(headings))}.")
     remarks += [f"{' '.join(row)} (rows omitted)" for row in body if is_ellipsis(row)]
-    return TextTable(format, [headings, *(row for row in body if not is_ellipsis(row))], declared)
+    body = [row for row in body if not is_ellipsis(row)]
+    # The printers that show types also shorten a long cell.
+    shortened = next((cell for row in body for cell in row if cell.endswith("…")), None) if declared else None
+    doubts = [Doubt(f"a cell may have been cut short: {quoted(shortened, 80)}")] if shortened else []
+    return TextTable(format, [headings, *body], declared, doubts=doubts)
 
 
 def quoted(text: str, width: int = 120) -> str:

@@ -12,7 +12,7 @@ from codemode.results.layout import Doubt, Layout
 from codemode.results.phrases import says_nothing_found
 from codemode.results.readers.key_values import FIELD
 from codemode.results.readers.literals import literal_at
-from codemode.results.readers.reading import MalformedError, Reading, Stream, gathered, quoted
+from codemode.results.readers.reading import MalformedError, Reading, Stream, distinct, gathered, quoted
 from codemode.results.vocabulary import describes_the_reply
 
 # Unlike msgspec, it takes NaN, Infinity and raw control characters, and says where a value ends.
@@ -29,18 +29,44 @@ _CODE = re.compile(r"[=(,][ \t]*\Z")
 # More words than this, before or after a value, are a document that happens to quote it.
 _MAX_WORDS_CHARS = 600
 _MAX_TRIES = 20
+# Rows have the same keys, so the first ones show whether a key is repeated.
+_HEAD_CHARS = 32 * 1024
+
+
+def _with_distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A join can give a row two fields of one name. JSON parsers keep only the last; here it becomes `id.1`."""
+    return dict(zip(distinct(key for key, _ in pairs), (value for _, value in pairs), strict=True))
+
+
+_JSON_WITH_REPEATS = json.JSONDecoder(strict=False, object_pairs_hook=_with_distinct_keys)
+
+
+def _repeats_a_key(text: str, start: int) -> bool:
+    """Whether an object near the start of the JSON value at `start` has a key twice."""
+    has_repeat = False
+
+    def note(pairs: list[tuple[str, Any]]) -> None:
+        nonlocal has_repeat
+        has_repeat = has_repeat or len(dict(pairs)) < len(pairs)
+
+    with contextlib.suppress(ValueError, RecursionError):
+        json.JSONDecoder(strict=False, object_pairs_hook=note).raw_decode(text[start : start + _HEAD_CHARS])
+    return has_repeat
 
 
 class _Scanner:
     def __init__(self, text: str) -> None:
         self._text = text
+        self._decoder: json.JSONDecoder | None = None
         self._json_failures = 0
 
     def value_at(self, start: int) -> tuple[Any, int] | None:
+        if self._decoder is None:
+            self._decoder = _JSON_WITH_REPEATS if _repeats_a_key(self._text, start) else _JSON
         # Each failure of `json` counts the lines before it, so it must not fail once for every row.
         if self._json_failures < _MAX_TRIES:
             with contextlib.suppress(ValueError, RecursionError):
-                return _JSON.raw_decode(self._text, start)
+                return self._decoder.raw_decode(self._text, start)
             self._json_failures += 1
         with contextlib.suppress(ValueError, RecursionError):
             return literal_at(self._text, start)
@@ -58,8 +84,9 @@ def read_values(text: str) -> Reading | None:
     """A text that is nothing but a value, or a value for each row."""
     if not _VALUE_START.match(text):
         return None
-    with contextlib.suppress(ValueError, RecursionError):
-        return Reading(msgspec.json.decode(text))
+    if not _repeats_a_key(text, _skip(text, 0)):
+        with contextlib.suppress(ValueError, RecursionError):
+            return Reading(msgspec.json.decode(text))
     scanner, values, at = _Scanner(text), [], _skip(text, 0)
     while at < len(text) and (text[at] in "[{(" or _SCALAR.match(text, at)) and (found := scanner.value_at(at)):
         value, end = found
