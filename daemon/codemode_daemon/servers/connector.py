@@ -22,6 +22,7 @@ from codemode_daemon.transports.stdio import StdioChannel
 
 # A server that was upgraded gets its new era after this long.
 _REMEMBER_S = 7 * 24 * 3600
+_TRIAL_S = 10.0
 
 
 def digest(*values: object) -> str:
@@ -127,7 +128,21 @@ class Connector:
         from codemode_daemon.transports.web import Web
 
         web = await asyncio.to_thread(Web, self.name, self.launch, self.environ, self.sign_in, self.timeout_s)
-        return (SseChannel if sse else HttpChannel)(self.name, self.log, web)
+        return (SseChannel if sse else HttpChannel)(self.name, self.log, web, lambda: self._try_new_session(sse))
+
+    async def _try_new_session(self, sse: bool) -> bool:
+        """Open another legacy session, say whether it gets a listing, and close it."""
+        channel = None
+        try:
+            async with asyncio.timeout(_TRIAL_S):
+                channel, _ = await self._open("legacy", [self._accepted or Greeting()], sse=sse)
+                await channel.start("tools/list", {}).outcome()
+        except (McpError, TimeoutError):
+            return False
+        finally:
+            if channel:
+                await asyncio.shield(spawn(self.services.close_channel(channel)))
+        return True
 
 
 async def _load(module: str) -> None:

@@ -7,7 +7,7 @@ import httpx2
 
 from codemode.base.limits import MAX_MESSAGE_BYTES
 from codemode.errors import McpConnectionError, McpError
-from codemode_daemon.transports.channel import TOO_LARGE, Exchange, Headers, may_have_run
+from codemode_daemon.transports.channel import TOO_LARGE, Exchange, Headers, HttpStatusError, may_have_run
 from codemode_daemon.transports.web import media_type
 from codemode_daemon.transports.web_channel import BRIEF_S, EVENT_STREAM, POSTING, WebChannel
 
@@ -95,6 +95,8 @@ class HttpChannel(WebChannel):
         try:
             async with asyncio.timeout(None) as lingering:
                 async for event in httpx2.EventSource(response, max_event_size=MAX_MESSAGE_BYTES):
+                    if event.event == "endpoint" and not self.protocol_version:
+                        raise self._speaks_sse(response)
                     position.events += 1
                     position.last_event_id = event.id or position.last_event_id
                     position.retry_s = position.retry_s if event.retry is None else min(event.retry, 60_000) / 1000
@@ -107,6 +109,13 @@ class HttpChannel(WebChannel):
             self._reject(b"", TOO_LARGE, carrier)
         except TimeoutError:
             return
+
+    def _speaks_sse(self, response: httpx2.Response) -> HttpStatusError:
+        """Some servers of the older transport open their stream for a POST too, and never answer on it."""
+        message = f'`{self.server}` answered a POST by opening an SSE stream. Set "type" to "sse".'
+        error = HttpStatusError(message, server=self.server)
+        error.status = response.status_code
+        return error
 
     async def _resume(self, exchange: Exchange, position: _Position) -> None:
         """Ask for the rest of a broken stream. This fetches the reply; it does not repeat the request."""

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import Coroutine
+import time
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NoReturn
 
 import httpx2
@@ -17,6 +18,7 @@ from codemode_daemon.transports.channel import (
     Channel,
     Exchange,
     Headers,
+    HttpStatusError,
     RpcError,
     SessionLostError,
     UndeliveredError,
@@ -34,19 +36,24 @@ _SESSION_GONE = (400, 404, 410)
 _SESSION_SUSPECT = (401, 403, 409, 422, 500)
 # Such words only make us look. They prove nothing.
 _ABOUT_SESSION = re.compile(r"session|initiali[sz]", re.IGNORECASE)
+# Any other refusal makes us look too, but a run of them must not double the server's load.
+_CHECK_EVERY_S = 2.0
 _HANDSHAKE = ("initialize", "server/discover")
 
 
 class WebChannel(Channel):
-    def __init__(self, server: str, log: ServerLog, web: Web) -> None:
+    def __init__(self, server: str, log: ServerLog, web: Web, try_new_session: Callable[[], Awaitable[bool]]) -> None:
+        """`try_new_session` opens and closes another session, and says whether that one was served."""
         super().__init__(server, log)
         self._web = web
+        self._try_new_session = try_new_session
         self._endpoint = web.url
         self._forgotten = False
         self._has_served = False
         # While it runs, only its own request goes out.
         self._checking: asyncio.Task[None] | None = None
         self._check_id = 0
+        self._next_check_at = 0.0
         self._tasks: set[asyncio.Task[None]] = set()
         self._posts: dict[int, asyncio.Task[None]] = {}
         self._closing: asyncio.Task[None] | None = None
@@ -118,25 +125,43 @@ class WebChannel(Channel):
         super()._settle(exchange, error)
 
     def _may_be_over(self, error: McpError) -> bool:
-        is_legacy = self._has_served and self.cancels_by_notification
-        return is_legacy and isinstance(error, RpcError) and bool(_ABOUT_SESSION.search(error.said))
+        if not (self._has_served and self.cancels_by_notification and _is_refusal(error)):
+            return False
+        return _speaks_of_session(error) or (self._has_session and time.monotonic() >= self._next_check_at)
 
     async def _check_session(self) -> None:
-        """Some servers refuse a dead session with an ordinary error. If a listing gets one too, start a new session."""
+        """Give up the session if it is what the server refuses, so that the next call starts a new one."""
         try:
-            self._check_id = self._last_id + 1
-            with contextlib.suppress(McpError, TimeoutError):
-                listing = self.start("tools/list", {})
-                try:
-                    async with asyncio.timeout(_NOTIFICATION_S):
-                        await listing.outcome()
-                except RpcError as error:
-                    if error.code != METHOD_NOT_FOUND and self._may_be_over(error):
-                        self._fail(self._session_lost())
-                finally:
-                    self.cancel(listing, quietly=True)
+            if await self._is_session_refused():
+                self._fail(self._session_lost())
         finally:
             self._checking = None
+            self._next_check_at = time.monotonic() + _CHECK_EVERY_S
+
+    async def _is_session_refused(self) -> bool:
+        refusal = await self._refusal_of_a_listing()
+        if refusal is None:
+            return False
+        if _speaks_of_session(refusal):
+            return True
+        # An outage refuses a new session too. Ours is tried again, since the outage may just have ended.
+        return await self._try_new_session() and await self._refusal_of_a_listing() is not None
+
+    async def _refusal_of_a_listing(self) -> McpError | None:
+        if self.failure:
+            return None
+        self._check_id = self._last_id + 1
+        listing = self.start("tools/list", {})
+        try:
+            async with asyncio.timeout(_NOTIFICATION_S):
+                await listing.outcome()
+        except TimeoutError:
+            return None
+        except McpError as error:
+            return error if _is_refusal(error) else None
+        finally:
+            self.cancel(listing, quietly=True)
+        return None
 
     def _session_lost(self) -> SessionLostError:
         return SessionLostError(f"`{self.server}` has forgotten our session.", server=self.server)
@@ -190,3 +215,14 @@ class WebChannel(Channel):
             with contextlib.suppress(McpError, TimeoutError):
                 await asyncio.wait_for(self._say_goodbye(), BRIEF_S)
         await self._web.close()
+
+
+def _is_refusal(error: McpError) -> bool:
+    """Whether a dead session could be the cause. A rate limit is to be waited out, not dodged with a new session."""
+    if isinstance(error, RpcError):
+        return error.code != METHOD_NOT_FOUND
+    return isinstance(error, HttpStatusError) and error.status != 429
+
+
+def _speaks_of_session(error: McpError) -> bool:
+    return isinstance(error, RpcError) and bool(_ABOUT_SESSION.search(error.said))

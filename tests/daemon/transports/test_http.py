@@ -4,6 +4,7 @@ import datetime
 import http.server
 import ipaddress
 import json
+import queue
 import ssl
 import threading
 
@@ -131,6 +132,52 @@ def test_a_refused_authorization_header_starts_no_oauth(configure, web):
 def test_a_modern_server_that_is_slow_to_want_a_sign_in_is_not_taken_for_a_broken_one(configure, web):
     with pytest.raises(McpAuthRequiredError):
         configure({"s": {"url": f"{web.url}/late", "oauth": False}}).sync.mcp.s.key()
+
+
+class StreamsForAnyMethod(http.server.BaseHTTPRequestHandler):
+    """An SSE server whose route for the stream takes a POST too."""
+
+    def do_GET(self):
+        stream = queue.Queue()
+        self.server.streams.append(stream)
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        self.wfile.write(f"event: endpoint\ndata: /messages?{len(self.server.streams) - 1}\n\n".encode())
+        for reply in iter(stream.get, None):
+            self.wfile.write(f"data: {json.dumps(reply)}\n\n".encode())
+
+    def do_POST(self):
+        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/sse":
+            self.do_GET()
+            return
+        if "id" in message:
+            results = {
+                "initialize": {"protocolVersion": "2024-11-05", "capabilities": {}},
+                "tools/list": {"tools": [{"name": "work"}]},
+                "tools/call": {"content": [{"type": "text", "text": "done"}]},
+            }
+            stream = self.server.streams[int(self.path.partition("?")[2])]
+            stream.put({"jsonrpc": "2.0", "id": message["id"], "result": results[message["method"]]})
+        self.send_response(202)
+        self.end_headers()
+
+
+def test_an_sse_server_that_opens_its_stream_for_a_post_too_is_reached(configure):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), StreamsForAnyMethod) as server:
+        server.streams = []
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/sse"
+        try:
+            mcp = configure({"found": {"url": url}, "told": {"url": url, "type": "http"}}).sync.mcp
+            assert mcp.found.work().text == "done"
+            with pytest.raises(McpConnectionError, match='Set "type" to "sse"'):
+                mcp.told.work()
+        finally:
+            server.shutdown()
+            for stream in server.streams:
+                stream.put(None)
 
 
 def test_a_port_where_nobody_listens_is_named(configure):

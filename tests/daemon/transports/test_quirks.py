@@ -98,7 +98,38 @@ def test_a_session_that_dies_in_any_manner_is_replaced(reach, web, capsys, statu
     assert "state it kept in the old one was reset" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("status", [200, 401, 403, 500])
+@pytest.mark.parametrize(("status", "has_id"), [(503, False), (502, False), (412, False), (200, True), (200, False)])
+def test_any_refusal_that_a_new_session_cures_is_cured(reach, web, capsys, status, has_id):
+    server = reach().mcp.s
+    server.work()
+
+    def forget(request):
+        refusal = Response(status, error(request.id if has_id else None, "No such worker"))
+        return refusal if request.headers["Mcp-Session-Id"] == "1" else None
+
+    web.quirk = forget
+    with pytest.raises(McpError):
+        server.work()
+    assert server.work().text == "done"
+    # The refused call may have run, so it was not sent again.
+    assert (len(web.seen("tools/call")), web.ran) == (3, 2)
+    assert "state it kept in the old one was reset" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("still_greets", [False, True])
+def test_an_outage_does_not_cost_the_session(reach, web, still_greets):
+    server = reach().mcp.s
+    server.work()
+    web.quirk = lambda request: None if still_greets and request.method == "initialize" else Response(503)
+    for _ in range(2):
+        with pytest.raises(McpConnectionError, match="503"):
+            server.work()
+    web.quirk = lambda request: None
+    server.work()
+    assert web.seen("tools/call")[-1].headers["Mcp-Session-Id"] == "1"
+
+
+@pytest.mark.parametrize("status", [200, 401, 403, 500, 503])
 def test_one_refused_call_does_not_cost_the_session(reach, web, status):
     server = reach(oauth=False).mcp.s
     server.work()
