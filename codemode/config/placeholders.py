@@ -98,7 +98,8 @@ class Expander:
         if value is None:
             raise self.error(
                 f"`{key}` needs the variable {name}, which is not set. "
-                f"Set it and run `codemode reload`, or give a default: ${{{name}:-value}}."
+                f"Set it and run `codemode reload`, or give a default: ${{{name}:-value}}. "
+                f"If an MCP host started codemode, have the host pass {name} on: some pass only a few variables."
             )
         return value
 

@@ -5,7 +5,9 @@
 
 import asyncio
 import json
+import os
 import secrets
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,15 @@ from codemode.system.files import locked, write_atomically
 FORMAT = 1
 _SERVICE = "codemode"
 _KEYRING_TIMEOUT_S = 20
+_UNLOCK = (
+    "Unlock the keyring and try again. If it is unlocked, the daemon may belong to another login, such as SSH or cron: "
+    "run `codemode daemon stop`, and try again from this one."
+)
+_PASS_THE_BUS = (
+    "The daemon was started without DBUS_SESSION_BUS_ADDRESS, by which a desktop's keyring is found. If an MCP host "
+    "started it, have the host pass that variable on. Then run `codemode daemon stop`, unlock the keyring, and try "
+    "again from your desktop's login."
+)
 
 
 def read_versioned(path: Path, supported: int, required: str) -> dict[str, Any] | None:
@@ -85,10 +96,10 @@ class Key:
         return record
 
     def _keyring_away(self, why: str) -> McpConfigError:
+        has_no_bus = sys.platform == "linux" and not os.environ.get("DBUS_SESSION_BUS_ADDRESS")
         return McpConfigError(
             f"The key to your secrets and sign-ins is in the OS keyring, which cannot be used now ({why}). "
-            "Nothing is lost: unlock the keyring and try again. If it is unlocked, the daemon may belong to another "
-            "login, such as SSH or cron: run `codemode daemon stop`, and try again from this one."
+            f"Nothing is lost. {_PASS_THE_BUS if has_no_bus else _UNLOCK}"
         )
 
 
