@@ -50,7 +50,7 @@ def _polars_table(frame: Any) -> Any:
     # Arrow would be given each object's address.
     if objects := [name for name, kind in frame.schema.items() if kind == polars.Object]:
         raise ValueError(f"column {objects[0]!r:.80} holds Python objects")
-    return frame.toarrow()
+    return frame.to_arrow()
 
 
 def _pandas_tables(frame: Any) -> list[Any]:
