@@ -73,8 +73,8 @@ def test_an_approval_is_answered_in_the_cell_that_waits(lab, project, expect, tm
     denied = lab.run("await charge(2)")
     expect(button(denied, "Deny")).to_be_enabled()
     expect(denied.get_by_role("group", name="Allow crm.charge?")).to_be_focused()
-    # A stray Enter allows nothing.
-    for key in ("Enter", "Tab", "N", "o", "Enter", "Tab", "Tab"):
+    # A stray Enter allows nothing, and "x" does not cut the cell.
+    for key in ("x", "Enter", "Tab", "N", "o", "Enter", "Tab", "Tab"):
         page.keyboard.press(key)
     lab.picture("approval")
     expect(button(denied, "Deny")).to_be_focused()
@@ -102,6 +102,7 @@ def test_the_panel_and_a_sign_in_resolve_what_waits(lab, project, expect):
         project.cli("tools", "list", "tracker", code=None)
         expect(button(panel, "Sign in")).to_be_visible()
         expect(button(panel, "Decline")).to_be_visible()
+        expect(panel.get_by_text("Its last words")).to_have_count(1)
         lab.picture("panel")
         lab.darken()
         lab.picture("panel-dark")

@@ -10,6 +10,9 @@ let lastId = 0;
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
   if (className) made.className = className.split(" ").map((name) => `codemode-${name}`).join(" ");
+  // Or JupyterLab would take Enter, Space and letters for its own commands. Its shortcuts match the very element
+  // that has the focus, so marking an ancestor is not enough.
+  made.dataset.lmSuppressShortcuts = "true";
   made.append(...children.filter(Boolean));
   return made;
 }
@@ -73,6 +76,7 @@ function drawField(field) {
 class CardView {
   constructor(card, send) {
     this.json = JSON.stringify(card);
+    this.parts = card.parts;
     const fields = card.fields.map(drawField);
     const press = (button) => {
       const values = Object.fromEntries(card.fields.map((field, at) => [field.name, fields[at][1]()]));
@@ -119,7 +123,8 @@ class CardView {
 
   pressed(problem) {
     this.setBusy(false);
-    this.problem.textContent = problem;
+    const isShownAlready = this.parts.some((part) => part.text === problem);
+    this.problem.textContent = isShownAlready ? "" : problem;
   }
 }
 
@@ -127,8 +132,6 @@ class View {
   constructor(send, className) {
     this.send = send;
     this.root = element("div", className);
-    // Or JupyterLab would take Enter, Space and letters for its own commands.
-    this.root.dataset.lmSuppressShortcuts = "true";
     this.root.classList.add("tex2jax_ignore", "mathjax_ignore");
     this.cards = new Map();
     this.headings = new Map();
