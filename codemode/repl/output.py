@@ -105,6 +105,7 @@ class Output:
         self._start = 0
         # The latest state of the cell's bars, which are no part of its text.
         self.progress = ""
+        self._latest_stream = ""
         self._clear()
 
     def _clear(self) -> None:
@@ -129,7 +130,7 @@ class Output:
         """Take in one of the kernel's output messages."""
         content, omitted = message["content"], int(message["metadata"].get("omitted", 0))
         if message["msg_type"] == "stream":
-            self.write(str(content["text"]), omitted)
+            self._add_printed(content["name"], str(content["text"]), omitted)
         elif is_progress(message):
             self.progress = ends(re.sub("[█░]+ ", "", str(content["data"]["text/plain"])), 1000)
         elif message["msg_type"] in ("display_data", "execute_result"):
@@ -141,8 +142,17 @@ class Output:
                 self._add_image(kind, data[kind])
             text = text_of(data)
             if text:
-                on_new_line = not self._length or (self._tail or self._head).endswith("\n")
-                self.write(f"{text}\n" if on_new_line else f"\n{text}\n", omitted)
+                self.write(f"{text}\n" if self._is_on_new_line() else f"\n{text}\n", omitted)
+
+    def _add_printed(self, stream: str, text: str, omitted: int) -> None:
+        # Each stream is flushed by itself, even in mid-line. Joined, a 1 on stderr and a 2 on stdout would read 12.
+        if stream != self._latest_stream and not self._is_on_new_line():
+            self.write("\n")
+        self._latest_stream = stream
+        self.write(text, omitted)
+
+    def _is_on_new_line(self) -> bool:
+        return not self._length or (self._tail or self._head).endswith("\n")
 
     def _add_image(self, kind: str, encoded: str) -> None:
         if fits_a_model(kind, encoded, earlier=len(self._images)):

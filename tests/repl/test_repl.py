@@ -48,6 +48,10 @@ def test_odd_output_costs_nothing_else(cells):
     assert cells.text("import sys\nsys.stdout.close()\nprint('a\\ud800', '\\x1b[31mred')") == "a? red"
 
 
+def test_half_a_line_of_one_stream_is_not_joined_to_the_other(cells):
+    assert cells.text("import sys; print(1, end='', file=sys.stderr, flush=True); print(2)") == "1\n2"
+
+
 def test_a_huge_error_is_cut_too(cells):
     error = cells.error("raise ValueError('x' * 3_000_000)")
     assert len(error.message) < 6000 and len(error.traceback) < 6000
