@@ -11,6 +11,7 @@ from codemode.errors import McpArgumentError
 from codemode.wire.operations import StartSignIn
 
 _MAGIC_LINE = re.compile(r"%codemode\s+(servers\s+login\s.*?)\s*")
+_PROMPT = "Press Enter once signed in, or paste the address of a page that does not load: "
 # Not a name in the namespace, which a cell could delete.
 _LOGIN = f"__import__({__name__!r}).login.login"
 
@@ -57,9 +58,11 @@ async def login(name: str, open_browser: bool) -> None:
 async def _finish_by_typing(flow: SignIn) -> None:
     observer.current.tell(f"Sign in to {flow.server}:", link=flow.url)
     while True:
-        address = observer.current.ask(
-            "Press Enter once signed in, or paste the address of a page that does not load: "
-        )
+        try:
+            address = observer.current.ask(_PROMPT)
+        except EOFError:
+            print(f"Not signed in to {flow.server} yet. The link still works.")
+            return
         try:
             await (flow.finish(address) if address.strip() else flow.wait())
         except McpArgumentError as error:
