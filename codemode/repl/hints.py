@@ -30,6 +30,10 @@ _FIXES = (
         r"'(list|McpResults)' object has no attribute '(text|data|parse|blob)'",
         "This is a list, as `read_resource` and `map` give. Take an item first, as in `r[0].text`.",
     ),
+    (
+        r"^(TypeError|AttributeError): ('Notebook' object|Notebook\.\w+\(\))",
+        'Write `await agent.notebook.list()`, `.get("name")` or `.put(name=value)`.',
+    ),
     (r"'Agent' object has no attribute", "Servers are on `agent.mcp`: write `await agent.mcp.<server>.<tool>(...)`."),
     (rf"Mcp(ToolFunction|Server){_NOT_AWAITABLE}|for -: 'Mcp", "Call the tool, and write a `-` in a name as `_`."),
     (r"JSON object must be str, bytes or bytearray, not (dict|list)", "`.data` is parsed already: drop `json.loads`."),

@@ -74,6 +74,16 @@ def test_with_no_names_all_is_shared_that_can_cross_and_is_no_secret(person, mod
     assert model.run("await nb.list()") == "[limit: int]"
 
 
+@pytest.mark.parametrize("shows", ["shared", "del shared\nagent.share('diary')"])
+def test_a_later_share_takes_back_one_that_only_the_output_history_holds(person, model, shows):
+    person.run(shows)
+    person.run("kept = agent.share('orders')")
+    person.run("shared = agent.share('limit')")
+    assert model.run("sorted(each.name for each in await nb.list())") == "['limit', 'orders']"
+    person.run("kept.stop()")
+    assert model.run("await nb.list()") == "[limit: int]"
+
+
 def test_a_wrong_name_is_refused_in_the_notebook(person):
     assert "Did you mean `orders`" in person.run("agent.share('order')").traceback
     assert "`pd` is a module" in person.run("agent.share('pd')").traceback
@@ -143,6 +153,25 @@ def test_the_person_takes_the_cells_that_worked_as_a_script(person, model, proje
     script = person.run("print(shared.code())").stream("stdout")
     assert "1 / 0" not in script and "# WRITES, and would again: crm.charge\nasync with agent.job('a b'):" in script
     assert person.run(f"{script}\ntext").value == repr("x\ny") and ledger.charged().count(75) == 2
+
+
+def test_a_cell_magic_runs_in_the_middle_of_the_script(person, model):
+    model.run("first = 20")
+    model.run("%%capture\nsecond = first + 1")
+    eventually(lambda: person.run("[cell.ok for cell in shared.cells]").value == "[True, True]")
+    script = person.run("print(shared.code())").stream("stdout")
+    assert person.run(f"{script}\nsecond").value == "21"
+
+
+def test_the_person_sees_a_number_that_was_put(person, model):
+    model.run("await nb.put(total=10.5, names=['a'])")
+    shown = person.run("shared").of("display_data")[0]["data"]["text/plain"]
+    assert "['total']: 10.5" in shown and "['names']: list, length 1" in shown
+
+
+@pytest.mark.parametrize("slip", ["await nb.put('x', 1)", "nb['orders']", "nb.orders"])
+def test_a_slip_gets_the_three_forms(person, model, slip):
+    assert "`.put(name=value)`" in model.run(slip)
 
 
 def test_a_busy_notebook_says_so(person, model, tmp_path):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from codemode.wire.errands import AgentCell
 
-_JOB_CELL = re.compile(r"\s*%%job\s+(.*)\n")
+_CELL_MAGIC = re.compile(r"\s*%%(?P<name>\S+)[ \t]*(?P<line>.*)\n")
 
 
 def script_of(cells: Sequence[AgentCell]) -> str:
@@ -27,12 +27,14 @@ def script_of(cells: Sequence[AgentCell]) -> str:
 
 
 def _as_plain_code(code: str) -> str:
-    """`%%job` must be the first line of a cell, so in a script it becomes a block."""
-    magic = _JOB_CELL.match(code)
+    """A cell magic must be a cell's first line, so in a script `%%job` becomes a block, and any other a call."""
+    magic = _CELL_MAGIC.match(code)
     if magic is None:
         return code
     body = code[magic.end() :]
-    name = shlex.split(magic[1], comments=True)[0]
+    if magic["name"] != "job":
+        return f"get_ipython().run_cell_magic({magic['name']!r}, {magic['line']!r}, {body!r})"
+    name = shlex.split(magic["line"], comments=True)[0]
     heading = f"async with agent.job({'f' if '{' in name else ''}{name!r}):\n"
     try:
         # Indenting the text itself would change a string that spans lines.

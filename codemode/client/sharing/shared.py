@@ -17,6 +17,7 @@ from codemode.wire.errands import AgentCell
 # An Agent's latest share lasts until it is stopped. An earlier one also ends once no variable holds it, so running
 # a cell again with fewer names takes the others back.
 _LATEST: weakref.WeakKeyDictionary[Session, Shared] = weakref.WeakKeyDictionary()
+_ALIVE: weakref.WeakSet[Shared] = weakref.WeakSet()
 
 
 class Shared:
@@ -33,6 +34,10 @@ class Shared:
         weakref.finalize(self, self._share.stop).atexit = False
         _LATEST[owner] = self
         if front_end.kernel():
+            self._cell = front_end.running_cell()
+            earlier = [other for other in _ALIVE if other._share.owner is owner and other._cell != self._cell]
+            _ALIVE.add(self)
+            _stop_after_cell_unless_named(earlier)
             self._share.control.display()
 
     @property
@@ -77,3 +82,18 @@ class Shared:
 
     def __repr__(self) -> str:
         return self._share.control.text
+
+
+def _stop_after_cell_unless_named(shares: list[Shared]) -> None:
+    """The garbage collector is not enough in a notebook: `Out` keeps whatever a cell has shown."""
+    shell = front_end.shell()
+
+    def stop_unnamed(result: object) -> None:
+        shell.events.unregister("post_run_cell", stop_unnamed)
+        named = {id(value) for name, value in list(shell.user_ns.items()) if name not in shell.user_ns_hidden}
+        for share in shares:
+            if id(share) not in named:
+                share.stop()
+
+    if shares:
+        shell.events.register("post_run_cell", stop_unnamed)

@@ -33,7 +33,7 @@ def _some(names: Sequence[str]) -> str:
 def cells_section(cells: Sequence[AgentCell]) -> Section:
     cards = [_cell_card(cell, is_latest=cell is cells[-1]) for cell in cells[-_MAX_CELLS:]]
     if len(cells) > _MAX_CELLS:
-        cards.insert(0, Card("earlier", f"{len(cells) - _MAX_CELLS:,} earlier cells are in .cells", shape="row"))
+        cards.insert(0, Card("earlier", f"{len(cells) - _MAX_CELLS:,} more, in .cells", shape="row"))
     return Section("The agent's cells", cards)
 
 
@@ -52,6 +52,12 @@ def _cell_card(cell: AgentCell, *, is_latest: bool) -> Card:
 
 
 def results_section(results: Mapping[str, Any]) -> Section:
-    listed = [described(name, value) for name, value in list(results.items())]
-    rows = [(f"[{each.name!r}]", f"{each.type}, {each.summary}".rstrip(", ")) for each in listed]
+    rows = [(f"[{name!r}]", _summary(name, value)) for name, value in list(results.items())]
     return Section("Put by the agent", [Card("results", "", None, [Table((), rows)])] if rows else [])
+
+
+def _summary(name: str, value: Any) -> str:
+    if value is None or isinstance(value, float) or (isinstance(value, int) and value.bit_length() <= 64):
+        return repr(value)
+    variable = described(name, value)
+    return f"{variable.type}, {variable.summary}".rstrip(", ")
