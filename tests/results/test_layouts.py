@@ -87,8 +87,15 @@ def test_a_key_that_a_row_has_twice_gives_two_columns(text):
 
 
 def test_a_drivers_addresses_and_ranges_are_text():
-    frame = text_result("[{'host': IPv4Address('10.0.0.1'), 'span': Range(1, 5, '[)')}]").to_frame()
-    assert records(frame) == [{"host": "10.0.0.1", "span": "Range(1, 5, '[)')"}]
+    cells = {
+        "IPv4Address('10.0.0.1')": "10.0.0.1",
+        "Range(1, 5, '[)')": "[1,5)",
+        "Range(datetime.date(2026, 1, 1), None, '[)')": "[2026-01-01,)",
+        "Range(empty=True)": "empty",
+        "Point(1, 2)": "Point(1, 2)",
+    }
+    text = "[" + ", ".join(f"{{'x': {cell}}}" for cell in cells) + "]"
+    assert list(text_result(text).to_frame()["x"]) == list(cells.values())
 
 
 def test_lines_of_only_commas_are_no_rows():

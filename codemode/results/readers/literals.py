@@ -84,11 +84,17 @@ def _value(text: str, at: int, depth: int) -> tuple[Any, int]:
 
 
 def _made(name: str, items: list[Any], named: dict[Any, Any], source: str) -> Any:
-    """The value of `name(...)`. A class that we do not know, such as a driver's address or range, gives text."""
+    """The value of `name(...)`. A class that we do not know, such as a driver's address, gives text."""
     if name in _MAKERS:
         return _MAKERS[name](*items, **named)
     if not name.rpartition(".")[2][:1].isupper():
         raise ValueError("a call of a function")
+    if name.endswith("Range") and len(items) == 3 and items[2] in ("[)", "(]", "[]", "()"):
+        # As the database spells a range, so that it can be sent back.
+        lower, upper = ("" if bound is None else bound for bound in items[:2])
+        return f"{items[2][0]}{lower},{upper}{items[2][1]}"
+    if name.endswith("Range") and named == {"empty": True}:
+        return "empty"
     is_spelt_in_full = len(items) == 1 and isinstance(items[0], str) and not named
     return items[0] if is_spelt_in_full else source
 
