@@ -1,5 +1,7 @@
 """Finds where a tool's first page has the cursor of the next. No I/O."""
 
+import re
+
 from codemode.results.envelope import Fact
 from codemode.results.page_facts import Page, key_of
 from codemode.results.page_parameters import PageParameters
@@ -7,6 +9,7 @@ from codemode.results.vocabulary import Role, describes_the_reply, word
 
 # Parameters that take the id of the last row.
 _AFTER_AN_ID = ("startingafter", "afterid")
+_QUERY_NAME = re.compile(r"[?&](?:%24)?([^=&]{1,80})=")
 _NEVER_A_CURSOR = ("type", "id", "name", "serverinfo", "version")
 
 
@@ -26,6 +29,16 @@ def cursor_paths(page: Page, parameter: str, tool: PageParameters) -> list[str]:
     wanted = "id" if name in _AFTER_AN_ID else "cursor"
     last_row = page.table.record(-1) if page.table and page.table.rows else {}
     return [f"-1.{key}" for key in last_row if key_of(str(key)) == wanted][:1]
+
+
+def names_of_places(page: Page) -> list[str]:
+    """On a page that says there are more: the names under which it gives a token, also in a link to the next page."""
+    if not page.envelope.completeness().evidence:
+        return []
+    tokens = [fact for fact in page.envelope.facts if isinstance(fact.value, str) and fact.value and fact.is_near]
+    links = [fact.value for fact in tokens if fact.role is Role.NEXT]
+    in_links = [name for link in links for name in _QUERY_NAME.findall(link) if word(name).endswith("token")]
+    return [*in_links, *(fact.key for fact in tokens if fact.role in (None, Role.NEXT) and " " not in fact.value)]
 
 
 def _by_cursor(page: Page, facts: list[Fact], parameter: str, tool: PageParameters) -> list[str]:

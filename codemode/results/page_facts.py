@@ -155,6 +155,13 @@ class PageReader:
             return _are_alike(row, sample)
         return not (row and sample) or bool(row.keys() & sample.keys())
 
+    def new_complaint(self, page: Page) -> Fact | None:
+        """A note or an error that the first page did not have. Beside no rows, it may mark a failure, not the end."""
+        if self.first is None:
+            return None
+        notes = [fact for fact in page.envelope.with_role(Role.NOTE, Role.VERDICT) if fact.path not in self.first.paths]
+        return next((fact for fact in notes if not self._is_harmless(fact)), None)
+
     def _parse(self, result: McpToolResult) -> Reading:
         content, structured = result.content, result.structured_content
         are_names = len(result.text) < 2**20 and _NAME_ON_EACH_LINE.fullmatch(result.text)

@@ -53,12 +53,18 @@ class PageParameters:
         self._offset_is_a_start = self.offset is not None and key_of(self.offset).startswith(("start", "from"))
         self.end = self._find(_END_PARAMETERS, *_NUMBERS) if self._offset_is_a_start else None
 
-    def adopt_cursor(self, keys: Iterable[str]) -> None:
-        """With no parameter of a known name, take the one that a page's keys point to: `shard`, for `next_shard`."""
-        if not (self.cursor or self.number or self.offset):
-            onward = tuple(key_of(key).removeprefix("next") for key in keys if key_of(key).startswith("next"))
-            like_a_cursor = tuple(key_of(path) for path in self._shapes if key_of(path).endswith("cursor"))
-            self.cursor = self._find(onward + like_a_cursor)
+    def adopt_cursor(self, keys: Iterable[str], places: Iterable[str]) -> None:
+        """With no parameter of a known name, take the one that a page points to.
+
+        That is `shard` for the key `next_shard`; or the only free parameter that is named like one of `places`.
+        """
+        if self.cursor or self.number or self.offset:
+            return
+        onward = tuple(key_of(key).removeprefix("next") for key in keys if key_of(key).startswith("next"))
+        like_a_cursor = tuple(key_of(path) for path in self._shapes if key_of(path).endswith("cursor"))
+        namesakes = filter(None, {self._find((key_of(name),), "str") for name in places})
+        free = [path for path in namesakes if self.given(path) is None and not is_identity(path)]
+        self.cursor = self._find(onward + like_a_cursor) or (free[0] if len(free) == 1 else None)
 
     def page_size(self) -> int | None:
         """How many rows a page is asked to have, where the arguments or the schema tell."""

@@ -9,6 +9,7 @@ from codemode.results.page_count import PageCount
 from codemode.results.page_facts import Page, PageReader
 from codemode.results.page_parameters import PageParameters
 from codemode.results.paging_options import HOW
+from codemode.results.readers.reading import quoted
 from codemode.results.tool_result import McpToolResult
 from codemode.results.vocabulary import Role, word
 
@@ -40,6 +41,8 @@ class PageWalk:
         self.from_the_start = True
         # After the last page: why these may not be all the rows, if anything speaks for that.
         self.doubt: str | None = None
+        # False where nothing speaks for more rows, and nothing rules them out either.
+        self.is_proven = True
 
     def stuck(self, why: str, how: str = HOW) -> McpPagingError:
         return McpPagingError(f"`pages` cannot be sure to get all of {self._name}: {why}. {how}")
@@ -66,6 +69,9 @@ class PageWalk:
                 f"after {self.count.rows:,} rows came {page.quote}, which is no page",
                 'If it is a failure, call again. If it has rows, set `with_options(paging={"rows": PATH})`.',
             )
+        complaint = self.reader.new_complaint(page) if page.is_empty and not leads_on else None
+        if complaint:
+            self.doubt = f"a page had no rows, and said {quoted(str(complaint), 200)}"
         return page
 
     def keep(self, page: Page) -> Page:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from codemode.results.cursors import names_of_places
 from codemode.results.layout import NO_LAYOUT, Layout
 from codemode.results.page_facts import Page, PageReader
 from codemode.results.page_parameters import PageParameters
@@ -35,11 +36,16 @@ class Pager:
         """After the last page: why these may not be all the rows, if anything speaks for that."""
         return self._walk.doubt
 
+    @property
+    def is_proven(self) -> bool:
+        """After the last page: whether the server's answers show that there are no more rows."""
+        return self._walk.is_proven and not self.doubt
+
 
 def _all_steps(walk: PageWalk) -> Steps[None]:
     yield walk.keep((yield from _first_page(walk)))
     tool = walk.tool
-    tool.adopt_cursor([fact.key for fact in walk.page.envelope.facts])
+    tool.adopt_cursor([fact.key for fact in walk.page.envelope.facts], names_of_places(walk.page))
     walk.from_the_start = not (_is_later(tool.given(tool.cursor)) or count_in(tool.given(tool.number)) > 1)
     path = cursor_path(walk, tool.cursor) if tool.cursor else None
     has_other_way = bool(tool.offset or tool.number)

@@ -6,6 +6,11 @@ from codemode.results.page_facts import NOTHING, key_of
 from codemode.results.page_walk import PageWalk, Steps
 from codemode.results.vocabulary import Role
 
+_MAY_BE_FULL = (
+    "its one page may be full, and has no cursor under a known name. Name it with `with_options(paging=...)`: "
+    'for the last row\'s id, `{"cursor": PARAMETER, "next": "-1.id"}`'
+)
+
 
 def cursor_path(walk: PageWalk, parameter: str) -> str | None:
     page = walk.page
@@ -81,11 +86,20 @@ def require_whole(walk: PageWalk) -> Steps[None]:
         is_whole = False
     if is_whole and any(cursor in remark for remark in (page.table.remarks if page.table else ())):
         walk.doubt = f"its one page speaks of `{cursor}`, and no value for that was found"
-    if is_whole and page.row_count == walk.tool.page_size():
+    # That a page has no cursor proves little: its server may mean another value, such as the last row's id.
+    walk.is_proven = False
+    may_be_full = page.row_count == walk.tool.page_size() or _is_a_usual_limit(page.row_count)
+    if is_whole and may_be_full and walk.tool.size:
         is_whole = yield from _full_page_is_whole(walk, cursor)
+    elif is_whole and may_be_full:
+        walk.doubt = walk.doubt or _MAY_BE_FULL
     if not is_whole:
         maybe = f" It may be at {' or '.join(f'`{path}`' for path in unknown[:4])}" if unknown else ""
         raise walk.stuck(f"its first page has no cursor for `{cursor}` under a known name.{maybe}".rstrip("."))
+
+
+def _is_a_usual_limit(rows: int) -> bool:
+    return rows % 10 == 0 or rows % 25 == 0
 
 
 def _full_page_is_whole(walk: PageWalk, parameter: str) -> Steps[bool]:
@@ -95,7 +109,8 @@ def _full_page_is_whole(walk: PageWalk, parameter: str) -> Steps[bool]:
     if page.row_count > 1:
         smaller = yield from walk.attempt(tool.arguments_with(tool.size, page.row_count - 1))
         if smaller and any(smaller.cursor_at(path, parameter) for path in cursor_paths(smaller, parameter, tool)):
+            walk.is_proven = True
             return True
         if smaller and smaller.row_count < page.row_count and page.row_count % 5 == 0:
-            walk.doubt = "its one page is full, and it has no cursor under a known name"
+            walk.doubt = _MAY_BE_FULL
     return (yield from walk.has_no_more_when_asked(page))

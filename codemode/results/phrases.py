@@ -16,6 +16,11 @@ _ABOUT_ACCESS = re.compile(
     r"|(?:log|sign) ?in|left|remaining)\b",
     re.IGNORECASE,
 )
+# A reason that follows the words, as in "No results: the request timed out". What is quoted is the user's query.
+_GIVES_A_FAULT = re.compile(
+    r"""(?:[:;(,.]| - | because| due to)[^'"`]*\b(?:timed? ?out|unavailable|failed|rate.limit\w*)\b[^'"`]*$""",
+    re.IGNORECASE,
+)
 _SAYS_CUT = re.compile(
     "|".join(
         (
@@ -52,7 +57,9 @@ _MAX_CHARS = 600
 
 def says_nothing_found(text: str) -> bool:
     """As "No issues found." does, and "No response from upstream" does not."""
-    return len(text) <= _MAX_CHARS and bool(_NOTHING_FOUND.match(text)) and not _ABOUT_ACCESS.search(text[:40])
+    if len(text) > _MAX_CHARS or not _NOTHING_FOUND.match(text):
+        return False
+    return not (_ABOUT_ACCESS.search(text[:40]) or _GIVES_A_FAULT.search(text))
 
 
 def says_there_are_more(line: str, rows: int) -> bool:

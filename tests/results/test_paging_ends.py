@@ -70,6 +70,46 @@ def test_an_only_page_that_is_exactly_full():
     assert (outcome.rows, outcome.doubt) == (ROWS[:10], None)
 
 
+@pytest.mark.parametrize("parameters", [{"after": STR}, {"after": STR, "limit": INT}])
+def test_a_page_that_may_be_full_and_has_no_cursor_is_doubted_and_the_advice_works(parameters):
+    def listing(after=-1, limit=10):
+        return ROWS[int(after) + 1 :][: min(limit, 10)]
+
+    assert '"next": "-1.id"' in walk(parameters, listing).doubt
+    assert walk(parameters, listing, {"cursor": "after", "next": "-1.id"}) == (ROWS, None, True)
+
+
+def test_a_page_that_only_lacks_a_cursor_is_not_proven_whole():
+    assert walk({"cursor": STR}, lambda: {"items": ROWS}) == (ROWS, None, False)
+    assert walk({"cursor": STR}, lambda: {"items": ROWS, "next_cursor": None}) == (ROWS, None, True)
+
+
+def test_an_empty_page_with_a_new_complaint_is_doubted():
+    def ending_with(last):
+        return walk({"page": INT}, lambda page=1: {"items": ROWS} if page == 1 else last)
+
+    assert "backend unavailable" in ending_with({"items": [], "warning": "backend unavailable"}).doubt
+    assert ending_with({"items": [], "message": "No more items"}).doubt is None
+    assert ending_with("No results for 'failed'.").doubt is None
+    with pytest.raises(McpPagingError, match="no page"):
+        ending_with("No results: upstream timed out")
+
+
+@pytest.mark.parametrize(
+    ("parameter", "onward"),
+    [
+        ("continue", lambda token: {"metadata": {"continue": token, "remainingItemCount": 3}}),
+        ("skipToken", lambda token: {"@odata.nextLink": f"https://api.example/users?$skiptoken={token}"}),
+    ],
+)
+def test_a_parameter_that_a_partial_page_names_is_its_cursor(parameter, onward):
+    def listing(**given):
+        end = int(given.get(parameter, "t0")[1:]) + 10
+        return {"items": ROWS[end - 10 : end]} | (onward(f"t{end}") if end < len(ROWS) else {})
+
+    assert walk({parameter: STR}, listing) == (ROWS, None, True)
+
+
 def test_empty_pages_with_ever_new_cursors_end_at_a_stated_limit():
     numbers = itertools.count()
     with pytest.raises(McpPagingError, match="1,000 pages in a row were empty"):
@@ -126,4 +166,6 @@ def test_any_mix_of_common_habits_gives_every_row_once():
     for seed in range(600):
         parameters, serve, rows = random_server(random.Random(seed))
         outcome = walk(parameters, serve)
-        assert (outcome.rows, outcome.doubt) == (rows, None), seed
+        assert outcome.rows == rows, seed
+        # Nothing tells a full page that leaves its cursor out from one whose cursor we do not know.
+        assert outcome.doubt is None or (list(parameters) == ["cursor"] and len(rows) == 10), seed

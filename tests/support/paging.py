@@ -14,6 +14,7 @@ _MAX_STEPS = 5000
 class Outcome(NamedTuple):
     rows: list
     doubt: str | None
+    is_proven: bool
 
 
 def walk(parameters, serve, paging=None, **given):
@@ -24,7 +25,7 @@ def walk(parameters, serve, paging=None, **given):
         try:
             step = steps.send(result)
         except StopIteration:
-            return Outcome(rows, pager.doubt)
+            return Outcome(rows, pager.doubt, pager.is_proven)
         if isinstance(step, Fetch):
             answer = serve(**step.arguments)
             answer, meta = answer if isinstance(answer, tuple) else (answer, None)

@@ -48,6 +48,8 @@ class PageLedger:
     # Why they may be.
     doubt: str | None = None
     complete: bool = False
+    # Whether the server's answers show that there are no more rows.
+    is_proven: bool = False
     # The contract's `table`.
     layout: Mapping[str, Any] | None = None
     # Whether a row that comes again is the same row.
@@ -60,7 +62,7 @@ class PageLedger:
             table = self._table(path, layout)
             frame = frame_of(without_repeats(table) if self.unique else table)
         lack = self._lack(len(frame))
-        state = State.PARTIAL if lack else State.UNKNOWN if self.doubt else State.COMPLETE
+        state = State.PARTIAL if lack else State.COMPLETE if self.is_proven else State.UNKNOWN
         frame.attrs["completeness"] = state.value
         warn_of_doubts(table, f"A page of {self.label}")
         message = lack or self.doubt
@@ -173,7 +175,7 @@ class Paging:
             while isinstance(self._step, Fetch):
                 self._advance(await self._fetch(self._step))
             if self._step is None:
-                self._end(self._pager.doubt)
+                self._end(self._pager)
                 return None
         except BaseException as error:
             vars(error)["results"] = self._results
@@ -189,10 +191,10 @@ class Paging:
             tell_of_loss(self._ledger.loss)
         return as_page(page.result, self._pager.reader.table_of)
 
-    def _end(self, doubt: str | None) -> None:
-        self._ledger.complete = True
-        if doubt:
-            message = f"{self._ledger.label} gave {self._rows:,} rows, which may not be all: {doubt}."
+    def _end(self, pager: Pager) -> None:
+        self._ledger.complete, self._ledger.is_proven = True, pager.is_proven
+        if pager.doubt:
+            message = f"{self._ledger.label} gave {self._rows:,} rows, which may not be all: {pager.doubt}."
             self._ledger.doubt = message
             warn_of_missing_rows(message)
 
