@@ -27,6 +27,7 @@ _PAIR = re.compile(r"""((?:\b\w++ ){0,2}\b\w++)[*`"']*+(?: ?[:=][* ]*+[`"']?| [`
 # In prose, "use offset=20" is about the next page, so only these are taken at their word.
 _PROSE_ROLES = {Role.NEXT, Role.CURSOR, Role.MORE, Role.CUT, Role.TOTAL}
 _WORD_VALUES = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
+_TOTAL_OF_THINGS = re.compile(r"total([a-z]+[^su]s)(?:count)?")
 _NO_PLACE = ("", "null", "None", "none")
 
 
@@ -186,6 +187,10 @@ class Envelope:
         yield from map(str, filter(None, [self._flag(Role.CUT), self.loss]))
         yield from (str(fact) for fact, has_more in self._said_of_more() if has_more)
         yield from map(str, self._counts_of_rows_left())
+        if not self._rows:
+            # A query that is still running has no rows yet.
+            flags = (fact for fact in self.facts if fact.is_near and fact.role is None and fact.value is False)
+            yield from (str(fact) for fact in flags if word(fact.key).endswith(("complete", "completed", "finished")))
         if self.more is not False:
             yield from map(str, self._places_to_go_on())
         yield from self._larger_counts()
@@ -224,7 +229,23 @@ class Envelope:
             skipped = (page - 1) * size
         counts = [total] if total else []
         counts += self.with_role(Role.COUNT) if self._rows else []
+        counts += self._possible_totals() if self._rows and not total and self.more is None else []
         yield from (str(fact) for fact in counts if count_in(fact.value) > skipped + self._rows)
+
+    def _possible_totals(self) -> list[Fact]:
+        """Totals that may count the rows: in an object beside them, or of things that the rows' key does not name."""
+        columns = set(map(word, self._table.record(0)))
+        found = []
+        for fact in self.facts:
+            things = _TOTAL_OF_THINGS.fullmatch(word(fact.key))
+            if fact.role is Role.TOTAL:
+                describes_the_rows = word(fact.key) != "total" or word(fact.path.partition(".")[0]) in words.ASIDES
+            else:
+                is_unnamed = fact.is_near and fact.role is None and not self._rows_key
+                describes_the_rows = bool(things and is_unnamed and things[1] not in columns | words.UNITS)
+            if describes_the_rows and not self._is_a_sum(fact):
+                found.append(fact)
+        return found
 
     def _is_a_sum(self, fact: Fact) -> bool:
         """An order's `total` adds up a column; it does not count rows."""

@@ -42,7 +42,8 @@ _SAYS_CUT = re.compile(
 _PART_OF = re.compile(rf"\b{_N}(?: {_THINGS})? (?:out )?of (?:about |a total of )?{_N}\b", re.IGNORECASE)
 _COUNTED = re.compile(
     rf"\b(?:found|resulted in|matched|total(?: of)?:?) {_N} (?:total |matching )?(?:{_THINGS}|[a-z]+s\b)"
-    rf"|\btotal {_THINGS}: {_N}|^\({_N} rows\)|^\W*{_N} (?:[a-z]+s (?:found|matched|in total)|total)\b|\({_N} total\)",
+    rf"|\btotal {_THINGS}: {_N}|^\({_N} rows\)|^\W*{_N} (?:[a-z]+s (?:found|matched|returned|in total)|total)\b"
+    rf"|\({_N} total\)",
     re.IGNORECASE,
 )
 _FOOTER_START = re.compile(

@@ -31,6 +31,8 @@ ABOUT_A_SEARCH = _words("filters sort sorts orderby facets aggregations suggesti
 OF_A_TABLE = _words("table tablename indexes indices foreignkeys primarykeys constraints triggers")
 # Keys of a few rows that stand for more.
 SAMPLES = _words("preview datapreview previewrows previewdata sample samplerows sampledata head firstrows")
+# Plurals that measure a reply, so that a total of them is no count of rows.
+UNITS = _words("bytes chars characters words tokens credits seconds secs millis milliseconds timems minutes hours days")
 IDS = _words("id uuid guid sha")
 NAMES = _words("name title email username login")
 # These only keep a needless warning away from a CSV that has nothing but words.
@@ -77,7 +79,7 @@ _SPELLINGS = {
     Role.PREVIOUS: r"(?:has)?prev(?:ious)?(?:page|cursor)?",
     Role.TOTAL: rf"total{_THINGS}?(?:count|size|{_THINGS})?|(?:num|nb)(?:found|hits)|odatacount|rowsbeforelimit\w*",
     Role.LEFT: rf"(?:remaining|omitted){_THINGS}?(?:count)?|{_THINGS}(?:remaining|omitted|left)",
-    Role.COUNT: rf"count|\w*{_THINGS}count|num(?:berof)?{_THINGS}|returned{_THINGS}?|{_THINGS}returned",
+    Role.COUNT: rf"count|\w*{_THINGS}count|num(?:ber)?(?:of)?{_THINGS}|returned{_THINGS}?|{_THINGS}returned",
     Role.PAGES: r"(?:total|num|nb)?pages|pagecount|lastpage",
     Role.PAGE: r"(?:current)?page(?:number)?",
     Role.OFFSET: r"offset|start(?:at|index)?|skip",

@@ -194,6 +194,11 @@ def test_types_add_to_a_contracts_layout_and_a_path_replaces_it():
         {"items": PEOPLE, "has_more": True},
         {"results": PEOPLE, "paging": {"next": {"after": "2"}}},
         {"hits": PEOPLE, "estimatedTotalHits": 40},
+        {"items": PEOPLE, "searchInformation": {"totalResults": "9000"}},
+        {"items": PEOPLE, "summary": {"total": 90}},
+        {"data": PEOPLE, "totalIssues": 90},
+        {"rows": [], "jobComplete": False},
+        "90 rows returned.\n\n| id |\n|---|\n| 1 |",
         {"results": PEOPLE, "count": 2, "remaining": 12},
     ],
 )
@@ -212,6 +217,7 @@ def test_a_part_is_known_to_be_partial(reply):
         ({"total": {"value": 2, "relation": "eq"}}, "complete"),
         ({"total": {"value": 2, "relation": "gte"}}, "unknown"),
         ({"estimated_total": 2}, "unknown"),
+        ({"total_tokens": 900, "cart": {"total": 70}}, "unknown"),
         ({"budget": 100, "remaining": 40}, "unknown"),
     ],
 )
