@@ -147,7 +147,9 @@ def test_a_notebook_masks_a_token_of_any_origin_by_any_route(shared_project):
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     nbformat.write(notebook, shared_project.folder / "tokens.ipynb")
     shown = shared_project.cli("run", "tokens.ipynb", env={"MINE": tokens["variable"]}).stdout
-    assert "4f9a" not in shown and shown.count("[secret]...") == 2 and shown.count("north-europe") == 3
+    assert "4f9a" not in shown and shown.count("[secret]...") == 2
+    # What is no secret stays. `--json` has it three times: in `text`, `content` and `data`.
+    assert shown.count("north-europe") == 5
 
 
 def test_a_program_gets_a_result_with_its_secret(leaky, shared_project):
