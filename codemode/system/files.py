@@ -1,15 +1,34 @@
 """Writes files so that a reader, a crash or a full disk never meets half of one, and locks them."""
 
 import contextlib
+import errno
 import fcntl
 import math
 import os
 import stat
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 _LOCK_FILE = os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW
+
+
+def sync_file(descriptor: int) -> None:
+    """Wait until what was written to `descriptor` would survive a power cut."""
+    if sys.platform == "linux":
+        os.fdatasync(descriptor)
+        return
+    if sys.platform == "darwin":
+        # There, fsync stops at the drive's own cache. Some file systems, such as SMB, can do no more than that.
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):
+                raise
+        else:
+            return
+    os.fsync(descriptor)
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
@@ -23,7 +42,7 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
                 os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
