@@ -1,4 +1,8 @@
-"""Real JupyterLab in Chromium. Set CODEMODE_SCREENSHOTS to a folder to keep pictures of it."""
+"""Real JupyterLab in Chromium.
+
+Set CODEMODE_SCREENSHOTS to a folder to keep pictures of it, and CODEMODE_LAB_PYTHON to run the JupyterLab of another
+environment, such as Jupyter AI's.
+"""
 
 import json
 import os
@@ -82,7 +86,12 @@ def lab(project, tmp_path):
     nbformat.write(notebook, project.folder / "shop.ipynb")
     project.write({"shop": SHOP})
     token = secrets.token_hex(16)
-    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"]
+    python = os.environ.get("CODEMODE_LAB_PYTHON", sys.executable)
+    command = [python, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"]
+    if python != sys.executable:
+        project.cli("kernel", "install")
+        # Jupyter AI's own MCP server would take a fixed port.
+        command.append("--MCPExtensionApp.mcp_port=0")
     command += ["--LabApp.expose_app_in_browser=True", "--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
     with (
         jupyter_server(project, command, "--port", JUPYTER_TOKEN=token) as address,

@@ -133,7 +133,7 @@ def test_many_rows_are_one_approval(person, model, project, ledger, way, first):
     writing = model.start(f"first = {first}\n{AS_ONE[way]}")
     [approval] = waiting(project)
     eventually(lambda: "Allow 30 calls of crm.charge?" in person.run("print(shared)").stream("stdout"))
-    assert first not in ledger.charged()
+    assert first not in ledger.charged() and "narrow the guard" not in approval.reason
     project.cli("approvals", "allow", approval.id)
     assert writing.result(60).endswith("30") and set(range(first, first + 30)) <= set(ledger.charged())
 

@@ -11,7 +11,7 @@ from codemode.display.controls.cards import Button, Card, Field, Part, Table, Te
 from codemode.values import ApprovalRequest
 
 _ROWS_AT_FIRST = 200
-_REASON = Field("reason", "If you deny it, tell the agent why")
+_REASON = Field("reason", "If you deny it, say why")
 
 
 class Decision(NamedTuple):

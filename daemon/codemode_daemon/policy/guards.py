@@ -14,6 +14,7 @@ from codemode_daemon.policy.exposure import ExposedTool
 from codemode_daemon.runtime.store import Store
 
 _KEEP_S = 30 * 24 * 3600
+NOTEBOOK_GUARD = Guard(may="write", action="ask", message="An agent beside a notebook needs approval to write.")
 
 
 class _Saved(msgspec.Struct):
@@ -145,7 +146,9 @@ def _by_default(guard: Guard, exposed: ExposedTool) -> str:
     if says_destructive(tool) or not (guard.may or (guard.label == "destructive" and has_hints(tool))):
         return ""
     missing = "`readOnlyHint: true`" if guard.may == "write" else "`readOnlyHint: true` or `destructiveHint: false`"
+    # The built-in guard is in no config, so nobody can narrow it.
+    narrow = "" if guard == NOTEBOOK_GUARD else " Or narrow the guard, with `tool`."
     return (
         f"\nBy the protocol's default `{tool.name}` may {guard.may or 'destroy'}, since it does not say {missing}. "
-        f"If it only reads, list it in `tools.readOnly` of `{exposed.server}`. Or narrow the guard, with `tool`."
+        f"If it only reads, list it in `tools.readOnly` of `{exposed.server}`.{narrow}"
     )

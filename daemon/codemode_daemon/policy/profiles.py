@@ -11,16 +11,14 @@ from codemode.values import McpTool
 from codemode.wire.errands import NOTEBOOK_PROFILE
 from codemode_daemon.catalog.snapshot import LONG_LISTING
 from codemode_daemon.policy.exposure import ExposedTools, Grants
+from codemode_daemon.policy.guards import NOTEBOOK_GUARD
 from codemode_daemon.servers.registry import Registry
 from codemode_daemon.servers.server import Server
 
 # The only tools of a server that exist for a client, where its host has narrowed it.
 Only = frozenset[str] | None
 _BUILT_IN: dict[str, Profile | Broken] = {
-    NOTEBOOK_PROFILE: Profile(
-        tools={"*.*": ToolRule()},
-        guards=[Guard(may="write", action="ask", message="An agent beside a notebook needs approval to write.")],
-    )
+    NOTEBOOK_PROFILE: Profile(tools={"*.*": ToolRule()}, guards=[NOTEBOOK_GUARD])
 }
 
 
