@@ -17,7 +17,8 @@ from codemode.wire.errands import AgentCell
 # An Agent's latest share lasts until it is stopped. An earlier one also ends once no variable holds it, so running
 # a cell again with fewer names takes the others back.
 _LATEST: weakref.WeakKeyDictionary[Session, Shared] = weakref.WeakKeyDictionary()
-_ALIVE: weakref.WeakSet[Shared] = weakref.WeakSet()
+# The Agent and the cell that made each share of a notebook.
+_ORIGINS: weakref.WeakKeyDictionary[Shared, tuple[Session, str | None]] = weakref.WeakKeyDictionary()
 
 
 class Shared:
@@ -34,9 +35,9 @@ class Shared:
         weakref.finalize(self, self._share.stop).atexit = False
         _LATEST[owner] = self
         if front_end.kernel():
-            self._cell = front_end.running_cell()
-            earlier = [other for other in _ALIVE if other._share.owner is owner and other._cell != self._cell]
-            _ALIVE.add(self)
+            this_cell = front_end.running_cell()
+            earlier = [other for other, (maker, cell) in _ORIGINS.items() if maker is owner and cell != this_cell]
+            _ORIGINS[self] = owner, this_cell
             _stop_after_cell_unless_named(earlier)
             self._share.control.display()
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from weakref import WeakKeyDictionary
 
 from codemode.base import names
-from codemode.config.models import Broken, Guard, Profile, ServerEntry, ToolRule
+from codemode.config.models import Broken, Profile, ServerEntry, ToolRule
 from codemode.errors import McpConfigError
 from codemode.values import McpTool
 from codemode.wire.errands import NOTEBOOK_PROFILE
@@ -17,9 +17,7 @@ from codemode_daemon.servers.server import Server
 
 # The only tools of a server that exist for a client, where its host has narrowed it.
 Only = frozenset[str] | None
-_BUILT_IN: dict[str, Profile | Broken] = {
-    NOTEBOOK_PROFILE: Profile(tools={"*.*": ToolRule()}, guards=[NOTEBOOK_GUARD])
-}
+_BUILT_IN: dict[str, Profile | Broken] = {NOTEBOOK_PROFILE: Profile(tools={"*.*": ToolRule()}, guards=[NOTEBOOK_GUARD])}
 
 
 class Profiles:
