@@ -11,6 +11,7 @@ from codemode.results.readers.cells import MisfitError, Spelling, spelling_of
 from codemode.results.readers.large_csv import ArrowRows
 from codemode.results.readers.reading import quoted
 from codemode.results.tables import Table
+from codemode.results.vocabulary import names_a_version
 
 Series = Any
 Types = dict[str, str]
@@ -59,7 +60,8 @@ def _text_columns(table: Table, names: list[str], stated: Types) -> tuple[list[S
         from codemode.results.large_columns import distinct_cells, quick_column
 
         for place, cells in enumerate(table.rows.table.columns):
-            quick = None if declared[place] else quick_column(cells, kinds[place], spelling)
+            needs_a_look = declared[place] or names_a_version(names[place])
+            quick = None if needs_a_look else quick_column(cells, kinds[place], spelling)
             if quick:
                 kinds[place], columns[place] = quick
             else:
@@ -67,7 +69,7 @@ def _text_columns(table: Table, names: list[str], stated: Types) -> tuple[list[S
     else:
         texts = dict(enumerate(_cells(table, names)))
     inferred = text_cells.infer_types(
-        [set(cells) for cells in texts.values()], [declared[at] for at in texts], spelling
+        [names[at] for at in texts], [set(cells) for cells in texts.values()], [declared[at] for at in texts], spelling
     )
     for (place, cells), kind in zip(texts.items(), inferred, strict=True):
         if names[place] in stated:

@@ -96,9 +96,17 @@ def _as_columns_with_neighbours(chosen: Candidate, holder: Holder) -> list[Layou
     """A list of the same length beside the rows may hold another column of them, such as their scores."""
     if not isinstance(chosen.items, list | tuple) or len(chosen.items) < 2 or chosen.layout.header:
         return []
-    own = {key: holder.value[key] for key in own_fields(holder.value) if word(key) not in words.ABOUT_A_SEARCH}
+    own = {key: holder.value[key] for key in own_fields(holder.value) if not _is_about_the_search(key, holder.value)}
     alike = [key for key, items in lists_in(own).items() if length(items) == len(chosen.items)]
     return [Layout(rows=holder.path, shape="columns", header=alike)] if len(alike) > 1 else []
+
+
+def _is_about_the_search(key: Any, holder: Object) -> bool:
+    """Whether a field tells how the rows were looked for: by its name, or because it repeats the query's words."""
+    if word(key) in words.ABOUT_A_SEARCH or not words.ABOUT_A_SEARCH.isdisjoint(words.words_in(key)[-1:]):
+        return True
+    query = holder.get("query")
+    return isinstance(query, str) and all_of(str, holder[key]) and set(holder[key]) <= set(query.split())
 
 
 def _tables_in(value: Any, path: str, depth: int) -> Iterator[Layout]:
@@ -152,8 +160,16 @@ def _about_one_record(record: Object, path: str) -> Iterator[Doubt]:
         others += [Layout(rows=paths.joined(path, key)) for key in own_fields(record) if record[key] == []]
     others += _keyed_in(record, path, is_thing)
     others += _tables_in_text(record, path)
+    if not others and not is_thing and tells_of_pages(record):
+        # What pages has rows. If they are nowhere else, they may be under a key that usually describes the reply.
+        filed = (key for key, item in record.items() if _has_filed_values(item))
+        others += [Layout(rows=paths.joined(path, key), shape="keyed") for key in filed]
     if others:
         yield Doubt("it was read as one row, and may hold the rows", tuple(others[:_MAX_OTHERS]))
+
+
+def _has_filed_values(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value) and not any(map(describes_the_reply, value))
 
 
 def _outweighs(table: Layout, record: Object, path: str) -> bool:

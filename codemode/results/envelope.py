@@ -12,6 +12,7 @@ from codemode.results.objects import own_fields
 from codemode.results.phrases import count_in, says_there_are_more
 from codemode.results.readers.reading import quoted
 from codemode.results.tables import Table
+from codemode.results.unknown_keys import counts_all_rows, says_rows_are_left_out
 from codemode.results.vocabulary import Role, role, word
 
 _MAX_DEPTH = 6
@@ -24,6 +25,8 @@ _EDGE_LINES = 4
 # As in `Next cursor: abc`, `page_token='abc'` and `cursor "abc"`.
 # A value is not consumed, since it may itself be a pair, as in `More: page_token='abc'`.
 _PAIR = re.compile(r"""((?:\b\w++ ){0,2}\b\w++)[*`"']*+(?: ?[:=][* ]*+[`"']?| [`"'])(?=([^\s`"')]*[^\s`"',.)*]))""")
+# As in `<next-page-token>abc</next-page-token>`.
+_TAGGED = re.compile(r"<([\w-]{1,40})>([^\s<]++)</\1>")
 # In prose, "use offset=20" is about the next page, so only these are taken at their word.
 _PROSE_ROLES = {Role.NEXT, Role.CURSOR, Role.MORE, Role.CUT, Role.TOTAL}
 _WORD_VALUES = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
@@ -108,9 +111,10 @@ class Envelope:
         notes = [str(item) for key, item in self._table.rest.items() if role(key) is Role.NOTE and type(item) is str]
         passages = [_lines_about_the_table(remark, _EDGE_LINES) for remark in self._table.remarks[-_MAX_LINES:]]
         for line in (*(line for lines in passages for line in lines), *notes):
-            for phrase, text in _PAIR.findall(line[:_MAX_LINE_CHARS]):
+            start = line[:_MAX_LINE_CHARS]
+            for phrase, text in (*_TAGGED.findall(start), *_PAIR.findall(start)):
                 parts = phrase.split()
-                keys = [" ".join(parts[start:]) for start in range(len(parts))]
+                keys = [" ".join(parts[first:]) for first in range(len(parts))]
                 key = next((key for key in keys if _role_in_prose(key)), parts[-1])
                 yield Fact(f"_text.{key}", key, _WORD_VALUES.get(text.lower(), text), _role_in_prose(key))
 
@@ -187,6 +191,9 @@ class Envelope:
         yield from map(str, filter(None, [self._flag(Role.CUT), self.loss]))
         yield from (str(fact) for fact, has_more in self._said_of_more() if has_more)
         yield from map(str, self._counts_of_rows_left())
+        yield from (
+            str(fact) for fact in self._unknown() if says_rows_are_left_out(fact.key, fact.value, self._rows_key)
+        )
         if not self._rows:
             # A query that is still running has no rows yet.
             flags = (fact for fact in self.facts if fact.is_near and fact.role is None and fact.value is False)
@@ -194,6 +201,12 @@ class Envelope:
         if self.more is not False:
             yield from map(str, self._places_to_go_on())
         yield from self._larger_counts()
+
+    def _unknown(self) -> list[Fact]:
+        """The data about the rows whose keys have no known role."""
+        return [
+            fact for fact in self.facts if fact.is_near and fact.role is None and not fact.path.startswith("_text.")
+        ]
 
     def _counts_of_rows_left(self) -> Iterator[Fact]:
         """A bare `remaining` may be money or days, unless the rows are counted or paged beside it."""
@@ -245,7 +258,7 @@ class Envelope:
                 describes_the_rows = bool(things and is_unnamed and things[1] not in columns | words.UNITS)
             if describes_the_rows and not self._is_a_sum(fact):
                 found.append(fact)
-        return found
+        return found + [fact for fact in self._unknown() if counts_all_rows(fact.key, self._rows_key)]
 
     def _is_a_sum(self, fact: Fact) -> bool:
         """An order's `total` adds up a column; it does not count rows."""

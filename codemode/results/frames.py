@@ -11,6 +11,7 @@ from codemode.base.warning import warn_every_time
 from codemode.results.envelope import Envelope, State
 from codemode.results.rest import rest_of
 from codemode.results.tables import Table
+from codemode.results.versions import doubts_about_versions
 
 if TYPE_CHECKING:
     import pandas
@@ -93,7 +94,8 @@ def frame_of(table: Table) -> pandas.DataFrame:
 
 
 def warn_of_doubts(table: Table, where: str = "This result", method: str = "to_frame") -> None:
-    doubts = list({doubt.reason: doubt for doubt in table.doubts}.values())[:_MAX_DOUBTS_SHOWN]
+    found = (*table.doubts, *doubts_about_versions(table))
+    doubts = list({doubt.reason: doubt for doubt in found}.values())[:_MAX_DOUBTS_SHOWN]
     if not doubts:
         return
     others = dict.fromkeys(layout.to_source() for doubt in doubts for layout in doubt.others)

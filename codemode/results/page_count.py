@@ -22,6 +22,9 @@ class PageCount:
         self.rows = 0
         # Those that had rows.
         self.pages = 0
+        # Whether a page had more rows than the one before it, as where a server filters each page after cutting it.
+        self.are_uneven = False
+        self._latest_size: int | None = None
         self._requests = self._empty_in_a_row = self._repeats_in_a_row = 0
         self._digests: set[int] = set()
         # Each time that it changed: the server's count of all rows, and how many had come before that page.
@@ -46,6 +49,8 @@ class PageCount:
             if not self._totals or total != self._totals[-1][0]:
                 self._totals.append((total, self.rows))
         if page.row_count:
+            self.are_uneven |= self._latest_size is not None and page.row_count > self._latest_size
+            self._latest_size = page.row_count
             self.rows += page.row_count
             self.pages += 1
         if not page.is_empty:
@@ -62,6 +67,9 @@ class PageCount:
         if self._empty_in_a_row >= MAX_EMPTY_PAGES and not self._has_own_limit:
             return f"{MAX_EMPTY_PAGES:,} pages in a row were empty, which is the limit"
         return None
+
+    def has_seen(self, page: Page) -> bool:
+        return page.digest in self._digests
 
     def has_come_round(self, page: Page) -> bool:
         """Whether the server has gone back to a page that it sent before."""

@@ -19,6 +19,8 @@ class Fetch(NamedTuple):
 
     arguments: dict[str, Any]
     tentative: bool = False
+    # Whether it only checks that nothing follows an empty page.
+    is_past_the_end: bool = False
 
 
 T = TypeVar("T")
@@ -53,7 +55,7 @@ class PageWalk:
         return page
 
     def attempt(self, arguments: dict[str, Any], *, tentative: bool = True) -> Steps[Page | None]:
-        """Every request goes through here, so that paging always ends."""
+        """Every request goes through here or `peek`, and is counted, so that paging always ends."""
         limit = self.count.limit_reached()
         if limit:
             raise self.stuck(limit, 'Ask for fewer rows, or set `with_options(paging={"maxPages": NUMBER})`.')
@@ -73,6 +75,15 @@ class PageWalk:
         if complaint:
             self.doubt = f"a page had no rows, and said {quoted(str(complaint), 200)}"
         return page
+
+    def peek(self, arguments: dict[str, Any]) -> Steps[Page | None]:
+        """Look past what seems to be the end. Gives None for anything but a page, since a server may refuse there."""
+        result = None if self.count.limit_reached() else (yield Fetch(arguments, tentative=True, is_past_the_end=True))
+        if result is None:
+            return None
+        page = self.reader.read(result)
+        self.count.note_reply(page)
+        return page if self.reader.continues(page) else None
 
     def keep(self, page: Page) -> Page:
         self.page = page

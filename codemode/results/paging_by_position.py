@@ -1,6 +1,7 @@
 """Turns pages by an offset or a page number. No I/O.
 
 A short page is never taken for the last, since servers cap page sizes. The end is said, or is an empty page.
+Among numbered pages, the one after it must be empty too, since a server may filter a page after cutting it.
 """
 
 import itertools
@@ -13,6 +14,8 @@ from codemode.results.phrases import count_in
 from codemode.results.vocabulary import Role, word
 
 _MAX_OVERLAP_TRIES = 20
+# How many pages to try after an empty one, once a server has shown that it filters its pages.
+_PAGES_PAST_A_GAP = 10
 
 
 def turn_by_offset(walk: PageWalk, parameter: str) -> Steps[None]:
@@ -65,23 +68,51 @@ def _past_overlap(
 
 def turn_by_number(walk: PageWalk, parameter: str) -> Steps[None]:
     number = _first_number(walk, parameter)
-    if _is_last(walk, walk.page) or number == 1 == walk.page.envelope.number(Role.PAGES):
+    if _is_said_to_be_last(walk, walk.page) or number == 1 == walk.page.envelope.number(Role.PAGES):
         return
     if not number:
-        number = 1
-        if not (yield from _move_to_page_one(walk, parameter)):
+        number = yield from _move_to_page_one(walk, parameter)
+        if number is None:
             return
-    counts_from_one = walk.count.pages == 1 and walk.from_the_start
+    counts_from_one = walk.count.pages == 1 == number and walk.from_the_start
     yield from _settle_size(walk, parameter, number)
-    while not _is_last(walk, walk.page):
+    while not _is_said_to_be_last(walk, walk.page):
         envelope = walk.page.envelope
         if counts_from_one and not envelope.more and number == envelope.number(Role.PAGES):
             break
-        number += 1
-        following = yield from _next(walk, walk.page, parameter, number)
-        if following is None:
+        is_counted = walk.has_later_pages(walk.page) and number < (envelope.number(Role.PAGES) or 0)
+        if walk.page.row_count or envelope.more or is_counted:
+            number += 1
+            following = yield from _next(walk, walk.page, parameter, number)
+            if following:
+                yield from walk.move_to(following, parameter)
+                continue
+        number = yield from _move_past_a_gap(walk, parameter, number)
+        if number is None:
             break
-        yield from walk.move_to(following, parameter)
+
+
+def _is_said_to_be_last(walk: PageWalk, page: Page) -> bool:
+    """An empty page is not, unless it says so."""
+    if _rows(walk, page):
+        return _is_last(walk, page)
+    return page.envelope.more is False or _seems_whole(walk, page)
+
+
+def _move_past_a_gap(walk: PageWalk, parameter: str, empty: int) -> Steps[int | None]:
+    """Move to the next page with rows after the page numbered `empty`, and give its number. None at the end."""
+    if _seems_whole(walk, walk.page) or walk.doubt:
+        return None
+    tries = _PAGES_PAST_A_GAP if walk.count.are_uneven else 1
+    for number in range(empty + 1, empty + 1 + tries):
+        page = yield from walk.peek(walk.tool.arguments_with(parameter, number))
+        if page is None or (page.row_count and walk.count.has_seen(page)):
+            break
+        if page.row_count:
+            walk.count.are_uneven = True
+            yield walk.keep(page)
+            return number
+    return None
 
 
 def _first_number(walk: PageWalk, parameter: str) -> int | None:
@@ -92,22 +123,30 @@ def _first_number(walk: PageWalk, parameter: str) -> int | None:
     return walk.tool.first_number(parameter) if said is None else said
 
 
-def _move_to_page_one(walk: PageWalk, parameter: str) -> Steps[bool]:
-    """False at the end. Pages count from 0 or 1, and a server that counts from 1 may give its first page for 0."""
+def _move_to_page_one(walk: PageWalk, parameter: str) -> Steps[int | None]:
+    """Gives the number reached, or None at the end.
+
+    Pages count from 0 or 1, and a server that counts from 1 may give its first page for 0.
+    """
     page = walk.page
-    one = yield from walk.attempt(walk.tool.arguments_with(parameter, 1), tentative=_seems_whole(walk, page))
-    if one is None or not _rows(walk, one):
-        return False
-    if one.cells != page.cells or one.envelope.more != page.envelope.more:
+    may_refuse = page.is_empty or _seems_whole(walk, page)
+    one = yield from walk.attempt(walk.tool.arguments_with(parameter, 1), tentative=may_refuse)
+    if one is None:
+        return None
+    if not _rows(walk, one):
+        if not (one.envelope.more or walk.has_later_pages(one)):
+            return (yield from _move_past_a_gap(walk, parameter, 1))
+        walk.keep(one)
+    elif one.cells != page.cells or one.envelope.more != page.envelope.more:
         yield walk.keep(one)
-    return True
+    return 1
 
 
 def _settle_size(walk: PageWalk, parameter: str, number: int) -> Steps[None]:
     """A server that caps a page may still skip by the size that was asked for. Asking for its own size is safe."""
     tool, page = walk.tool, walk.page
     asked = tool.given(tool.size)
-    is_capped = isinstance(asked, int) and page.row_count < asked and walk.count.total_on(page) != page.row_count
+    is_capped = isinstance(asked, int) and 0 < page.row_count < asked and walk.count.total_on(page) != page.row_count
     if tool.size and is_capped and walk.count.pages == 1:
         original, tool.arguments = tool.arguments, tool.arguments_with(tool.size, page.row_count)
         again = yield from walk.attempt(tool.arguments_with(parameter, number))
@@ -145,7 +184,7 @@ def _next(walk: PageWalk, page: Page, parameter: str, value: int) -> Steps[Page 
     following = yield from walk.attempt(walk.tool.arguments_with(parameter, value), tentative=is_past_the_total)
     if following is None:
         return None
-    if _rows(walk, following) == _rows(walk, page):
+    if _rows(walk, following) == _rows(walk, page) != []:
         if is_past_the_total or (yield from _is_the_only_page(walk, page, parameter)):
             return None
         raise walk.stuck(f"the same page came again, so `{parameter}` may not be what turns the pages")

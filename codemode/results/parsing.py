@@ -12,6 +12,7 @@ import msgspec
 from codemode.results.layout import NO_LAYOUT, Doubt, Layout
 from codemode.results.readers import read_text
 from codemode.results.readers.cells import records_of
+from codemode.results.readers.quoted_fields import without_json_quotes
 from codemode.results.readers.reading import MalformedError, Reading, Stream, TextTable, gathered, quoted
 from codemode.results.vocabulary import LISTS, WRAPPERS, describes_the_reply, word
 
@@ -125,6 +126,8 @@ class _Parser:
         found = self._several(texts) if len(texts) > 1 else read_text(*texts[0], self._layout)
         if found is None:
             raise ProseError(self._not_data(texts[0].text))
+        if isinstance(found.value, TextTable) and found.value.format == "fields":
+            found = found._replace(value=without_json_quotes(found.value))
         return self._unwrapped(found, depth)
 
     def _not_data(self, text: str) -> str:

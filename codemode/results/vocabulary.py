@@ -18,6 +18,12 @@ def word(key: object) -> str:
     return re.sub(r"[\W_]", "", str(key)[:80]).lower()
 
 
+@functools.lru_cache(4096)
+def words_in(key: object) -> tuple[str, ...]:
+    """`matched_row_count` and `matchedRowCount` are both `matched`, `row` and `count`."""
+    return tuple(part.lower() for part in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", str(key)[:80]))
+
+
 # Keys of a list that is surely the rows, and of one that usually is.
 ROWS = _words("rows records results result data recordset resultset hits")
 LISTS = ROWS | _words("items values value entries edges nodes documents docs matches list elements objects content")
@@ -35,6 +41,7 @@ SAMPLES = _words("preview datapreview previewrows previewdata sample samplerows 
 UNITS = _words("bytes chars characters words tokens credits seconds secs millis milliseconds timems minutes hours days")
 IDS = _words("id uuid guid sha")
 NAMES = _words("name title email username login")
+_VERSIONS = _words("version versions ver release revision rev tag firmware section chapter clause")
 # These only keep a needless warning away from a CSV that has nothing but words.
 _HEADINGS = (IDS | NAMES).union(
     _words(
@@ -124,6 +131,11 @@ def describes_the_reply(key: object) -> bool:
 def is_identity(key: object) -> bool:
     """Whether a key says which thing a record is: `id`, `name`, or such as `order_id`."""
     return word(key) in IDS | NAMES or (str(key).endswith(("_id", "Id", "ID")) and role(key) is None)
+
+
+def names_a_version(heading: object) -> bool:
+    """Whether a column holds versions or numbered parts, among which 1.10 comes after 1.9."""
+    return not _VERSIONS.isdisjoint(words_in(heading)[-1:]) or words_in(heading)[-2:] == ("version", "number")
 
 
 def is_common_heading(heading: str) -> bool:

@@ -126,7 +126,7 @@ def test_every_row_comes_once(kind):
         ({"query": STR}, lambda: ROWS[:10], "none of its parameters"),
         ({"cursor": STR}, lambda: {"items": ROWS[:10], "has_more": True}, "no cursor"),
         ({"cursor": STR}, lambda: {"items": ROWS[:10], "bookmark": "abc"}, "`bookmark`"),
-        ({"page": INT}, lambda page=1: {"items": ROWS * (page != 2), "pages": 3}, "page is empty"),
+        ({"page": INT}, lambda page=1: {"items": ROWS * (page == 1), "pages": 3}, "page is empty"),
         ({"cursor": STR}, lambda: {"items": ROWS, "truncated": True, "next_cursor": None}, "has no cursor"),
         ({"cursor": STR}, lambda: "| id |\n|---|\n| 1 |\n\nTo continue, pass cursor abc.", "no cursor"),
         ({"page": INT}, lambda page=1: {1: "name,city\nAnn,Rome", 2: "Cy,Oslo\nDi,Bern"}[page], "no page"),

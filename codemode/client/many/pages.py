@@ -15,7 +15,7 @@ from codemode.client.session import Session
 from codemode.client.sync import BLOCKING
 from codemode.contracts.contract import Contract
 from codemode.display import observer
-from codemode.errors import McpArgumentError, McpError, McpProtocolError, McpToolError
+from codemode.errors import McpArgumentError, McpError, McpNotFoundError, McpProtocolError, McpToolError
 from codemode.results.envelope import State
 from codemode.results.finding import layout_for
 from codemode.results.frames import frame_of, plain_errors, warn_of_doubts, warn_of_missing_rows
@@ -238,6 +238,11 @@ class Paging:
             result: McpToolResult = await send(self._session, request, self._options)
         except (McpToolError, McpProtocolError) as error:
             if fetch.tentative and not (error.outcome_unknown or error.retry_after_ms):
+                return None
+            raise
+        except (McpNotFoundError, LookupError):
+            # A recording, or a fake that indexes a list, may have no answer past its empty page.
+            if fetch.is_past_the_end:
                 return None
             raise
         return result

@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from codemode.results.readers.reading import TextTable
+from codemode.results.vocabulary import names_a_version
 
 NULL_WORDS = frozenset({"NULL", "null", "NaN", "NaT", "<NA>"})
 # Among text these may be words: "NA" is Namibia.
@@ -24,6 +25,8 @@ _CENTS = re.compile(r",\d\d$")
 # One separator only: with more, it may be an address or a telephone number.
 _THOUSANDS = re.compile(r"-?(?:\d+|[1-9]\d{0,2}\.\d{3})")
 _LARGE_FRACTION = re.compile(r"(\d{9,})\.(\d{4,})")
+# A float would drop the last zero.
+PADDED = re.compile(r"[0-9]+\.[0-9]+0")
 _TEXT_TYPE = re.compile(r"(?:n?(?:var)?char|text|str(?:ing)?|utf8)\b", re.IGNORECASE)
 
 
@@ -65,19 +68,22 @@ def records_of(table: TextTable) -> list[dict[str, Any]]:
     names, body = table.names(), list(table.rows[1:])
     spelling = spelling_of(table.format, table.delimiter)
     columns = [[row[place] for row in body] for place in range(len(names))]
-    types = infer_types([set(cells) for cells in columns], table.declared, spelling)
+    types = infer_types(names, [set(cells) for cells in columns], table.declared, spelling)
     typed = [convert(cells, kind, spelling) for cells, kind in zip(columns, types, strict=True)]
     return [dict(zip(names, row, strict=True)) for row in zip(*typed, strict=True)]
 
 
-def infer_types(columns: Sequence[Iterable[str]], declared: Sequence[str], spelling: Spelling) -> list[str | None]:
+def infer_types(
+    names: Sequence[str], columns: Sequence[Iterable[str]], declared: Sequence[str], spelling: Spelling
+) -> list[str | None]:
     """A type for each column, given its distinct cells. None for a column that is all blank."""
     cells = [{cell.strip() for cell in column} for column in columns]
     filled = [texts.difference(spelling.nulls_among_numbers()) for texts in cells]
     with_commas = _with_decimal_commas(filled) if spelling.allows_decimal_comma else [False] * len(filled)
     types: list[str | None] = []
     for place, texts in enumerate(filled):
-        if declared and _TEXT_TYPE.match(declared[place]):
+        has_versions = names_a_version(names[place]) and any(map(PADDED.fullmatch, texts))
+        if has_versions or (declared and _TEXT_TYPE.match(declared[place])):
             types.append("text")
         elif texts:
             types.append(_infer_type(texts, with_commas[place]))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from codemode.results.layout import Doubt
 from codemode.results.phrases import counts_rows, is_about_the_rows, says_there_are_more
@@ -18,7 +18,7 @@ _FREE_TEXT = re.compile(r"message|description|body|text|content|summary|snippet|
 _SIGNPOST = re.compile(r"\w*error|warning|note|tip|hint|usage|example|caution|important|step \d+|[qa]", re.IGNORECASE)
 _SENTENCE = re.compile(r"\s.*\s.*[.!?]$")
 _PAGING = re.compile(r"\W*+(?:showing|total|page \d|truncated|(?:and )?\d+ more)\b", re.IGNORECASE)
-_INNER_KEY = re.compile(r"(?: \| |, |; |\()([^\W\d][\w ]{0,30}): ")
+_INNER_KEY = re.compile(r"(?: \| |, |; |\()(?:\*\*)?([^\W\d][\w ]{0,30})(?::\*\*|\*\*:|:) ")
 _QUOTED = re.compile(r"""'(?:[^'\n]++|'')*+'|"(?:[^"\\\n]++|\\["\\nt])*+\"""")
 _MAX_TITLE_LINES = 4
 _MAX_TITLE_CHARS = 2000
@@ -217,12 +217,17 @@ def _unquoted(cell: str) -> str:
     return cell[1:-1].replace("''", "'") if cell[0] == "'" else str(json.loads(cell, strict=False))
 
 
+def doubts_about_inner_fields(key: str, cells: Sequence[str]) -> Iterator[Doubt]:
+    """Where each value of a column has the same key inside it, its line held several fields."""
+    inner_keys = set.intersection(*(set(_INNER_KEY.findall(cell[:500])) for cell in cells))
+    if inner_keys and len(cells) > 1:
+        yield Doubt(f"every {quoted(key)} holds another field, {quoted(min(inner_keys))}")
+
+
 def _doubts(keys: list[str], body: list[list[str]], records: list[Record]) -> Iterator[Doubt]:
     """Nothing marks where a value ends, so one may have swallowed what follows it."""
     for key, cells in zip(keys, zip(*body, strict=True), strict=True):
-        inner_keys = set.intersection(*(set(_INNER_KEY.findall(cell[:500])) for cell in cells))
-        if inner_keys and len(cells) > 1:
-            yield Doubt(f"every {quoted(key)} holds another field, {quoted(min(inner_keys))}")
+        yield from doubts_about_inner_fields(key, cells)
         long_values = [cell for cell in cells if "\n" in cell]
         if not long_values:
             continue

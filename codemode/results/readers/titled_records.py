@@ -2,10 +2,12 @@
 
 import re
 
-from codemode.results.readers.key_values import FIELD
+from codemode.results.readers.key_values import FIELD, doubts_about_inner_fields
 from codemode.results.readers.reading import Reading, TextTable
 
 _TITLE = re.compile(r"(?P<mark>#{1,6} (?:\d+[.)] )?|\d+[.)] |[-*•] |(?=\*\*))(?P<title>\S.*)")
+# Bold type marks a key wherever it stands, so a line may hold several fields.
+_BEFORE_A_BOLD_KEY = re.compile(r" [|·•] (?=\*\*[^*:]{1,40}(?:\*\*:|:\*\*))")
 _TITLE_COLUMN = "title"
 _MAX_REMARK_LINES = 4
 _HEAD_CHARS = 2000
@@ -15,7 +17,7 @@ def read_titled_records(text: str) -> Reading | None:
     """Two or more such records, with nothing else between them. Their titles are the first column."""
     if ":" not in text[:_HEAD_CHARS]:
         return None
-    lines = [line.rstrip() for line in text.splitlines() if line.strip(" \t-=_")]
+    lines = [part for line in text.splitlines() if line.strip(" \t-=_") for part in _a_field_each(line.rstrip())]
     first = range(min(len(lines) - 1, _MAX_REMARK_LINES + 1))
     start = next((place for place in first if _title(lines[place]) and FIELD.fullmatch(lines[place + 1])), None)
     if start is None:
@@ -29,7 +31,17 @@ def read_titled_records(text: str) -> Reading | None:
     if 2 * len(shared) < len(keys) or not shared or _holds_part_of_a_record(remarks, keys, _mark(lines[start])):
         return None
     rows = [[title, *(fields.get(key, "") for key in keys)] for title, fields in records]
-    return Reading(TextTable("fields", [[_TITLE_COLUMN, *keys], *rows]), remarks)
+    columns = {key: [fields.get(key, "") for _, fields in records] for key in keys}
+    doubts = [doubt for key, cells in columns.items() for doubt in doubts_about_inner_fields(key, cells)]
+    return Reading(TextTable("fields", [[_TITLE_COLUMN, *keys], *rows], doubts=doubts), remarks)
+
+
+def _a_field_each(line: str) -> list[str]:
+    field = FIELD.fullmatch(line) if "**" in line else None
+    if field is None:
+        return [line]
+    first, *others = _BEFORE_A_BOLD_KEY.split(line)
+    return [first, *(" " * _indent(line) + other for other in others)]
 
 
 def _records(lines: list[str], start: int) -> tuple[list[tuple[str, dict[str, str]]], int]:

@@ -109,19 +109,19 @@ def _kind(event: Any) -> str:
     return type(event).__name__
 
 
-def _typed(values: list[Any]) -> list[Any]:
+def _typed(values: list[Any], name: str = "") -> list[Any]:
     """Give a type to values that stand in the same place, as the cells of a column do, all together."""
     bare = [str(value) for value in values if isinstance(value, _Bare)]
-    [kind] = infer_types([bare], (), _SPELLING)
+    [kind] = infer_types([name], [bare], (), _SPELLING)
     converted = iter(convert(bare, kind, _SPELLING))
     columns: dict[str, list[dict[str, Any]]] = {}
     for value in values:
         if isinstance(value, list):
-            value[:] = _typed(value)
+            value[:] = _typed(value, name)
         elif isinstance(value, dict):
             for key in value:
                 columns.setdefault(key, []).append(value)
     for key, holders in columns.items():
-        for holder, cell in zip(holders, _typed([holder[key] for holder in holders]), strict=True):
+        for holder, cell in zip(holders, _typed([holder[key] for holder in holders], key), strict=True):
             holder[key] = cell
     return [next(converted) if isinstance(value, _Bare) else value for value in values]

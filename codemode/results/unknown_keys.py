@@ -1,0 +1,45 @@
+"""Reads a key that has no known role by its words, so that they may come in any order and company.
+
+Such a key can show that rows are missing. It never proves that they are all there, and never turns a page.
+"""
+
+from codemode.results.phrases import CUT_WORDS
+from codemode.results.vocabulary import ROWS, words_in
+
+_COUNTING = frozenset({"total", "count", "num", "number", "nb", "n", "overall"})
+_OF_ALL = frozenset({"all", "full", "overall", "matched", "matching", "found", "available", "filtered", "unfiltered"})
+_LEFT_OUT = CUT_WORDS | {"remaining", "more", "hidden", "additional"}
+_ROWS = ROWS | {"row", "record", "item", "items", "entry", "entries", "hit", "match", "matches"}
+_FILLERS = frozenset({"is", "was", "were", "has", "have", "are", "been", "of", "in", "by", "at", "to", "off"})
+_LIMITS = frozenset({"limit", "max", "cap"})
+_REACHED = frozenset({"reached", "hit", "exceeded"})
+
+
+def _other_words(key: str, rows_key: str) -> set[str]:
+    """The words of `key`, without those that name the rows or only join the others."""
+    return set(words_in(key)) - _ROWS - _FILLERS - {rows_key, rows_key.removesuffix("s")}
+
+
+def counts_all_rows(key: str, rows_key: str) -> bool:
+    """As `full_count` and `matched_table_count` do. `total_comments` beside issues does not."""
+    parts = _other_words(key, rows_key)
+    unknown = parts - _COUNTING - _OF_ALL
+    if unknown:
+        # Rows under a key such as `items` have no name to compare with. What was matched is the rows, by any name.
+        is_matched = bool(parts & _COUNTING and parts & {"matched", "matching"})
+        return is_matched and not rows_key and len(unknown) == 1
+    return bool(parts - {"n", "number", "num", "available"}) or len(parts) > 1
+
+
+def says_rows_are_left_out(key: str, value: object, rows_key: str) -> bool:
+    """As `results_clipped: true` and `n_dropped: 40` do. `cells_trimmed: true` does not."""
+    parts = _other_words(key, rows_key) - _COUNTING - {"output", "response"}
+    if value is True and parts & _LIMITS and _REACHED.intersection(words_in(key)):
+        return parts <= _LIMITS | _REACHED
+    names_the_rows = len(parts) < len(words_in(key))
+    # Alone, these are as likely a property of the thing that holds the rows.
+    if parts & {"hidden", "additional", "remaining"} and not (names_the_rows and words_in(key)[0] != "is"):
+        return False
+    return (
+        isinstance(value, int) and value > 0 and bool(parts) and parts <= _LEFT_OUT | _LIMITS and not parts <= _LIMITS
+    )

@@ -1,0 +1,188 @@
+"""Answers that could lose a digit, a field or rows without a word; and their lookalikes, which must not warn."""
+
+import json
+
+import pytest
+
+from codemode import McpAmbiguousWarning, McpIncompleteWarning, McpPagingError, agent
+from codemode.results.readers import large_csv
+from support.paging import INT, STR, walk
+from support.results import json_result, records, text_result
+
+pytestmark = pytest.mark.filterwarnings("error")
+ROWS = [{"id": 1, "name": "fern"}, {"id": 2, "name": "moss"}]
+TABLE = "| id | name |\n|---|---|\n| 1 | fern |\n| 2 | moss |"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,appVersion\n1,1.10\n",
+        "| id | appVersion |\n|---|---|\n| 1 | 1.10 |",
+        "id: 1\nappVersion: 1.10",
+        "- id: 1\n  appVersion: 1.10\n",
+    ],
+)
+def test_a_lone_version_keeps_its_zero(text):
+    assert list(text_result(text).to_frame()["appVersion"]) == ["1.10"]
+
+
+def test_versions_in_a_large_csv_keep_their_zero():
+    text = "id,release\n" + "12345,1.10\n" * (large_csv.LARGE_CHARS // 10)
+    assert set(text_result(text).to_frame()["release"]) == {"1.10"}
+
+
+def test_unevenly_padded_numbers_may_be_versions():
+    result = text_result("id,python\n1,3.9\n2,3.10\n")
+    with pytest.warns(McpAmbiguousWarning, match="3.10 became 3.1"):
+        result.to_frame()
+    assert list(result.to_frame(layout={"types": {"python": "text"}})["python"]) == ["3.9", "3.10"]
+    assert list(result.to_frame(layout={"types": {"python": "number"}})["python"]) == [3.9, 3.1]
+
+
+@pytest.mark.parametrize("cells", [["1.10"], ["1.10", "2.25", "3"], ["1.10", "2.5", "4.05"], ["1.5", "2.25"]])
+def test_amounts_are_numbers_without_a_warning(cells):
+    text = "id,conversion\n" + "".join(f"1,{cell}\n" for cell in cells)
+    assert list(text_result(text).to_frame()["conversion"]) == list(map(float, cells))
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [
+        "2 shown of 40 plants",
+        "Listed 2/40",
+        "Here are 2 plants; the garden has 40 plants.",
+        "There are 40 in all.",
+        "38 plants not shown",
+        "Output was clipped.",
+        "Stopped after 2.",
+        "This hit the server's cap.",
+        "The limit of 2 plants has been reached.",
+        "page 1 | more available",
+        "Further plants exist.",
+        "<next-page-token>abc</next-page-token>",
+    ],
+)
+def test_words_that_tell_of_missing_rows(remark):
+    with pytest.warns(McpIncompleteWarning):
+        assert records(text_result(f"{TABLE}\n\n{remark}").to_frame()) == ROWS
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [
+        "2 plants in 40 ms",
+        "2 plants from 40 gardens",
+        "Planted on 2/14/2026",
+        "Listed 2/2",
+        "2 plants of the last 30 days",
+        "Results for 'height limit exceeded'",
+        "No more plants available.",
+        "More available: false",
+        "0 rows dropped",
+        "The limit was not reached.",
+        "Stopped at 10:30",
+        "Showing 2 dropped calls",
+        "Plants that hit the sales limit",
+    ],
+)
+def test_words_that_do_not(remark):
+    assert records(text_result(f"{TABLE}\n\n{remark}").to_frame()) == ROWS
+
+
+@pytest.mark.parametrize(
+    "about",
+    [
+        {"full_count": 40},
+        {"recordsFiltered": 40},
+        {"matching_plant_count": 40},
+        {"overall": 40},
+        {"results_clipped": True},
+        {"n_dropped": 38},
+        {"hitRowLimit": True},
+    ],
+)
+def test_keys_that_tell_of_missing_rows(about):
+    with pytest.warns(McpIncompleteWarning):
+        json_result({"plants": ROWS, **about}).to_frame()
+
+
+@pytest.mark.parametrize(
+    "about",
+    [
+        {"full_count": 2},
+        {"seed_count": 40},
+        {"total_value": 40},
+        {"number": 40},
+        {"n_dropped": 0},
+        {"is_hidden": True},
+        {"max_rows": 40},
+    ],
+)
+def test_keys_that_do_not(about):
+    assert json_result({"plants": ROWS, **about}).to_frame().attrs["completeness"] == "unknown"
+
+
+def test_several_bold_fields_on_a_line():
+    text = "## 1. Fern\n**Bed**: A | **Height**: 30\n\n## 2. Moss\n**Bed**: B | **Height**: 2"
+    assert records(text_result(text).to_frame())[1] == {"title": "Moss", "Bed": "B", "Height": 2}
+    with pytest.warns(McpAmbiguousWarning, match="another field"):
+        text_result(text.replace("**", "")).to_frame()
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_fields_whose_values_are_json(count):
+    rows = [{"name": 'The "tall" fern', "zip": "10115", "height": 30}, {"name": "möss\n", "zip": "20095", "height": 2}]
+    blocks = ["\n".join(f"{key}: {json.dumps(cell)}" for key, cell in row.items()) for row in rows[:count]]
+    assert records(text_result(*blocks).to_frame()) == rows[:count]
+
+
+def test_a_quotation_among_bare_values_keeps_its_quotes():
+    frame = text_result('From: Ann\nSubject: "Soon"', "From: Bo\nSubject: Seeds").to_frame()
+    assert list(frame["Subject"]) == ['"Soon"', "Seeds"]
+
+
+def test_a_page_is_not_taken_for_one_row():
+    page = {"info": {"fern": [{"bed": "A"}], "moss": [{"bed": "B"}]}, "sent": 2, "offset": 0, "has_more": False}
+    with pytest.warns(McpAmbiguousWarning, match='"rows": "info", "shape": "keyed"'):
+        json_result(page).to_frame()
+    with pytest.raises(McpPagingError, match="cannot be counted"):
+        walk({"offset": INT}, lambda offset=0: page | {"offset": offset})
+
+
+def test_lists_about_the_search_are_not_columns():
+    about = {"query": "shade plants", "terms": ["shade", "plants"], "searched_fields": ["name", "notes"]}
+    assert records(json_result({**about, "matches": ROWS}).to_frame()) == ROWS
+
+
+def test_a_cursor_between_tags_is_followed():
+    def listing(nextPageToken=None):
+        rows, tag = (ROWS[1:], "") if nextPageToken else (ROWS[:1], "<next-page-token>b</next-page-token>")
+        return f"Plants:\n\n<json>\n{json.dumps(rows)}\n</json>\n\n{tag}"
+
+    assert walk({"nextPageToken": STR}, listing).rows == ROWS
+
+
+@pytest.mark.parametrize("sizes", [[3, 0, 3], [0, 3], [3, 2, 0, 1], [1, 3, 0, 0, 0, 2], [3, 0, 3, 0, 0, 1], [0]])
+@pytest.mark.parametrize("parameter", [INT, INT | {"default": 1}])
+@pytest.mark.parametrize("says_more", [False, True])
+def test_numbered_pages_go_on_past_an_empty_one(sizes, parameter, says_more):
+    pages = [[{"id": 10 * number + place} for place in range(size)] for number, size in enumerate(sizes)]
+
+    def listing(page=1):
+        rows = pages[page - 1] if page <= len(pages) else []
+        return {"items": rows, "has_more": page < len(pages)} if says_more else rows
+
+    outcome = walk({"page": parameter}, listing)
+    assert (outcome.rows, outcome.doubt) == ([row for page in pages for row in page], None)
+
+
+@pytest.mark.parametrize("beyond", ["There is no such page, sorry.", ROWS])
+def test_a_refusal_or_an_old_page_past_the_empty_one_is_the_end(beyond):
+    outcome = walk({"page": INT}, lambda page=1: {1: ROWS, 2: []}.get(page, beyond))
+    assert (outcome.rows, outcome.doubt) == (ROWS, None)
+
+
+def test_a_fake_needs_no_answer_past_its_empty_page():
+    with agent.fake({"garden.plants": lambda page=1: [ROWS, []][page - 1]}):
+        assert records(agent.sync.mcp.garden.plants.pages().to_frame()) == ROWS
