@@ -1,25 +1,33 @@
-"""Connects to a daemon's socket."""
+"""Connections between one user's processes, which find each other by a path."""
 
 import os
 import socket
+import sys
 from pathlib import Path
 
 from codemode.errors import McpConnectionError
 from codemode.system import paths
 
+if sys.platform == "win32":
+    from codemode.system.windows.sockets import Listener, connect
+else:
+    from codemode.system.posix.sockets import Listener, connect
+
+__all__ = ["Listener", "NoAnswerError", "dial", "dial_daemon"]
+
+
+class NoAnswerError(McpConnectionError):
+    """A process listens, but is frozen. On POSIX that shows only when a request goes unanswered."""
+
 
 def dial(path: str | Path) -> socket.socket | None:
-    """A connection to the socket at `path`, or None if nobody listens there."""
-    sock = socket.socket(socket.AF_UNIX)
+    """A connection to the `Listener` at `path`, or None if nobody listens there."""
     try:
-        sock.connect(os.fspath(path))
-    except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
-        sock.close()
-        return None
+        return connect(path)
+    except TimeoutError:
+        raise NoAnswerError("The daemon does not answer. Run `codemode daemon stop`.") from None
     except OSError as error:
-        sock.close()
         raise McpConnectionError(f"Could not reach the daemon at {path}: {error}. Check its permissions.") from error
-    return sock
 
 
 def dial_daemon(config: Path) -> socket.socket | None:

@@ -1,4 +1,4 @@
-"""A Unix socket that only this user's processes get through."""
+"""Unix sockets."""
 
 import asyncio
 import contextlib
@@ -8,6 +8,26 @@ import struct
 import sys
 from collections.abc import Callable
 from pathlib import Path
+
+assert sys.platform != "win32"
+
+# sun_path holds 104 bytes on macOS and 108 on Linux.
+MAX_SOCKET_PATH = 100
+# From Apple's <sys/un.h> and <sys/ucred.h>. Python does not name them.
+_SOL_LOCAL, _LOCAL_PEERCRED, _XUCRED_BYTES = 0, 1, 76
+
+
+def connect(path: str | Path) -> socket.socket | None:
+    """A connection to the `Listener` at `path`, or None if nobody listens there. Raises OSError."""
+    sock = socket.socket(socket.AF_UNIX)
+    try:
+        sock.connect(os.fspath(path))
+    except OSError as error:
+        sock.close()
+        if isinstance(error, FileNotFoundError | NotADirectoryError | ConnectionRefusedError):
+            return None
+        raise
+    return sock
 
 
 class Listener:

@@ -1,0 +1,10 @@
+"""Files that are reached through their folder, without following links."""
+
+import sys
+
+if sys.platform == "win32":
+    from codemode.system.windows.folders import OpenFolder, open_plain_file
+else:
+    from codemode.system.posix.folders import OpenFolder, open_plain_file
+
+__all__ = ["OpenFolder", "open_plain_file"]

@@ -1,0 +1,66 @@
+"""Owners and permission bits."""
+
+import os
+import stat
+import sys
+from pathlib import Path
+
+assert sys.platform != "win32"
+
+HOW_TO_UNSHARE = "`chmod go-w` on both ends that."
+
+
+def temporary_folder() -> Path:
+    """This user's place for what lasts no longer than a process. Its path is short. It may not exist."""
+    # Not TMPDIR: clients with different environments must arrive at the same socket.
+    return Path(f"/tmp/codemode-{os.getuid()}")
+
+
+def is_mine(path: Path) -> bool:
+    """Whether this user owns `path`, and also its target if it is a link."""
+    return path.lstat().st_uid == path.stat().st_uid == os.getuid()
+
+
+def is_mine_or_the_systems(path: str | Path) -> bool:
+    return {os.lstat(path).st_uid, os.stat(path).st_uid} <= {os.getuid(), 0}
+
+
+def make_private(folder: Path) -> None:
+    """Keep other users out of `folder` and all that it holds."""
+    if stat.S_IMODE(folder.stat().st_mode) & 0o077:
+        folder.chmod(0o700)
+
+
+def create_file(path: Path, mode: int = 0o600, like: Path | None = None) -> int:
+    """Open a new file for writing, with the permissions of `like`, or else `mode`. Raises FileExistsError."""
+    kept = like and stat.S_IMODE(like.stat().st_mode)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    if kept is not None:
+        try:
+            os.fchmod(descriptor, kept)
+        except OSError:
+            os.close(descriptor)
+            raise
+    return descriptor
+
+
+def others_can_write(path: str) -> bool:
+    found = os.stat(path)
+    return bool(found.st_mode & stat.S_IWOTH or (found.st_mode & stat.S_IWGRP and not _is_private_group(found.st_gid)))
+
+
+def others_can_replace_files_in(folder: str) -> bool:
+    found = os.stat(folder)
+    return found.st_uid not in (os.getuid(), 0) or (others_can_write(folder) and not found.st_mode & stat.S_ISVTX)
+
+
+def _is_private_group(gid: int) -> bool:
+    """Whether the group is one user's own. Many systems make new files writable by such a group."""
+    import grp
+    import pwd
+
+    try:
+        group, user = grp.getgrgid(gid), pwd.getpwuid(os.getuid())
+    except KeyError:
+        return gid == os.getgid() == os.getuid()
+    return group.gr_name == user.pw_name and set(group.gr_mem) <= {user.pw_name}

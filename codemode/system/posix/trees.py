@@ -1,0 +1,88 @@
+"""Ends a server or a kernel together with everything that it started."""
+
+import contextlib
+import itertools
+import os
+import resource
+import signal
+import sys
+import time
+from collections.abc import Collection
+
+import psutil
+
+# For a server to save its work once its stdin has closed, as in the SDK.
+EOF_GRACE_S = 2.0
+_POLL_S = 0.01
+_TERM_GRACE_S = 1.0
+_KILL_WAIT_S = 3.0
+
+# A process that starts its own session and outlives its parent, as browsers do, has no tie to its server left.
+# So on Linux each server is stamped, in a resource limit that the kernel ignores and every descendant inherits.
+_RLIMIT_LOCKS = 10
+_STAMP_BASE = 1 << 40
+
+
+def stamp(leader: int) -> None:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError, ValueError):
+            resource.prlimit(leader, _RLIMIT_LOCKS, (_STAMP_BASE + leader, resource.RLIM_INFINITY))
+
+
+def _stamped_by(pid: int) -> int | None:
+    return resource.prlimit(pid, _RLIMIT_LOCKS)[0] - _STAMP_BASE if sys.platform == "linux" else None
+
+
+class ProcessTree:
+    """The sessions of some leaders, and their descendants in other sessions. These methods block."""
+
+    def __init__(self, leaders: Collection[int]) -> None:
+        self._leaders = set(leaders)
+        self._members: set[psutil.Process] = set()
+        # Now, while parents are alive to show whose children are whose.
+        self._gather()
+
+    def _gather(self) -> None:
+        for pid in psutil.pids():
+            with contextlib.suppress(OSError, psutil.Error):
+                if os.getsid(pid) in self._leaders or _stamped_by(pid) in self._leaders:
+                    self._members.add(psutil.Process(pid))
+        descendants: set[psutil.Process] = set()
+        for member in sorted(self._living(), key=lambda member: member.pid):
+            if member not in descendants:
+                with contextlib.suppress(psutil.Error):
+                    descendants.update(member.children(recursive=True))
+        self._members |= descendants
+
+    def _living(self) -> list[psutil.Process]:
+        return [member for member in self._members if _is_alive(member)]
+
+    def _wait(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while self._living():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_POLL_S)
+        return True
+
+    def end(self, grace_s: float = 0) -> None:
+        """Give them `grace_s` to leave, then ask, then kill."""
+        self._wait(grace_s)
+        for signals, wait_s in (((signal.SIGTERM, signal.SIGCONT), _TERM_GRACE_S), ((signal.SIGKILL,), _KILL_WAIT_S)):
+            self._gather()
+            self.send(*signals)
+            self._wait(wait_s)
+
+    def send(self, *signals: int) -> None:
+        """Signal those that are known, without waiting."""
+        for member, number in itertools.product(self._living(), signals):
+            with contextlib.suppress(psutil.Error):
+                member.send_signal(number)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        # A zombie's other threads may still hold its files.
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
+    except psutil.Error:
+        return False

@@ -1,0 +1,10 @@
+"""Byte streams, which are sockets and a child's pipes, on an event loop."""
+
+import sys
+
+if sys.platform == "win32":
+    from codemode.system.windows.streams import Selector, Stream, read_input, read_some, watcher_of, writer_to
+else:
+    from codemode.system.posix.streams import Selector, Stream, read_input, read_some, watcher_of, writer_to
+
+__all__ = ["Selector", "Stream", "read_input", "read_some", "watcher_of", "writer_to"]

@@ -1,0 +1,1 @@
+"""Windows, through pywin32."""

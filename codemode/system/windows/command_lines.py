@@ -1,0 +1,27 @@
+"""From a program and its arguments to the one line of text that Windows starts it with."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+
+assert sys.platform == "win32"
+
+import win32api
+
+from codemode.system import batch_files
+
+
+def prepare(command: Sequence[str], env: Mapping[str, str]) -> tuple[str, str, dict[str, str]]:
+    """The program to start, its command line and its variables. Raises ValueError."""
+    # As Windows will see it: that drops dots and spaces from the end of a name.
+    program = os.path.abspath(command[0])
+    name = os.path.basename(program).lower()
+    if name.endswith((".bat", ".cmd")):
+        arguments: str | None = batch_files.line_for_batch([program, *command[1:]])
+        program = os.path.join(win32api.GetSystemDirectory(), "cmd.exe")
+    else:
+        arguments = batch_files.line_for_cmd(command[1:], env) if name == "cmd.exe" else None
+    if arguments is None:
+        return program, subprocess.list2cmdline([program, *command[1:]]), dict(env)
+    return program, f'"{program}" {arguments}', {**env, batch_files.PERCENT_VARIABLE: "%"}

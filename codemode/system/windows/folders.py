@@ -1,0 +1,34 @@
+"""Files are reached by their paths. With no sandbox here, no cell has fewer rights than we have."""
+
+import errno
+import os
+import sys
+from pathlib import Path
+
+from codemode.system.files import replace_file
+from codemode.system.windows.privacy import create_file
+
+assert sys.platform == "win32"
+
+
+def open_plain_file(path: str, flags: int) -> int:
+    if os.path.islink(path):
+        raise OSError(errno.ELOOP, "It is a link", path)
+    return os.open(path, flags)
+
+
+class OpenFolder:
+    def __init__(self, path: Path) -> None:
+        self._path = path.resolve(strict=True)
+
+    def open(self, name: str, flags: int) -> int:
+        return create_file(self._path / name) if flags & os.O_EXCL else open_plain_file(str(self._path / name), flags)
+
+    def replace(self, source: str, target: str) -> None:
+        replace_file(self._path / source, self._path / target)
+
+    def unlink(self, name: str) -> None:
+        (self._path / name).unlink()
+
+    def close(self) -> None:
+        """Nothing is held open."""
