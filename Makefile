@@ -38,12 +38,14 @@ lint: $(VENV)/.lint
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+	"$(BIN)/mypy" --platform win32 --cache-dir .mypy_cache/win32
+	"$(BIN)/mypy" --platform darwin --cache-dir .mypy_cache/darwin --package codemode.system
 	"$(BIN)/lint-imports"
 
 conformance: $(VENV)/.base tests/conformance/node_modules/.package-lock.json
 	"$(BIN)/python" tests/conformance/run.py
 
-bench: $(VENV)/.base node-packages $(VENV)/.fastmcp
+bench: $(VENV)/.test node-packages $(VENV)/.fastmcp
 	"$(BIN)/python" -m benchmarks --fastmcp "$(VENV)/fastmcp/bin/python" $(ARGS)
 
 soak: $(VENV)/.test

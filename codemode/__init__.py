@@ -1,6 +1,5 @@
 """Every MCP server as a Python library: `await agent.mcp.<server>.<tool>(...)`."""
 
-import sys
 from typing import TYPE_CHECKING, Any
 
 from codemode.base.version import __version__
@@ -18,11 +17,6 @@ from codemode.errors import (
     McpTimeoutError,
     McpToolError,
 )
-
-if sys.platform == "win32":
-    raise ImportError(
-        "codemode runs on Linux and macOS. On Windows, use WSL: run `wsl --install`, and install it there."
-    )
 
 if TYPE_CHECKING:
     from codemode.agents.run_agent import AgentResult, run_agent

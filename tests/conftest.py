@@ -9,6 +9,7 @@ from hypothesis import settings
 from codemode.system.startup import start_quickly
 from support.ledger import Ledger
 from support.project import Project
+from support.skips import reason_to_skip
 
 start_quickly()
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
@@ -47,6 +48,8 @@ def group_of(item):
 def pytest_collection_modifyitems(items):
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group_of(item)))
+        if reason := reason_to_skip(item.nodeid):
+            item.add_marker(pytest.mark.skip(reason=reason))
     # The longest go first, so that no worker starts one when the others are about to finish.
     longest = ["kernel", "serve", "lifetime", "server", "sandbox", "oauth", "real_servers", "docs", "secrets", "soak"]
     items.sort(key=lambda item: [*longest, group_of(item)].index(group_of(item)))
@@ -66,9 +69,9 @@ def pytest_pyfunc_call(pyfuncitem):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and os.environ.get("CI") and not reason_to_skip(item.nodeid):
         report.outcome, report.longrepr = "failed", f"Under CI, a skip is a failure: {report.longrepr}"
     return report
 

@@ -15,6 +15,8 @@ def _setting(key: str, default: int) -> int:
 
 MIB = 1024 * 1024
 MAX_MESSAGE_BYTES = _setting("messageMb", 128) * MIB
+# For a server to save its work once its stdin has closed, as in the SDK.
+EOF_GRACE_S = 2.0
 MAX_CONFIG_BYTES = _setting("configMb", 4) * MIB
 MAX_TOOLS = _setting("tools", 10_000)
 MAX_SENT_FILE_BYTES = _setting("sentFileMb", 16) * MIB

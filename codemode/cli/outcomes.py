@@ -1,7 +1,6 @@
 """What a command does when its call gives no result: the server asks a question, or the call fails."""
 
 import json
-import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ from codemode.cli.output import note, on_terminal, print_json
 from codemode.client.questions import question_of
 from codemode.errors import McpError, McpInputRequiredError
 from codemode.schema.answers import example_answer
+from codemode.system import commands
 from codemode.wire.failures import Failure
 
 _INPUT_NEEDED = 4
@@ -37,7 +37,7 @@ def answering(call: Callable[[], Any], as_json: bool) -> Any:
             note(f"  {request.url or outline(read_shape(request.requested_schema))}")
         answers = (f"{it.id}={json.dumps(example_answer(it), ensure_ascii=False)}" for it in error.requests)
         note("The call waits for 10 minutes. Run the same command again, with:")
-        note("  " + " ".join(f"--input {shlex.quote(answer)}" for answer in answers))
+        note("  " + " ".join(f"--input {commands.quote(answer)}" for answer in answers))
         raise click.exceptions.Exit(_INPUT_NEEDED) from None
     except McpError as error:
         if as_json:

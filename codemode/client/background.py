@@ -7,7 +7,6 @@ import concurrent.futures
 import contextlib
 import contextvars
 import functools
-import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
@@ -15,6 +14,7 @@ from typing import Any, TypeVar
 from codemode.client.session import Session
 from codemode.client.transport.handshake import MUTED
 from codemode.errors import McpError, McpPermissionError
+from codemode.system.forks import after_fork
 from codemode.system.sockets import dial_daemon
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ def loop() -> asyncio.AbstractEventLoop:
     return made
 
 
-os.register_at_fork(after_in_child=loop.cache_clear)
+after_fork(loop.cache_clear)
 
 
 def start(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:

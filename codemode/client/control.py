@@ -1,9 +1,6 @@
 """Asking after the daemon, and stopping it, whatever its version or health. Neither starts one."""
 
 import contextlib
-import fcntl
-import os
-import signal
 import time
 from pathlib import Path
 from typing import Any
@@ -11,9 +8,9 @@ from typing import Any
 from codemode.client.transport.handshake import ask
 from codemode.client.transport.link import Link, LinkLostError
 from codemode.errors import McpConnectionError
-from codemode.system import paths
-from codemode.system.files import try_lock
-from codemode.system.sockets import dial_daemon
+from codemode.system import paths, signals
+from codemode.system.locks import is_locked
+from codemode.system.sockets import NoAnswerError, dial_daemon
 from codemode.wire import operations as ops
 
 _ANSWER_S = 5
@@ -41,12 +38,12 @@ def stop_daemon(config: Path) -> bool:
     if _is_gone(folder, 0):
         return False
     pid = _recorded_pid(folder)
-    with contextlib.suppress(TimeoutError):
+    with contextlib.suppress(TimeoutError, NoAnswerError):
         _ask(config, ops.Stop())
         _wait_for_exit(pid, _STOP_S)
     if pid and _config_of(pid) == config:
         # Its warden ends the servers.
-        os.kill(pid, signal.SIGKILL)
+        signals.kill(pid)
     # An open notebook may have started a successor already.
     if not _is_gone(folder, _STOP_S, unless_not=pid):
         raise McpConnectionError(f"The daemon did not stop. Its log is {paths.daemon_log(config)}")
@@ -92,7 +89,7 @@ def _config_of(pid: int) -> Path | None:
 
     try:
         command = psutil.Process(pid).cmdline()
-    except psutil.Error:
+    except (psutil.Error, OSError):
         return None
     return Path(command[-1]) if command[-2:-1] == ["codemode_daemon"] else None
 
@@ -109,12 +106,10 @@ def _wait_for_exit(pid: int | None, seconds: float) -> None:
 def _is_gone(folder: Path, patience_s: float, unless_not: int | None = None) -> bool:
     """Whether the daemon and its warden have both left, which frees their lock."""
     deadline = time.monotonic() + patience_s
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        while (descriptor := try_lock(folder / "daemon.lock", os.O_RDONLY, fcntl.LOCK_SH)) is None:
-            if unless_not and _recorded_pid(folder) not in (None, unless_not):
-                return True
-            if time.monotonic() >= deadline:
-                return False
-            time.sleep(0.01)
-        os.close(descriptor)
+    while is_locked(folder / "daemon.lock"):
+        if unless_not and _recorded_pid(folder) not in (None, unless_not):
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.01)
     return True

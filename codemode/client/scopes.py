@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from codemode.display import observer
 from codemode.errors import McpArgumentError, McpError
+from codemode.system.forks import after_fork
 from codemode.wire.events import Planned
 from codemode.wire.operations import RunId
 
@@ -112,7 +113,7 @@ def _after_fork() -> None:
             block.scope.plan.open = False
 
 
-os.register_at_fork(after_in_child=_after_fork)
+after_fork(_after_fork)
 
 
 class Entered:

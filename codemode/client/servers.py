@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -23,6 +21,7 @@ from codemode.results.resources import ResourceContents
 from codemode.results.tool_result import McpToolResult
 from codemode.schema.jsonable import jsonable_argument
 from codemode.schema.packing import is_packed
+from codemode.system.desktop import has_screen
 from codemode.values import (
     McpCallOptions,
     Prompt,
@@ -186,7 +185,6 @@ def _open_in_browser(url: str) -> None:
     """Open `url`, but only where there is a screen: `webbrowser` would take over the terminal with a text browser."""
     import webbrowser
 
-    has_screen = sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
-    if has_screen and url.startswith(("https://", "http://")):
+    if has_screen() and url.startswith(("https://", "http://")):
         # Some browser commands return only when their window closes.
         threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()

@@ -25,6 +25,7 @@ from codemode.config.find import ConfigFinder, FoundConfig, working_folder
 from codemode.display import observer
 from codemode.errors import MAY_HAVE_RUN, McpConnectionError, McpError, McpTimeoutError
 from codemode.system.environ import raw_environ
+from codemode.system.forks import after_fork
 from codemode.values import OnApproval
 from codemode.wire.events import read_event
 from codemode.wire.failures import Failure
@@ -319,7 +320,7 @@ def _after_fork() -> None:
         session.forget_links()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+after_fork(_after_fork)
 
 
 def _frames(link: Link, op: Op[Any], timeout_s: float | None) -> Any:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from codemode.config.placeholders import EntryError
 from codemode.config.read import Reading, read_config, read_servers
 from codemode.config.trust import distrust, is_users_or_trusted
 from codemode.errors import McpConfigError, McpPermissionError
+from codemode.system import commands
 from codemode.values import Finding, Level
 
 _INSTALL = {"npx": "Node.js", "node": "Node.js", "uvx": "uv", "uv": "uv", "docker": "Docker", "bunx": "Bun"}
@@ -121,13 +121,13 @@ def _masked(text: str, launch: Launch) -> str:
 
 def _check_program(name: str, entry: ServerEntry, launch: Launch, settings: Settings, config: Path) -> _Verdicts:
     command, search_path = launch.command or "", launch.env.get("PATH", os.defpath)
-    program = shutil.which(command, path=search_path)
+    program = commands.find_program(command, search_path)
     if not os.path.isdir(launch.cwd):
         yield "problem", f"Its `cwd`, {launch.cwd}, is not a folder. Create it, or correct the path."
     elif program is None and (variable := re.match(r"(\w+)=", command)):
         yield "problem", f"Its `command` starts by setting {variable[1]}, as only a shell can. Move that to `env`."
-    elif program is None and "/" in command:
-        yield "problem", f"{command} is not an executable file. Correct `command`, or run chmod +x on it."
+    elif program is None and commands.is_path(command):
+        yield "problem", f"{command} is not an executable file. Correct `command`. {commands.HOW_TO_MAKE_EXECUTABLE}."
     elif program is None:
         fix = f"Install {_INSTALL.get(command, 'it')}, or give its full path."
         yield "problem", f"`{command}` is not on the PATH ({search_path}). {fix}"

@@ -1,10 +1,10 @@
 """Checks a launch against `allowCommands`."""
 
 import os
-import shutil
 
 from codemode.config.launch import Launch
 from codemode.errors import McpPermissionError
+from codemode.system.commands import find_program, is_path
 
 
 def check_command(server: str, launch: Launch, allowed: list[str] | None) -> None:
@@ -14,10 +14,8 @@ def check_command(server: str, launch: Launch, allowed: list[str] | None) -> Non
 
     def locate(command: str) -> str | None:
         command = os.path.expanduser(command)
-        found = shutil.which(
-            os.path.join(launch.cwd, command) if "/" in command else command, path=launch.env.get("PATH")
-        )
-        return found and os.path.normpath(found)
+        found = find_program(os.path.join(launch.cwd, command) if is_path(command) else command, launch.env.get("PATH"))
+        return found and os.path.normcase(os.path.normpath(found))
 
     if (program := locate(launch.command)) is None or program not in map(locate, allowed):
         raise McpPermissionError(

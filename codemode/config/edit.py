@@ -15,7 +15,8 @@ from codemode.config.document import Document, load_document
 from codemode.config.sections import Section, find_sections
 from codemode.config.trust import trust
 from codemode.errors import McpConfigError, McpNotFoundError
-from codemode.system.files import locked, write_atomically
+from codemode.system.files import write_atomically
+from codemode.system.locks import locked_folder
 
 _OUR_SECTION = "mcpServers"
 
@@ -86,7 +87,7 @@ def editing(path: Path) -> Iterator[Editor]:
     try:
         # The folder is what is locked, since saving replaces the file, and a lock file would litter the project.
         (folder := path.resolve().parent).mkdir(parents=True, exist_ok=True)
-        with locked(folder, os.O_RDONLY):
+        with locked_folder(folder):
             found = load_document(path)
             editor = Editor(found or Document(path, ""))
             before = editor.document

@@ -1,11 +1,10 @@
 """Which config file applies."""
 
 import os
-import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from codemode.system import paths
+from codemode.system import paths, privacy
 
 PROJECT_FILES = ("mcp.json", ".mcp.json")
 
@@ -67,7 +66,7 @@ def acceptance_marker(config: Path) -> Path:
 
 def is_own(path: Path) -> bool:
     try:
-        return {os.lstat(path).st_uid, os.stat(path).st_uid} <= {os.getuid(), 0}
+        return privacy.is_mine_or_the_systems(path)
     except OSError:
         return False
 
@@ -89,31 +88,13 @@ def working_folder() -> Path:
 
 
 def _why_unsafe(path: str) -> str | None:
-    ours = (os.getuid(), 0)
     try:
-        link, file, folder = os.lstat(path), os.stat(path), os.stat(os.path.dirname(path))
+        if not privacy.is_mine_or_the_systems(path):
+            return "it belongs to another user"
+        if privacy.others_can_write(path):
+            return "other users can write to it"
+        if privacy.others_can_replace_files_in(os.path.dirname(path)):
+            return "other users can write to its folder"
     except OSError as error:
         return error.strerror
-    if link.st_uid not in ours or file.st_uid not in ours:
-        return "it belongs to another user"
-    if _others_can_write(file):
-        return "other users can write to it"
-    if folder.st_uid not in ours or (_others_can_write(folder) and not folder.st_mode & stat.S_ISVTX):
-        return "other users can write to its folder"
     return None
-
-
-def _others_can_write(found: os.stat_result) -> bool:
-    return bool(found.st_mode & stat.S_IWOTH or (found.st_mode & stat.S_IWGRP and not _is_private_group(found.st_gid)))
-
-
-def _is_private_group(gid: int) -> bool:
-    """Whether the group is one user's own. Many systems make new files writable by such a group."""
-    import grp
-    import pwd
-
-    try:
-        group, user = grp.getgrgid(gid), pwd.getpwuid(os.getuid())
-    except KeyError:
-        return gid == os.getgid() == os.getuid()
-    return group.gr_name == user.pw_name and set(group.gr_mem) <= {user.pw_name}

@@ -2,13 +2,10 @@
 
 import os
 import re
-import sys
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-import platformdirs
 
 from codemode.base.limits import MAX_MESSAGE_BYTES
 from codemode.base.names import fold, suggestion
@@ -19,6 +16,8 @@ from codemode.config.launch import project_folder
 from codemode.config.models import Broken, ServerEntry
 from codemode.config.read import read_servers
 from codemode.errors import McpConfigError
+from codemode.system import commands
+from codemode.system.desktop import settings_folders
 
 _RELATIVE_FILE = re.compile(r"(?<!\$)\$\{file:(?![/~\d+?=\s-])")
 _WORKSPACE = re.compile(r"(?<!\$)\$\{workspace(?:Folder|Root)\}")
@@ -35,21 +34,20 @@ class Found:
     notices: list[str] = field(default_factory=list)
 
 
-def _place(file: str, dialect: Dialect, project: Path) -> Path:
+def _places_of(file: str, dialect: Dialect, project: Path) -> list[Path]:
     if file.startswith("%/"):
-        # Not platformdirs on macOS: it follows XDG_CONFIG_HOME there, and these apps do not.
-        on_mac = sys.platform == "darwin"
-        return (Path.home() / "Library/Application Support" if on_mac else platformdirs.user_config_path()) / file[2:]
+        usual_folder, *others = settings_folders()
+        return [usual_folder / file[2:], *(other / file[2:] for other in others if (other / file[2:]).is_file())]
     variable, usual = dialect.moved_by or ("", "")
     if (moved := os.environ.get(variable)) and file.startswith(f"{usual}/"):
         file = moved + file.removeprefix(usual)
-    return project / Path(file).expanduser()
+    return [project / Path(file).expanduser()]
 
 
 def _places(dialects: Iterable[Dialect], project: Path) -> list[Path]:
     """Where clients keep their files. The project's come first, so that its entry for a name wins."""
     files = sorted(((file, it) for it in dialects for file in it.files), key=lambda pair: pair[0][0] in "~%")
-    return list(dict.fromkeys(_place(file, dialect, project) for file, dialect in files))
+    return list(dict.fromkeys(place for file, dialect in files for place in _places_of(file, dialect, project)))
 
 
 def find_sources(wanted: str | None, project: Path) -> list[Path]:
@@ -109,7 +107,7 @@ def anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
     """An entry whose relative paths start at `folder`, for a config that is somewhere else."""
 
     def is_relative(text: str) -> bool:
-        return bool(text) and not text.startswith(("/", "~", "$"))
+        return bool(text) and not text.startswith(("/", "~", "$")) and not os.path.isabs(text)
 
     def is_path(word: str) -> bool:
         return is_relative(word) and (word.startswith(".") or os.path.exists(folder / word))
@@ -117,7 +115,7 @@ def anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
     moved = dict(entry)
     command = moved.get("command", "")
     words = [*command.split()[1:], *moved.get("args", []), *moved.get("env", {}).values()]
-    if "/" in command and is_relative(command) and (folder / command).is_file():
+    if commands.is_path(command) and is_relative(command) and (folder / command).is_file():
         moved["command"] = str(folder / command)
     if any(is_path(str(word)) for word in words) or moved.get("command", "").startswith("."):
         moved.setdefault("cwd", ".")

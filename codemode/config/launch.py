@@ -3,8 +3,6 @@
 import io
 import os
 import re
-import shlex
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,6 +17,7 @@ from codemode.config import sensitive
 from codemode.config.dialects import SETTINGS_FOLDERS
 from codemode.config.models import Confinement, OAuth, ProtocolChoice, ServerEntry
 from codemode.config.placeholders import PLACEHOLDER, Expander
+from codemode.system import commands
 
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 AUTHORITY_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
@@ -26,6 +25,7 @@ NETWORK_VARIABLES = (*_PROXIES, *(name.lower() for name in _PROXIES), *AUTHORITY
 BASIC_VARIABLES = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR"),
     *NETWORK_VARIABLES,
+    *commands.SYSTEM_VARIABLES,
 )
 _PLAIN_HEADERS = ("accept", "accept-language", "content-type", "user-agent", "mcp-protocol-version")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -127,7 +127,11 @@ def _existing(spelt: list[str], key: str, folder: Path, expand: Expander) -> tup
 
 
 def _without_scheme(path: str) -> str:
-    return unquote(path.removeprefix("file://")) if path.startswith("file:///") else path
+    if not path.startswith("file:///"):
+        return path
+    local = unquote(path.removeprefix("file://"))
+    # As in file:///C:/Users, on a system that has drives.
+    return local[1:] if os.path.splitdrive(local[1:])[0] else local
 
 
 def _forms(values: Iterable[str]) -> frozenset[str]:
@@ -153,27 +157,29 @@ def _read_env_file(path: Path, expand: Expander) -> None:
 
 
 def _local(entry: ServerEntry, folder: Path, environ: Mapping[str, str], expand: Expander) -> Launch:
-    expand.variables.update({name: environ.get(name) for name in entry.inherit_env})
-    env = {name: environ[name] for name in (*BASIC_VARIABLES, *entry.inherit_env) if name in environ}
-    env.update(expand.file_variables)
+    inherited = [commands.variable_name(name) for name in entry.inherit_env]
+    expand.variables.update({name: environ.get(name) for name in inherited})
+    env = {name: environ[name] for name in (*BASIC_VARIABLES, *inherited) if name in environ}
+    env.update({commands.variable_name(name): value for name, value in expand.file_variables.items()})
     for name, value in entry.env.items():
         if not name or "=" in name or "\0" in name:
             raise expand.error('a name in `env` is empty or holds "=". Write each as "NAME": "value".')
         if value is None:
-            env.pop(name, None)
+            env.pop(commands.variable_name(name), None)
         else:
-            env[name] = expand.path(value, f"env.{name}")
+            env[commands.variable_name(name)] = expand.path(value, f"env.{name}")
     cwd = folder / expand.path(entry.cwd or ".", "cwd")
 
     def locate(command: str) -> str:
-        if "/" not in command:
+        if not commands.is_path(command):
             return command
         return next(
-            (str(path) for path in (folder / command, cwd / command) if shutil.which(path)), str(folder / command)
+            (str(path) for path in (folder / command, cwd / command) if commands.find_program(path)),
+            str(folder / command),
         )
 
     words = [expand.path(entry.command or "", "command").strip()]
-    if not entry.args and len(words[0].split()) > 1 and not shutil.which(locate(words[0]), path=env.get("PATH")):
+    if not entry.args and len(words[0].split()) > 1 and not commands.find_program(locate(words[0]), env.get("PATH")):
         words = _split_command(entry.command or "", expand)
     if not words or not words[0]:
         raise expand.error(
@@ -187,9 +193,11 @@ def _split_command(line: str, expand: Expander) -> list[str]:
     # Splitting comes first, so that a space or quote in a variable's value stays inside its argument.
     placeholders = (match[0] for match in PLACEHOLDER.finditer(line))
     try:
-        words = [re.sub("\0", lambda _: next(placeholders), word) for word in shlex.split(PLACEHOLDER.sub("\0", line))]
+        words = [
+            re.sub("\0", lambda _: next(placeholders), word) for word in commands.split(PLACEHOLDER.sub("\0", line))
+        ]
         if len(words) == 1 and PLACEHOLDER.fullmatch(line):
-            return shlex.split(expand.text(line, "command"))
+            return commands.split(expand.text(line, "command"))
     except ValueError:
         raise expand.error("`command` has an unclosed quote. Put its arguments in `args`.") from None
     return [expand.path(word, "command") for word in words]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from codemode.config.document import load_document
 from codemode.errors import McpConfigError
+from codemode.system.commands import variable_name
 
 # Anything else in braces, such as ${1} or ${file%.*}, belongs to a shell. $${NAME} is a literal ${NAME}.
 PLACEHOLDER = re.compile(
@@ -56,7 +57,7 @@ class Expander:
 
     def path(self, value: str, key: str) -> str:
         """As `text`, and a leading ~ is the client's home."""
-        if value == "~" or value.startswith("~/"):
+        if value == "~" or value.startswith(("~/", f"~{os.sep}")):
             return self._home + self.text(value[1:], key)
         return self.text(value, key)
 
@@ -64,6 +65,7 @@ class Expander:
         """A variable of the entry's env file, or else of the client."""
         if name in self.file_variables:
             return self.file_variables[name]
+        name = variable_name(name)
         return self.variables.setdefault(name, self._environ.get(name))
 
     def read(self, path: Path, key: str) -> str:

@@ -1,16 +1,15 @@
 """Which found configs the user has allowed to start programs. One small file for each, so writers need no lock."""
 
 import json
-import shlex
 from pathlib import Path
 
 from codemode.config.find import FoundConfig, acceptance_marker, canonical, is_shared
 from codemode.errors import McpConfigError, McpPermissionError
-from codemode.system import paths
+from codemode.system import commands, paths, privacy
 from codemode.system.files import write_atomically
 
 FORMAT = 1
-SHARED = "Other users can write to it or to its folder, and so you trust them too. `chmod go-w` on both ends that."
+SHARED = f"Other users can write to it or to its folder, and so you trust them too. {privacy.HOW_TO_UNSHARE}"
 
 
 def _marker(config: Path) -> Path:
@@ -33,7 +32,7 @@ def needs_trust(found: FoundConfig) -> bool:
 
 
 def distrust(config: Path, server: str | None = None, *, inherited: bool = False) -> McpPermissionError:
-    command = f"codemode trust {shlex.quote(str(config))}" if inherited else "codemode trust"
+    command = f"codemode trust {commands.quote(str(config))}" if inherited else "codemode trust"
     return McpPermissionError(
         f"{config} is not trusted yet, and could run any command. Read it, then run `{command}` "
         f"(in a notebook, `%{command}`).",

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import os
 import secrets
-import signal
 import subprocess
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -15,8 +14,9 @@ from typing import Any
 
 from codemode.base.limits import MAX_MESSAGE_BYTES
 from codemode.errors import McpConnectionError
-from codemode.system.processes import ProcessTree
+from codemode.system.processes import KernelProcess
 from codemode.system.scratch import remove_scratch, scratch_folder
+from codemode.system.streams import read_some, watcher_of
 
 Message = dict[str, Any]
 # Given the kernel's command and the folder of its sockets, the command to run instead.
@@ -47,9 +47,10 @@ class Kernel:
         self._cwd, self._arguments, self._wrap = cwd, arguments, wrap
         self._stdin = None if shares_stdin else subprocess.DEVNULL
         self._env = dict(os.environ if env is None else env)
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: KernelProcess | None = None
         self._readers: list[asyncio.Task[None]] = []
         self._noise = b""
+        self._stopped = False
         self._request = self._comm = ""
         self._on_output: Callable[[Message], None] = lambda message: None
         self._on_input: Callable[[str, bool], Awaitable[str]] | None = None
@@ -60,7 +61,7 @@ class Kernel:
 
     @property
     def alive(self) -> bool:
-        return self._process is not None and self._process.poll() is None
+        return self._process is not None and self._process.popen.poll() is None
 
     @property
     def latest_request(self) -> str:
@@ -70,7 +71,7 @@ class Kernel:
     @property
     def pid(self) -> int:
         assert self._process
-        return self._process.pid
+        return self._process.popen.pid
 
     async def start(self) -> None:
         folder = scratch_folder()
@@ -96,7 +97,7 @@ class Kernel:
         from jupyter_client.connect import write_connection_file
 
         file, info = write_connection_file(
-            str(folder / "kernel.json"), ip=str(folder / "k"), transport="ipc", key=secrets.token_hex(32).encode()
+            str(folder / "kernel.json"), key=secrets.token_hex(32).encode(), **KernelProcess.connection_settings(folder)
         )
         command = [sys.executable, "-P", "-m", "codemode_kernel", "-f", file, "--HistoryManager.enabled=False"]
         command += ["--KernelApp.debuggable=False", *self._arguments]
@@ -104,20 +105,10 @@ class Kernel:
             command.append("--CodemodeKernel.reads_stdin=True")
         # ipykernel stops capturing descriptors 1 and 2 if it thinks that it is itself under test.
         self._env.pop("PYTEST_CURRENT_TEST", None)
-        if not self._wrap:
-            self._env["JPY_PARENT_PID"] = str(os.getpid())
-        self._process = subprocess.Popen(
-            self._wrap(command, folder) if self._wrap else command,
-            cwd=self._cwd,
-            env=self._env,
-            stdin=self._stdin,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-        assert self._process.stdout
-        os.set_blocking(self._process.stdout.fileno(), False)
-        asyncio.get_running_loop().add_reader(self._process.stdout, self._read_noise)
+        command = self._wrap(command, folder) if self._wrap else command
+        self._process = KernelProcess(command, self._cwd, self._env, self._stdin, confined=bool(self._wrap))
+        self._stopped = False
+        watcher_of(asyncio.get_running_loop()).add_reader(self._process.output.fileno(), self._read_noise)
         self._context = zmq.asyncio.Context()
         self._context.setsockopt(zmq.RECONNECT_IVL, 10)
         self._context.setsockopt(zmq.MAXMSGSIZE, MAX_MESSAGE_BYTES)
@@ -146,18 +137,18 @@ class Kernel:
         if self.alive:
             return False
         assert self._process
-        code = self._process.returncode
+        code = self._process.popen.returncode
         how = f"exit code {code}" if code >= 0 else f"signal {-code}"
         said = "" if self._request else self._noise.decode(errors="replace").strip()
         raise KernelDiedError(f"The kernel ended with {how}.\n{said}".strip(), exit_code=code, stderr=said)
 
     def _read_noise(self) -> None:
-        assert self._process and self._process.stdout
+        assert self._process
         with contextlib.suppress(BlockingIOError):
-            data = os.read(self._process.stdout.fileno(), 65_536)
+            data = read_some(self._process.output, 65_536)
             self._noise = (self._noise + data)[-2000:]
             if not data:
-                asyncio.get_running_loop().remove_reader(self._process.stdout)
+                watcher_of(asyncio.get_running_loop()).remove_reader(self._process.output.fileno())
 
     async def _read(self, name: str) -> None:
         channel = getattr(self._client, f"{name}_channel")
@@ -225,13 +216,13 @@ class Kernel:
 
     def interrupt(self) -> None:
         """Ask the running cell to stop; `execute` then returns as usual."""
-        if not self.alive:
+        if not (self._process and self.alive):
             return
         if self._wrap:
             self._client.control_channel.send(self._client.session.msg("interrupt_request", {}))
         else:
             # Unlike a message, a signal also reaches code that holds the interpreter's lock.
-            os.killpg(self.pid, signal.SIGINT)
+            self._process.interrupt()
 
     async def finish(self) -> None:
         """Let the kernel exit by itself, however long its exit handlers take. Their output still comes."""
@@ -243,9 +234,9 @@ class Kernel:
     async def stop(self, *, gently: bool = True) -> None:
         """End the kernel and every process that it started. Safe to repeat."""
         process = self._process
-        if process is None or process.stdout is None or process.stdout.closed:
+        if process is None or self._stopped:
             return
-        tree = ProcessTree([process.pid])
+        process.find_descendants()
         try:
             if gently and self.alive:
                 if self._request and self._reply is None:
@@ -253,19 +244,17 @@ class Kernel:
                 self._client.shutdown()
                 await self._until_gone(process)
         finally:
-            # The group first, which also holds what was forked since.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            tree.send(signal.SIGKILL)
-            if not process.stdout.closed:
-                asyncio.get_running_loop().remove_reader(process.stdout)
-                process.stdout.close()
+            process.kill()
+            if not self._stopped:
+                self._stopped = True
+                watcher_of(asyncio.get_running_loop()).remove_reader(process.output.fileno())
+                process.output.close()
             for reader in self._readers:
                 reader.cancel()
             self._context.destroy(linger=0)
         await self._until_gone(process)
 
     @staticmethod
-    async def _until_gone(process: subprocess.Popen[bytes]) -> None:
+    async def _until_gone(process: KernelProcess) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            await asyncio.to_thread(process.wait, _STOP_S)
+            await asyncio.to_thread(process.popen.wait, _STOP_S)

@@ -13,6 +13,7 @@ from codemode.base.limits import MAX_MESSAGE_BYTES
 from codemode.errors import McpConfigError
 from codemode.repl.output import Cell
 from codemode.repl.saved_outputs import SavedOutputs
+from codemode.system.folders import OpenFolder
 
 _KERNEL = {"name": "codemode", "display_name": "codemode", "language": "python"}
 _UNREADABLE = (OSError, ValueError, AttributeError, TypeError, RecursionError, nbformat.ValidationError)
@@ -39,7 +40,7 @@ class Transcript:
         self._stamp: tuple[int, ...] | None = None
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+            self._folder = OpenFolder(path.parent)
         except OSError as error:
             raise self._refusal(error) from None
         try:
@@ -54,12 +55,9 @@ class Transcript:
         cause = error.strerror if isinstance(error, OSError) else "it exists, and is not a notebook"
         return McpConfigError(f"Cannot keep the transcript in {self._path}: {cause}. Name another file.")
 
-    def _open(self, name: str, flags: int) -> int:
-        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=self._folder)
-
     def _read_changes(self) -> None:
         """Take the file as others have left it. Cells of ours that it lacks, as after a stale save, go back in."""
-        with contextlib.suppress(FileNotFoundError), open(self._path.name, "rb", opener=self._open) as file:
+        with contextlib.suppress(FileNotFoundError), open(self._path.name, "rb", opener=self._folder.open) as file:
             if _stamp(file.fileno()) != self._stamp and (data := file.read(MAX_MESSAGE_BYTES)):
                 notebook = v4.upgrade(nbformat.reads(data.decode(), as_version=4))
                 nbformat.validate(notebook)
@@ -100,14 +98,14 @@ class Transcript:
     def _save(self) -> None:
         draft = f".{self._path.name}.{os.urandom(4).hex()}.tmp"
         try:
-            with open(draft, "xb", opener=self._open) as file:
+            with open(draft, "xb", opener=self._folder.open) as file:
                 file.write(v4.writes(self._notebook).encode(errors="replace") + b"\n")
                 file.flush()
                 self._stamp = _stamp(file.fileno())
-            os.replace(draft, self._path.name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
+            self._folder.replace(draft, self._path.name)
         finally:
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(draft, dir_fd=self._folder)
+                self._folder.unlink(draft)
 
     def close(self) -> None:
-        os.close(self._folder)
+        self._folder.close()

@@ -17,6 +17,7 @@ from codemode.config.placeholders import Expander
 from codemode.config.read import read_config
 from codemode.errors import McpConfigError
 from codemode.sandbox import exposure
+from codemode.system.desktop import has_namespaces
 from codemode.system.files import stamp_of
 
 _MEMORY_MB = 4096
@@ -64,7 +65,7 @@ def read_only(folders: list[Path]) -> list[str]:
 
 def why_unavailable() -> str | None:
     """Why no sandbox can be built on this machine, with what to do about it; None if one can."""
-    if sys.platform != "linux":
+    if not has_namespaces():
         return "it needs Linux"
     program = shutil.which("bwrap")
     if program is None:

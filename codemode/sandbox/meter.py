@@ -49,7 +49,7 @@ class Meter:
             self._interval_s = _RESTING_INTERVAL_S
 
     def _open(self, folder: str) -> int:
-        return os.open(f"/proc/{self._first.pid}/root{folder}", os.O_RDONLY | os.O_DIRECTORY)
+        return os.open(f"/proc/{self._first.pid}/root{folder}", os.O_RDONLY)
 
     def inspect(self) -> None:
         self._timer.cancel()
@@ -66,7 +66,7 @@ class Meter:
         if len(pids) > self._max_processes or self._total(pids, "status", "Threads") > self._max_processes:
             return f"it passed its limit of {self._max_processes} processes and threads (codemode.sandbox.maxProcesses)"
         for folder, descriptor, limit in self._folders:
-            usage = os.fstatvfs(descriptor)
+            usage = os.fstatvfs(descriptor)  # type: ignore[attr-defined, unused-ignore]
             if (usage.f_blocks - usage.f_bfree) * usage.f_frsize > limit:
                 return f"it put more than {limit // MIB} MB in {folder} (a quarter of codemode.sandbox.memoryMb)"
         limit_kb = self._memory_mb * 1024

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import socket
 import sys
 from datetime import datetime
 from pathlib import Path
@@ -17,10 +18,13 @@ from codemode.serve.cells import CellTools
 from codemode.serve.conversations import Places
 from codemode.serve.lines import serve_lines
 from codemode.serve.run import repl_for
-from codemode.serve.sessions import FOLDER_LOCK, SessionInfo, clear_away
+from codemode.serve.sessions import SessionInfo, clear_away
 from codemode.serve.signals import ending_signal
 from codemode.system import paths
-from codemode.system.files import try_lock, write_atomically
+from codemode.system.detaching import detach, let_go_of_stdio
+from codemode.system.files import write_atomically
+from codemode.system.locks import try_lock_folder
+from codemode.system.sockets import Listener
 
 _TICK_S = 2.0
 
@@ -51,10 +55,14 @@ async def _serve(folder: Path, info: SessionInfo) -> None:
     async with repl_for(options) as repl:
         tools = CellTools(runner_of(repl), options.reply_after_s, stays_connected=False)
 
-        async def serve_one(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            task, lines = asyncio.current_task(), _Lines(reader, writer)
-            assert task
+        def accept(sock: socket.socket) -> None:
+            task = asyncio.create_task(serve_one(sock))
             connections.add(task)
+            task.add_done_callback(connections.discard)
+
+        async def serve_one(sock: socket.socket) -> None:
+            reader, writer = await asyncio.open_connection(sock=sock, limit=MAX_MESSAGE_BYTES)
+            lines = _Lines(reader, writer)
             try:
                 await tools.introduce()
                 with places.taken():
@@ -62,31 +70,26 @@ async def _serve(folder: Path, info: SessionInfo) -> None:
             except* (OSError, ValueError):
                 pass  # The host went away, or sent a line that is too long.
             finally:
-                connections.discard(task)
                 tools.note_use()
                 writer.close()
 
         info.pid, info.workdir = os.getpid(), str(repl.workdir)
         info.started = datetime.now().astimezone().isoformat(timespec="seconds")
         write_atomically(folder / "session.json", msgspec.json.encode(info))
-        listener = await asyncio.start_unix_server(serve_one, path := paths.socket_in(folder), limit=MAX_MESSAGE_BYTES)
-        with open(os.devnull, "r+b") as nothing:
-            for descriptor in (0, 1, 2):
-                os.dup2(nothing.fileno(), descriptor)
+        listener = Listener(paths.socket_in(folder), accept)
+        let_go_of_stdio()
         while not signalled.is_set() and folder.exists() and (connections or tools.idle_s < options.idle_after_s):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(signalled.wait(), min(_TICK_S, options.idle_after_s))
-        path.unlink(missing_ok=True)
         listener.close()
         tools.cancel_cells()
 
 
 def main() -> None:
+    detach()
     folder, info = Path(sys.argv[1]), msgspec.json.decode(sys.stdin.buffer.read(), type=SessionInfo)
-    if os.fork():
-        os._exit(0)
     sys.argv[0] = "serve"
-    if try_lock(paths.private_folder(folder), FOLDER_LOCK) is None:
+    if try_lock_folder(paths.private_folder(folder)) is None:
         sys.exit("An earlier one of that name has not yet ended. Try again, or `codemode sessions stop` it.")
     try:
         asyncio.run(_serve(folder, info))

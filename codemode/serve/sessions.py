@@ -5,9 +5,7 @@ Each is a process that holds the lock of a folder. `serve --session` only passes
 
 import contextlib
 import os
-import signal
 import socket
-import subprocess
 import sys
 import threading
 from collections.abc import Iterator
@@ -18,12 +16,12 @@ import msgspec
 from codemode.base.names import suggestion
 from codemode.errors import McpArgumentError, McpConfigError, McpConnectionError, McpNotFoundError
 from codemode.serve.options import CellOptions
-from codemode.system import paths
-from codemode.system.files import locked, try_lock
+from codemode.system import paths, signals
+from codemode.system.detaching import start_detached
+from codemode.system.locks import locked_folder, try_lock_folder
 from codemode.system.sockets import dial
 
 FORMAT = 1
-FOLDER_LOCK = os.O_RDONLY | os.O_DIRECTORY
 _WAIT_S = 90
 
 
@@ -59,10 +57,10 @@ def _exclusively(config: Path) -> Iterator[dict[str, SessionInfo]]:
     """The running sessions, while no other process starts one. What a killed one left is removed."""
     paths.private_folder(paths.state_folder())
     running = {}
-    with locked(paths.private_folder(_home(config)), FOLDER_LOCK, _WAIT_S):
+    with locked_folder(paths.private_folder(_home(config)), _WAIT_S):
         for folder in _home(config).iterdir():
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                if (descriptor := try_lock(folder, FOLDER_LOCK)) is None:
+                if (descriptor := try_lock_folder(folder)) is None:
                     info = msgspec.json.decode((folder / "session.json").read_bytes(), type=SessionInfo)
                     running[info.name] = info
                 else:
@@ -80,9 +78,8 @@ def stop_session(config: Path, name: str) -> None:
     with _exclusively(config) as running:
         if name not in running:
             raise McpNotFoundError(f"No session `{name}` runs.{suggestion(name, running) or ' See `sessions list`.'}")
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(running[name].pid, number)
+        for end in (signals.ask_to_end, signals.kill):
+            end(running[name].pid)
             if _has_ended(folder_of(config, name), 15):
                 break
         clear_away(folder_of(config, name))
@@ -90,7 +87,7 @@ def stop_session(config: Path, name: str) -> None:
 
 def _has_ended(folder: Path, within_s: float) -> bool:
     try:
-        with contextlib.suppress(FileNotFoundError), locked(folder, FOLDER_LOCK, within_s):
+        with contextlib.suppress(FileNotFoundError), locked_folder(folder, within_s):
             pass
     except TimeoutError:
         return False
@@ -108,18 +105,11 @@ def join(config: Path, name: str, options: CellOptions) -> socket.socket:
             return sock
         # One that is ending has closed its socket, and still has its folder.
         _has_ended(folder, 15)
-        command = [sys.executable, "-P", "-m", "codemode.serve.session_process", str(folder)]
-        # It forks, and lets go of the pipe once it listens.
-        started = subprocess.run(
-            command,
-            input=msgspec.json.encode(SessionInfo(FORMAT, name, options)),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+        arguments = ["-P", "-m", "codemode.serve.session_process", str(folder)]
+        said = start_detached(arguments, stdin=msgspec.json.encode(SessionInfo(FORMAT, name, options)))
         if sock := dial(paths.socket_in(folder)):
             return sock
-    reason = started.stdout.decode(errors="replace").strip()[-2000:] or "It ended without a word."
+    reason = said[-2000:] or "It ended without a word."
     raise McpConfigError(f"Session `{name}` could not start. {reason}")
 
 
@@ -146,7 +136,7 @@ def relay(sock: socket.socket) -> None:
             sock.shutdown(socket.SHUT_WR)
 
     threading.Thread(target=forward, daemon=True).start()
-    with contextlib.suppress(ConnectionResetError):
+    with contextlib.suppress(ConnectionResetError, ConnectionAbortedError):
         while data := sock.recv(1 << 16):
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()

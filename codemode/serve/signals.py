@@ -1,11 +1,11 @@
 """The signals that ask a server to end."""
 
 import asyncio
-import signal
+
+from codemode.system.signals import on_ending
 
 
 def ending_signal() -> asyncio.Event:
     signalled = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    on_ending(signalled.set, or_hangup=True)
     return signalled

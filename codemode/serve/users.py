@@ -14,7 +14,8 @@ import msgspec
 from codemode.base.names import suggestion
 from codemode.errors import McpArgumentError, McpConfigError, McpNotFoundError
 from codemode.system import paths
-from codemode.system.files import locked, write_atomically
+from codemode.system.files import write_atomically
+from codemode.system.locks import locked
 
 FORMAT = 1
 # It also names a folder.

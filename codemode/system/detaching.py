@@ -23,8 +23,9 @@ def start_detached(
     timeout_s: float | None = None,
 ) -> str:
     """Run Python with `arguments` until it is ready or has ended, and return what it printed. Raises TimeoutError."""
+    apart: dict[str, Any]
     if sys.platform == "win32":
-        apart: dict[str, Any] = {"creationflags": subprocess.CREATE_NO_WINDOW}
+        apart = {"creationflags": subprocess.CREATE_NO_WINDOW}
         arguments = ["-X", "utf8", *arguments]
     else:
         apart = {"start_new_session": True}

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 
 def raw_environ() -> Mapping[bytes | str, bytes | str]:
     # Comparing the undecoded dict takes under a microsecond; going through os.environ takes a hundred.
-    return os.environ._data  # type: ignore[attr-defined, no-any-return]  # noqa: SLF001
+    undecoded: Mapping[bytes | str, bytes | str] | None = getattr(os.environ, "_data", None)
+    return {raw_name(name): value for name, value in os.environ.items()} if undecoded is None else undecoded
 
 
 def raw_name(name: str) -> bytes | str:

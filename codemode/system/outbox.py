@@ -2,11 +2,12 @@
 
 import asyncio
 import math
-import os
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from itertools import islice
 from typing import Protocol
+
+from codemode.system.streams import Stream, watcher_of, writer_to
 
 # Below IOV_MAX everywhere.
 _CHUNKS_PER_WRITE = 512
@@ -21,15 +22,19 @@ class Request(Protocol):
 
 
 class Outbox:
-    """Queues writes to a descriptor. Unlike asyncio's transports, it copies nothing, and counts what has been taken.
+    """Queues writes to a stream. Unlike asyncio's transports, it copies nothing, and counts what has been taken.
 
     That count is how we know that a call cannot have run. A lone write goes out at once, for latency. Where more is
     under way, those of one turn of the loop go out together, since each wakes another process.
     """
 
-    def __init__(self, fd: int, on_broken: Callable[[], None], on_drained: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self, stream: Stream, on_broken: Callable[[], None], on_drained: Callable[[], None] | None = None
+    ) -> None:
         self._loop = asyncio.get_running_loop()
-        self._fd = fd
+        self._watcher = watcher_of(self._loop)
+        self._fd = stream.fileno()
+        self._write = writer_to(stream)
         self._on_broken = on_broken
         self._on_drained = on_drained
         self._chunks: deque[bytes | memoryview] = deque()
@@ -87,13 +92,13 @@ class Outbox:
         chunks = self._chunks
         while chunks:
             try:
-                taken = os.writev(
-                    self._fd, chunks if len(chunks) <= _CHUNKS_PER_WRITE else list(islice(chunks, _CHUNKS_PER_WRITE))
+                taken = self._write(
+                    chunks if len(chunks) <= _CHUNKS_PER_WRITE else list(islice(chunks, _CHUNKS_PER_WRITE))
                 )
             except BlockingIOError:
                 if not self._blocked:
                     self._blocked = True
-                    self._loop.add_writer(self._fd, self.flush)
+                    self._watcher.add_writer(self._fd, self.flush)
                 return
             except OSError:
                 self.close()
@@ -115,10 +120,10 @@ class Outbox:
 
     def _unblock(self) -> None:
         self._blocked = False
-        self._loop.remove_writer(self._fd)
+        self._watcher.remove_writer(self._fd)
 
     def close(self) -> None:
-        """Drop what is unwritten. The descriptor stays its owner's to close."""
+        """Drop what is unwritten. The stream stays its owner's to close."""
         self._closed = True
         self._chunks.clear()
         if self._blocked:

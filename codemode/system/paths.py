@@ -4,14 +4,15 @@ import hashlib
 import itertools
 import os
 import socket
-import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from codemode.errors import McpConnectionError
+from codemode.system import privacy
 
-# sun_path holds 104 bytes on macOS and 108 on Linux.
-_MAX_SOCKET_PATH = 100
+# sun_path holds 104 bytes on macOS and 108 on Linux. On Windows, a "socket" is a plain file that names a pipe.
+_MAX_SOCKET_PATH = sys.maxsize if sys.platform == "win32" else 100
 
 
 def _home() -> Path | None:
@@ -25,7 +26,7 @@ def user_config() -> Path:
         return home / "mcp.json"
     import platformdirs
 
-    return platformdirs.user_config_path("codemode") / "mcp.json"
+    return platformdirs.user_config_path("codemode", appauthor=False, roaming=True) / "mcp.json"
 
 
 def state_folder() -> Path:
@@ -34,7 +35,7 @@ def state_folder() -> Path:
         return home / "state"
     import platformdirs
 
-    return platformdirs.user_state_path("codemode")
+    return platformdirs.user_state_path("codemode", appauthor=False)
 
 
 def digest(name: Path | str) -> str:
@@ -93,8 +94,7 @@ def daemon_log(config: Path) -> Path:
 
 
 def short_socket_folder() -> Path:
-    # Not TMPDIR: clients with different environments must arrive at the same socket.
-    return Path(f"/tmp/codemode-{os.getuid()}")
+    return privacy.temporary_folder()
 
 
 def daemon_socket(config: Path) -> Path:
@@ -111,9 +111,7 @@ def socket_in(folder: Path) -> Path:
 def private_folder(path: Path) -> Path:
     """Create `path` so that only this user can enter it, or refuse one that is somebody else's."""
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    found = path.stat()
-    if found.st_uid != os.getuid() or path.lstat().st_uid != os.getuid():
+    if not privacy.is_mine(path):
         raise McpConnectionError(f"{path} belongs to another user. Remove it, or set CODEMODE_HOME to your own folder.")
-    if stat.S_IMODE(found.st_mode) & 0o077:
-        path.chmod(0o700)
+    privacy.make_private(path)
     return path

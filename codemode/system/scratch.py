@@ -9,8 +9,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from codemode.system import paths
-from codemode.system.files import try_lock
+from codemode.system import paths, privacy
+from codemode.system.locks import try_lock_folder
 
 _locks: dict[Path, int] = {}
 
@@ -35,12 +35,13 @@ def remove_scratch(folder: Path) -> None:
 def _make(parent: Path, prefix: str) -> Path:
     for folder in parent.glob(f"{prefix}*"):
         with contextlib.suppress(OSError):
-            if folder not in _locks and folder.lstat().st_uid == os.getuid() and _lock(folder):
+            if folder not in _locks and not folder.is_symlink() and privacy.is_mine(folder) and _lock(folder):
                 remove_scratch(folder)
     while True:
         folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
         try:
             if _lock(folder):
+                privacy.make_private(folder)
                 return folder
         except FileNotFoundError:
             pass  # Another process took it for abandoned.
@@ -49,6 +50,6 @@ def _make(parent: Path, prefix: str) -> Path:
 
 
 def _lock(folder: Path) -> bool:
-    if (descriptor := try_lock(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)) is not None:
+    if (descriptor := try_lock_folder(folder)) is not None:
         _locks[folder] = descriptor
     return descriptor is not None

@@ -1,6 +1,5 @@
 """Connections between one user's processes, which find each other by a path."""
 
-import os
 import socket
 import sys
 from pathlib import Path

@@ -1,7 +1,7 @@
 """Sets up the processes that are ours alone: the daemon and the command line."""
 
 import gc
-import resource
+import io
 import sys
 
 
@@ -13,7 +13,21 @@ def start_quickly() -> None:
 
 
 def allow_many_descriptors() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 10240 if hard == resource.RLIM_INFINITY else min(hard, 10240)
-    if 0 <= soft < wanted:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        # The most that macOS allows.
+        wanted = 10240 if hard == resource.RLIM_INFINITY else min(hard, 10240)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def use_utf8_for_stdio() -> None:
+    """On Windows, a pipe or file would get the system's code page, which lacks most letters, and CRLF."""
+    if sys.platform == "win32":
+        for stream in (sys.stdin, sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+                # PowerShell may put a byte order mark in front of what it pipes.
+                encoding, newline = ("utf-8-sig", None) if stream is sys.stdin else ("utf-8", "\n")
+                stream.reconfigure(encoding=encoding, errors=stream.errors, newline=newline)

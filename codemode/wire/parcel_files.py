@@ -15,6 +15,7 @@ from typing import Any
 
 from codemode.base.limits import MAX_SHARED_BYTES, MIB
 from codemode.errors import McpArgumentError
+from codemode.system.folders import open_plain_file
 from codemode.wire import parcel_frames
 from codemode.wire.parcels import Part, unpack
 
@@ -49,7 +50,7 @@ def read_trusted(path: Path) -> dict[str, Any]:
 
 def read_untrusted(path: Path) -> dict[str, Any]:
     """Read what an agent wrote. It is copied first, since the agent could change it, or cut it, while it is read."""
-    with open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
+    with open(path, "rb", 0, opener=open_plain_file) as file:
         found = os.fstat(file.fileno())
         if not stat.S_ISREG(found.st_mode):
             raise McpArgumentError("The value did not arrive whole: its file was replaced.")

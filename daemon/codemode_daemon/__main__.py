@@ -7,15 +7,15 @@ import os
 import sys
 from pathlib import Path
 
+from codemode.system.detaching import detach
 from codemode.system.startup import allow_many_descriptors, start_quickly
+from codemode.system.warden import Warden
 from codemode_daemon.runtime.claim import claim_folder
-from codemode_daemon.runtime.warden import Warden
 
 
 def main() -> None:
     config = Path(sys.argv[1])
-    if os.fork():
-        os._exit(0)
+    detach()
     try:
         folder = claim_folder(config)
         if folder is None:
@@ -24,8 +24,8 @@ def main() -> None:
         start_quickly()
         # A plugin is shown whatever pydantic checks, which here is configs and tokens. The search for them is slow too.
         os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
-        # Forked before the heavy imports, to keep it small.
-        warden = Warden.fork()
+        # Started before the heavy imports, to keep it small.
+        warden = Warden.start()
         from codemode_daemon.lifetime import run
 
         run(config, folder, warden)

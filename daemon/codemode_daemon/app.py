@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from codemode.system import paths
+from codemode.system.warden import Warden
 from codemode.values import McpTool
 from codemode_daemon.auth.secrets import Vault
 from codemode_daemon.calls.journal import Journal
@@ -36,7 +37,6 @@ from codemode_daemon.runtime.idleness import Idleness
 from codemode_daemon.runtime.limits import Limits
 from codemode_daemon.runtime.shared import SharedDocuments
 from codemode_daemon.runtime.store import Store
-from codemode_daemon.runtime.warden import Warden
 from codemode_daemon.servers.registry import Registry
 from codemode_daemon.servers.server import Server
 from codemode_daemon.servers.services import Services

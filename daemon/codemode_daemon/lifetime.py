@@ -5,19 +5,20 @@ import contextlib
 import gc
 import logging
 import os
-import signal
 from pathlib import Path
 
 from codemode.base.version import __version__
 from codemode.errors import McpConfigError
 from codemode.system import paths
+from codemode.system.detaching import let_go_of_stdio
+from codemode.system.signals import on_ending
+from codemode.system.sockets import Listener
+from codemode.system.warden import Warden
 from codemode_daemon.app import Daemon
-from codemode_daemon.ipc.listener import Listener
 from codemode_daemon.runtime.claim import name_machine
 from codemode_daemon.runtime.loop import new_loop
 from codemode_daemon.runtime.masking import MaskingFormatter
 from codemode_daemon.runtime.server_log import rotating_file
-from codemode_daemon.runtime.warden import Warden, let_go_of_stdio
 
 log = logging.getLogger("codemode_daemon")
 _TICK_S = 0.5
@@ -51,8 +52,7 @@ def _start_logging(path: Path) -> None:
 async def _serve(config: Path, folder: Path, warden: Warden) -> None:
     daemon = Daemon(config, folder, warden)
     listener = Listener(paths.socket_in(folder), daemon.hub.accept)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, daemon.stopping.set)
+    on_ending(daemon.stopping.set)
     pid_file = folder / "pid"
     with contextlib.suppress(OSError):
         pid_file.write_text(str(os.getpid()))

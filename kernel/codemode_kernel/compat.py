@@ -4,6 +4,7 @@ import contextlib
 import re
 import sys
 import threading
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -44,7 +45,7 @@ def cell_label(shell: Any, filename: str) -> str | None:
     if hasattr(shell.compile, "format_code_name"):
         return " ".join(shell.compile.format_code_name(filename) or ()) or None
     # IPython 7 does not keep a cell's number.
-    return "Cell" if re.search(r"/ipykernel_\d+/\d+\.py$", filename) else None
+    return "Cell" if re.search(r"[/\\]ipykernel_\d+[/\\]\d+\.py$", filename) else None
 
 
 def stop_keeping_output(shell: Any) -> None:
@@ -60,6 +61,12 @@ def write_lock(stream: Any) -> Any:
 def descriptor_reader(stream: Any) -> threading.Thread | None:
     """The thread that passes on what is written to the stream's descriptor."""
     return getattr(stream, "watch_fd_thread", None)
+
+
+def route_interrupt_events(interrupt: Callable[[], None]) -> None:
+    """Have ipykernel call `interrupt` at an interrupt event, which stands for SIGINT where there are no signals."""
+    if poller := sys.modules.get("ipykernel.parentpoller"):
+        vars(poller)["interrupt_main"] = interrupt
 
 
 def in_cell_code(frame: FrameType | None) -> bool:

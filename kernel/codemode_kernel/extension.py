@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial, update_wrapper
@@ -10,6 +11,7 @@ from typing import Any
 from codemode.client.agent import agent
 from codemode.display import observer
 from codemode.errors import ERRORS
+from codemode.system import signals
 from codemode_kernel import awaiting, compat, completion, inspection, job_cells, login, magic, outputs, tracebacks
 from codemode_kernel.cells import CellObserver
 from codemode_kernel.interrupts import Interrupts
@@ -56,6 +58,8 @@ def load_ipython_extension(shell: Any) -> None:
         _wrap(kernel.session, "recv", prompts.receive)
         _wrap(kernel, "do_execute", interrupts.execute)
         _wrap(kernel, compat.CANCEL_ON_SIGINT, lambda _original, cell: interrupts.watching(cell))
+        # Its own way leaves a cell asleep.
+        compat.route_interrupt_events(partial(signals.interrupt_thread, threading.get_ident()))
 
 
 def unload_ipython_extension(shell: Any) -> None:

@@ -6,15 +6,14 @@ ipykernel's own handler neither wakes an idle loop nor reaches code that blocks 
 from __future__ import annotations
 
 import asyncio
-import os
 import signal
 import threading
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from codemode.system import signals
 from codemode_kernel import compat
 
 # How long the loop has to cancel the cell in good order, before we raise in whatever blocks it.
@@ -54,7 +53,8 @@ class Interrupts:
 
         previous = signal.signal(signal.SIGINT, on_signal)
         try:
-            yield
+            with signals.waking(cell.get_loop()):
+                yield
         finally:
             if delivery:
                 # A reminder that is on its way must meet this handler, and not the next one.
@@ -100,24 +100,4 @@ class _Delivery:
 
     def _remind(self, thread: int) -> None:
         while not self.over.wait(_PATIENCE_S):
-            # A real signal, aimed at that thread, since only that ends a blocking system call.
-            signal.pthread_kill(thread, signal.SIGINT)
-
-
-def wake_on_interrupts() -> None:
-    """Follow each interrupt with a signal that does nothing but end a blocking system call.
-
-    Python misses a signal that lands just before such a call, until the call returns.
-    """
-    signals, wakeup = os.pipe()
-    os.set_blocking(wakeup, False)
-    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-    signal.signal(signal.SIGURG, lambda number, frame: None)
-
-    def follow_up(thread: int) -> None:
-        while numbers := os.read(signals, 64):
-            if signal.SIGINT in numbers:
-                time.sleep(_PATIENCE_S)
-                signal.pthread_kill(thread, signal.SIGURG)
-
-    threading.Thread(target=follow_up, args=(threading.get_ident(),), daemon=True).start()
+            signals.interrupt_thread(thread)

@@ -2,12 +2,12 @@
 
 import ast
 import re
-import shlex
 from typing import Any
 
 from IPython.core.error import UsageError
 
 from codemode.client.agent import agent
+from codemode.system import commands
 
 _FIRST_LINE = re.compile(r"%%job(?:\s+(.*?))?\s*")
 _VALUE = "_codemode_job_value"
@@ -22,7 +22,7 @@ def job(line: str, cell: str) -> None:
 
 def start(line: str) -> Any:
     try:
-        [name] = shlex.split(line, comments=True)
+        [name] = commands.split(line, comments=True)
     except ValueError:
         raise UsageError("Give the job one name: %%job NAME") from None
     return agent.job(name)

@@ -1,13 +1,13 @@
 """`%codemode servers login NAME`, done in the kernel, where the link can be shown and an address pasted."""
 
 import re
-import shlex
 
 from codemode.client.agent import agent, session_of
 from codemode.client.asking.prompting import can_try_controls
 from codemode.client.servers import SignIn, begin_sign_in
 from codemode.display import observer
 from codemode.errors import McpArgumentError
+from codemode.system import commands
 from codemode.wire.operations import StartSignIn
 
 _MAGIC_LINE = re.compile(r"%codemode\s+(servers\s+login\s.*?)\s*")
@@ -39,7 +39,7 @@ def _is_in_a_string(before: list[str]) -> bool:
 def _rewritten(line: str) -> str:
     magic = _MAGIC_LINE.fullmatch(line)
     try:
-        command = read_command(shlex.split(magic[1], comments=True)) if magic else None
+        command = read_command(commands.split(magic[1], comments=True)) if magic else None
     except ValueError:
         return line
     return f"await {_LOGIN}{command!r}\n" if command else line
@@ -48,7 +48,7 @@ def _rewritten(line: str) -> str:
 async def login(name: str, open_browser: bool) -> None:
     flow = await begin_sign_in(session_of(agent), StartSignIn(name, unless_signed_in=True), open_browser=open_browser)
     if flow.url is None:
-        print(f"Signed in to {name} already. To sign in afresh, first: %codemode servers logout {shlex.quote(name)}")
+        print(f"Signed in to {name} already. To sign in afresh, first: %codemode servers logout {commands.quote(name)}")
     elif can_try_controls() or not observer.current.can_ask():
         await flow.wait()
     else:

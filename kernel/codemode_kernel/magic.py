@@ -4,7 +4,6 @@ import contextlib
 import getpass
 import os
 import re
-import shlex
 import subprocess
 import sys
 
@@ -16,6 +15,7 @@ from codemode.client.agent import agent, session_of
 from codemode.client.sync import run_blocking
 from codemode.display import observer
 from codemode.errors import McpError
+from codemode.system import commands
 from codemode.wire import operations as ops
 from codemode_kernel import login
 
@@ -60,7 +60,7 @@ def _words(line: str) -> list[str]:
     """Split as a shell does. `shlex` alone would also take the # in a URL or a password for a comment."""
     for end in (*(comment.start() for comment in re.finditer(r"(?<!\S)#", line)), len(line)):
         with contextlib.suppress(ValueError):
-            return shlex.split(line[:end])
+            return commands.split(line[:end])
     raise UsageError("A quote is not closed.")
 
 

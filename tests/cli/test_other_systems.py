@@ -46,8 +46,3 @@ def test_on_macos_each_clients_files_are_looked_for_where_it_keeps_them(tmp_path
     (tmp_path / file).parent.mkdir(parents=True)
     (tmp_path / file).touch()
     assert find_sources(client, tmp_path / "project") == [tmp_path / file]
-
-
-def test_native_windows_is_pointed_to_wsl(project):
-    source = "import sys, codemode.errors; del sys.modules['codemode']; sys.platform = 'win32'; import codemode"
-    assert "use WSL" in project.python(source, code=1).stderr

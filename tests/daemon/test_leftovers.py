@@ -1,9 +1,7 @@
 """Daemons, stored listings and folders end when they have no use, and not before."""
 
 import json
-import os
 import shutil
-import signal
 import subprocess
 
 import pytest
@@ -12,6 +10,7 @@ from codemode import McpInputRequiredError, McpPermissionError
 from support.notebook import Notebook
 from support.project import BIN, alive, eventually
 from support.servers import guarded, unruly
+from support.system import kill
 
 
 @pytest.fixture
@@ -85,7 +84,7 @@ def test_a_cell_that_calls_nothing_starts_no_daemon(project):
     with Notebook(project.write({"s": unruly()})) as notebook:
         assert notebook.run("await agent.mcp.s.pid(); agent.sync.mcp.s.pid()").value
         # Killed, it leaves its socket behind.
-        os.kill(daemon := project.daemon_pid, signal.SIGKILL)
+        kill(daemon := project.daemon_pid)
         eventually(lambda: not alive(daemon))
         assert [notebook.run("import time; time.sleep(0.5); 1").value for _ in range(3)] == ["1"] * 3
     assert project.cli("daemon", "logs").stdout.count(" serves ") == 1
@@ -131,7 +130,7 @@ def test_a_server_has_time_to_save(project, ledger, ending):
     agent = project.write({"s": ledger.server("--save-for", 1)}).agent().sync
     server = int(agent.mcp.s.pid().text)
     if ending == "kill":
-        os.kill(project.daemon_pid, signal.SIGKILL)
+        kill(project.daemon_pid)
     else:
         project.stop_daemon() if ending == "stop" else project.write({})
     eventually(lambda: not alive(server))

@@ -1,8 +1,5 @@
 import asyncio
-import os
-import signal
 import socket
-import stat
 import subprocess
 import sys
 
@@ -11,9 +8,11 @@ import pytest
 
 from codemode import McpConnectionError
 from codemode.system import paths
+from codemode.system.sockets import dial_daemon
 from codemode.wire.frames import Head, frame_start
 from support.project import Project, alive, eventually
 from support.servers import unruly
+from support.system import WINDOWS, freeze, is_private, kill, thaw
 
 CALL = "from codemode import agent; print(agent.sync.mcp.s.pid().text)"
 
@@ -38,7 +37,7 @@ async def test_a_killed_daemon_takes_its_servers_along_and_is_replaced(project, 
     holding = asyncio.ensure_future(agent.mcp.s.hold("x"))
     await asyncio.to_thread(ledger.wait_for, "holding")
     old = [*ledger.pids(), *ledger.pids("child")]
-    os.kill(project.daemon_pid, signal.SIGKILL)
+    kill(project.daemon_pid)
     with pytest.raises(McpConnectionError, match="may have run") as lost:
         await holding
     assert lost.value.outcome_unknown
@@ -59,7 +58,7 @@ def test_a_frozen_daemon_can_be_stopped(project, monkeypatch):
     monkeypatch.setattr("codemode.client.control._ANSWER_S", 0.2)
     server = int(project.write({"s": unruly()}).agent().sync.mcp.s.pid().text)
     daemon = project.daemon_pid
-    os.kill(daemon, signal.SIGSTOP)
+    freeze(daemon)
     project.stop_daemon()
     assert not alive(daemon) and not alive(server)
 
@@ -74,12 +73,12 @@ async def test_a_frozen_daemon_is_told_from_a_slow_server(project, monkeypatch, 
         return agent.sync.mcp.s.work(seconds) if blocking else await agent.mcp.s.work(seconds)
 
     assert (await work(3)).text == "done"
-    os.kill(daemon := project.daemon_pid, signal.SIGSTOP)
+    freeze(daemon := project.daemon_pid)
     try:
         with pytest.raises(McpConnectionError, match=r"stopped answering.*may have run.*daemon stop") as lost:
             await work(0)
     finally:
-        os.kill(daemon, signal.SIGCONT)
+        thaw(daemon)
     assert lost.value.outcome_unknown and (await work(0)).text == "done"
 
 
@@ -98,7 +97,8 @@ def test_a_daemon_that_cannot_start_gives_the_reason_and_its_log(project):
     project.write({})
     paths.daemon_log(project.config).mkdir(parents=True)
     error = project.cli("servers", "list", code=3).stderr
-    assert "Is a directory" in error and f"Its log is {paths.daemon_log(project.config)}" in error
+    assert ("Permission denied" if WINDOWS else "Is a directory") in error
+    assert f"Its log is {paths.daemon_log(project.config)}" in error
     paths.daemon_log(project.config).rmdir()
 
 
@@ -111,7 +111,7 @@ def test_a_home_that_cannot_be_written_is_named(project):
 def test_the_daemon_leaves_when_its_socket_is_removed(project):
     server = int(project.write({"s": unruly()}).agent().sync.mcp.s.pid().text)
     daemon, address = project.daemon_pid, paths.daemon_socket(project.config)
-    assert stat.S_IMODE(address.parent.stat().st_mode) == 0o700
+    assert is_private(address.parent)
     address.unlink()
     eventually(lambda: not alive(daemon) and not alive(server))
 
@@ -128,8 +128,7 @@ def test_a_very_long_state_path_and_a_stderr_without_descriptor_work(tmp_path):
 def test_a_client_that_sends_rubbish_is_dropped_alone(configure, shared_project, rubbish):
     agent = configure({"s": unruly()}).sync
     agent.mcp.list()
-    with socket.socket(socket.AF_UNIX) as raw:
-        raw.connect(str(paths.daemon_socket(shared_project.config)))
+    with dial_daemon(shared_project.config) as raw:
         raw.sendall(rubbish)
         assert raw.recv(1) == b""
     assert agent.mcp.s.echo("fine").text == "fine"

@@ -1,7 +1,7 @@
 import contextlib
-import resource
 import sqlite3
 
+import psutil
 import pytest
 
 from codemode import McpPermissionError
@@ -41,10 +41,10 @@ def test_a_full_disk_is_reported_and_nothing_is_lost(project, database, capsys):
     agent = project.agent().sync
     project.cli("secrets", "set", "kept", stdin="a value")
     # With this limit every write fails, as on a full disk.
-    resource.prlimit(project.daemon_pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+    psutil.Process(project.daemon_pid).rlimit(psutil.RLIMIT_FSIZE, (0, psutil.RLIM_INFINITY))
     assert agent.mcp.s.echo("hi").text == agent.mcp.pinned.echo("hi").text == "hi"
     assert len(agent.calls()) == 2 and "Could not write" in capsys.readouterr().err
     assert "unchanged" in project.cli("secrets", "set", "new", stdin="a value", code=2).stderr
-    resource.prlimit(project.daemon_pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    psutil.Process(project.daemon_pid).rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY,) * 2)
     project.stop_daemon()
     assert len(agent.calls()) == 2 and project.json("secrets", "list") == ["kept"]

@@ -1,5 +1,4 @@
 import os
-import pty
 import subprocess
 import sys
 
@@ -70,7 +69,7 @@ def test_with_nobody_there_ask_fails_and_the_call_waits_on(nb):
 
 def on_a_terminal(project, *arguments, typed=b""):
     """What the command printed as data, and what it showed on the terminal."""
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     os.write(ours, typed)
     command = [sys.executable, "-m", "codemode", *arguments]
     env = project.env | {"TERM": "xterm"}

@@ -1,7 +1,5 @@
 import asyncio
-import os
 import re
-import signal
 
 import nbclient
 import nbformat
@@ -10,6 +8,7 @@ import pytest
 from codemode import McpArgumentError, McpConfigError, Repl
 from support.office import lines, office, shared_repl
 from support.project import alive, eventually
+from support.system import kill
 
 
 @pytest.fixture(scope="module")
@@ -162,7 +161,7 @@ def test_a_dead_kernel_is_replaced_and_its_children_go_with_it(cells):
     assert "variables are gone" in cells.error("os._exit(3)").message
     eventually(lambda: not alive(child))
     kernel = int(cells.text("import os\nos.getpid()"))
-    os.kill(kernel, signal.SIGKILL)
+    kill(kernel)
     eventually(lambda: not alive(kernel))
     assert cells.text("2 + 2").splitlines() == [
         "[The kernel had died. The kernel was restarted, so all variables are gone.]",

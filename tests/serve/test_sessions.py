@@ -2,8 +2,6 @@
 
 import asyncio
 import base64
-import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,14 +12,15 @@ import pytest
 
 from codemode.repl.finding import roster
 from codemode.serve.options import CellOptions
-from codemode.serve.sessions import FOLDER_LOCK, SessionInfo, folder_of, list_sessions
+from codemode.serve.sessions import SessionInfo, folder_of, list_sessions
 from codemode.system import paths
-from codemode.system.files import locked
+from codemode.system.locks import locked_folder
 from codemode.values import CatalogEntry, McpTool
 from support.hosts import execute, over_stdio, text_of
 from support.ledger import Ledger
 from support.project import alive, eventually
 from support.servers import npm
+from support.system import kill
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +78,7 @@ async def test_a_session_ends_when_idle_and_a_killed_one_is_replaced(project):
             await client.call_tool("search", {"query": "architecture document"})
         )
         [killed] = project.json("sessions", "list")
-        os.kill(killed["pid"], signal.SIGKILL)
+        kill(killed["pid"])
     async with over_stdio(*options):
         [session] = project.json("sessions", "list")
     eventually(lambda: not alive(session["pid"]))
@@ -102,7 +101,7 @@ def test_the_list_of_servers_fits_its_room(count):
 def test_a_stray_file_is_no_session_and_a_held_folder_is_not_taken(project):
     folder = folder_of(project.folder / "mcp.json", "ending")
     info = SessionInfo(1, "ending", CellOptions(None, None, "off", None, None, 1, 1))
-    with locked(paths.private_folder(folder), FOLDER_LOCK):
+    with locked_folder(paths.private_folder(folder)):
         command = [sys.executable, "-m", "codemode.serve.session_process", folder]
         started = subprocess.run(command, input=msgspec.json.encode(info), capture_output=True)
         assert b"has not yet ended" in started.stderr and folder.exists()

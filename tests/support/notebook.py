@@ -12,6 +12,7 @@ from jupyter_client.manager import KernelManager
 
 from codemode.system.scratch import remove_scratch, scratch_folder
 from support.servers import sdk_server
+from support.system import WINDOWS
 
 ROOT = Path(__file__).parents[2]
 SHOP = sdk_server(ROOT / "examples" / "bookshop.py")
@@ -45,15 +46,16 @@ class Cell:
 
 def names_a_file(traceback):
     """Whether it shows a frame from outside the cells, which IPython 7 names as if they were files."""
-    return ".py" in re.sub(r"/ipykernel_\d+/\d+\.py", "", traceback)
+    return ".py" in re.sub(r"[/\\]ipykernel_\d+[/\\]\d+\.py", "", traceback)
 
 
 class Notebook:
     def __init__(self, project, kernel="codemode"):
         self.project = project
-        # Not TCP, where another test can take a port between its choice and the kernel's start.
+        # Not TCP if it can be helped, where another test can take a port between its choice and the kernel's start.
         self._sockets = scratch_folder()
-        self.manager = KernelManager(kernel_name=kernel, transport="ipc", ip=str(self._sockets / "k"))
+        address = {} if WINDOWS else {"transport": "ipc", "ip": str(self._sockets / "k")}
+        self.manager = KernelManager(kernel_name=kernel, **address)
         self.manager.start_kernel(cwd=project.folder, env=project.env)
         self.client = self.manager.client()
         self.client.start_channels()

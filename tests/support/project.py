@@ -6,6 +6,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 from unittest import mock
@@ -14,8 +15,9 @@ import psutil
 
 from codemode import Agent
 from codemode.client.control import daemon_status, running_configs, stop_daemon
+from codemode.system.folders import replace_file
 
-BIN = Path(sys.executable).parent
+BIN = Path(sysconfig.get_path("scripts"))
 
 
 def eventually(check, timeout_s=20):
@@ -63,7 +65,7 @@ class Project:
         config = {"mcpServers": servers or {}, **({"codemode": settings} if settings else {})}
         draft = self.root / "draft.json"
         draft.write_text(json.dumps(config))
-        draft.replace(self.config)
+        replace_file(draft, self.config)
         return self
 
     def agent(self, **options):
@@ -86,7 +88,7 @@ class Project:
             env=variables,
             cwd=cwd or self.folder,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             timeout=100,
         )
         assert code is None or done.returncode == code, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
@@ -130,5 +132,5 @@ class Project:
         os.environ["CODEMODE_HOME"] = str(self.home)
         for config in running_configs():
             stop_daemon(config)
-        logs = "".join(log.read_text() for log in self.home.glob("state/daemons/*/daemon.log"))
+        logs = "".join(log.read_text(encoding="utf-8") for log in self.home.glob("state/daemons/*/daemon.log"))
         assert "Traceback" not in logs, logs

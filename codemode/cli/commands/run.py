@@ -4,8 +4,6 @@ import asyncio
 import getpass
 import os
 import re
-import shlex
-import signal
 import textwrap
 import threading
 import tokenize
@@ -24,6 +22,7 @@ from codemode.client.offline.lines import read_lines
 from codemode.client.offline.whole_process import REPLAY_VARIABLE
 from codemode.config.find import ConfigFinder
 from codemode.repl.kernel import Kernel, KernelDiedError, Message
+from codemode.system import commands, signals
 
 _INTERRUPTED = 130
 # What the kernel takes for the end of input.
@@ -68,7 +67,7 @@ def _mention_config_beside(file: Path, used: Path) -> None:
     if own.settled and own.path != used:
         note(
             f"Using {used}, though there is a config beside {file}. "
-            f"For that one, run from its folder, or use `codemode --config {shlex.quote(str(own.path))} run ...`."
+            f"For that one, run from its folder, or use `codemode --config {commands.quote(str(own.path))} run ...`."
         )
 
 
@@ -104,11 +103,9 @@ class _Run:
         arguments = [f"--CodemodeKernel.masks_prints={self._is_notebook}"]
         # A terminal stays ours, for `input()`.
         self._kernel = kernel = Kernel(env=env, arguments=arguments, shares_stdin=not os.isatty(0))
-        loop = asyncio.get_running_loop()
         try:
             await kernel.start()
-            for number in (signal.SIGINT, signal.SIGTERM):
-                loop.add_signal_handler(number, self._interrupt)
+            signals.on_ending(self._interrupt)
             if (await kernel.execute(self._preamble(), self._show))["status"] != "ok":
                 return 2
             code = await self._run_cells(cells)
@@ -174,7 +171,7 @@ class _Run:
 
     def _interrupt(self) -> None:
         if (self._interrupted or self._exiting) and self._kernel.alive:
-            os.kill(self._kernel.pid, signal.SIGKILL)
+            signals.kill(self._kernel.pid)
         self._interrupted = True
         self._kernel.interrupt()
 
@@ -229,6 +226,12 @@ def _exit_code(reply: Message) -> int:
     return 1
 
 
+def _read_typed_line() -> str:
+    # Unbuffered, since Python's exit would wait for a buffer's lock. Unlike os.read, it gets UTF-8 from any console.
+    with open(0, "rb", buffering=0, closefd=False) as terminal:
+        return terminal.read(65_536).decode(errors="replace").replace("\r\n", "\n")
+
+
 async def _read_answer(prompt: str, is_password: bool) -> str:
     typed: Future[str] = Future()
     typed.set_running_or_notify_cancel()
@@ -236,7 +239,7 @@ async def _read_answer(prompt: str, is_password: bool) -> str:
     def read() -> None:
         click.echo(prompt, err=True, nl=False)
         try:
-            answer = getpass.getpass("") if is_password else os.read(0, 65_536).decode(errors="replace") or _EOF
+            answer = getpass.getpass("") if is_password else _read_typed_line() or _EOF
         except EOFError:
             answer = _EOF
         typed.set_result(answer.removesuffix("\n"))

@@ -1,7 +1,6 @@
 """`codemode servers add`, `remove` and `import`. They are apart from `servers`, which must not import pydantic."""
 
 import contextlib
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from codemode.config.launch import project_folder
 from codemode.config.read import read_config, read_entry
 from codemode.config.sections import NoServersError
 from codemode.errors import McpConfigError
+from codemode.system import commands
 from codemode.wire import operations as ops
 
 _replace_option = click.option("--replace", is_flag=True, help="Overwrite a server of the same name.")
@@ -76,7 +76,7 @@ def add(
             note(f"`{name}` is in {path} already, just so.")
             return
         editor.add(name, entry, overwrite=replace)
-    step = f"Try it: codemode tools list {shlex.quote(name)}"
+    step = f"Try it: codemode tools list {commands.quote(name)}"
     if user and not _applies_here(path):
         step = f'To use it here, add "codemode": {{"extends": ["user"]}} to {found_config().path}.'
     note(f"Added `{name}` to {path}. {step}")

@@ -1,9 +1,6 @@
 """`codemode servers login` and `logout`."""
 
 import asyncio
-import contextlib
-import os
-import sys
 
 import click
 
@@ -11,6 +8,7 @@ from codemode.cli.output import note, open_agent, say
 from codemode.client.agent import session_of
 from codemode.client.servers import SignIn
 from codemode.errors import McpArgumentError
+from codemode.system.streams import read_input
 from codemode.wire import operations as ops
 
 
@@ -38,7 +36,7 @@ def login(name: str, no_browser: bool) -> None:
 
 
 async def _take_pasted(flow: SignIn) -> None:
-    while line := await _read_line():
+    while line := (await read_input()).decode(errors="replace"):
         try:
             if line.strip():
                 await flow.finish(line)
@@ -47,19 +45,6 @@ async def _take_pasted(flow: SignIn) -> None:
         except Exception:
             # The wait for the browser ends with the same error.
             return
-
-
-async def _read_line() -> str:
-    """A line of stdin, without a thread that would outlive the sign-in."""
-    loop, readable = asyncio.get_running_loop(), asyncio.Event()
-    # A file cannot be waited on, and needs no waiting.
-    with contextlib.suppress(OSError):
-        loop.add_reader(sys.stdin, readable.set)
-        try:
-            await readable.wait()
-        finally:
-            loop.remove_reader(sys.stdin)
-    return os.read(sys.stdin.fileno(), 65536).decode(errors="replace")
 
 
 @click.command()

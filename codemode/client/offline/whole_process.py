@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from codemode.client.interception import Interceptor
-from codemode.system.environ import raw_environ
+from codemode.system.environ import raw_environ, raw_name
 
 REPLAY_VARIABLE = "CODEMODE_REPLAY"
-_ENCODED = os.fsencode(REPLAY_VARIABLE)
+_ENCODED = raw_name(REPLAY_VARIABLE)
 _recorders: list[Interceptor] = []
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable
 
 from codemode.client import background
 from codemode.client.session import Session
 from codemode.client.sign_in_card import sign_in_card
 from codemode.display.controls.cards import Button, Card, Part, Text, Tone
+from codemode.system import commands
 from codemode.values import McpServersResult, McpServerStatus
 from codemode.wire import operations as ops
 
@@ -83,4 +83,4 @@ def _badge(server: McpServerStatus) -> Text:
 
 
 def _command(*words: str) -> str:
-    return f"%codemode {shlex.join(words)}"
+    return f"%codemode {commands.join(words)}"

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
-import shlex
 import textwrap
 from collections.abc import Sequence
 
+from codemode.system import commands
 from codemode.wire.errands import AgentCell
 
 _CELL_MAGIC = re.compile(r"\s*%%(?P<name>\S+)[ \t]*(?P<line>.*)\n")
@@ -34,7 +34,7 @@ def _as_plain_code(code: str) -> str:
     body = code[magic.end() :]
     if magic["name"] != "job":
         return f"get_ipython().run_cell_magic({magic['name']!r}, {magic['line']!r}, {body!r})"
-    name = shlex.split(magic["line"], comments=True)[0]
+    name = commands.split(magic["line"], comments=True)[0]
     heading = f"async with agent.job({'f' if '{' in name else ''}{name!r}):\n"
     try:
         # Indenting the text itself would change a string that spans lines.

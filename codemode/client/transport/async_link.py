@@ -7,6 +7,7 @@ from typing import Any
 
 from codemode.client.transport.link import READ_BYTES, SILENCE_S, Link, LinkLostError, request_frame
 from codemode.system.outbox import Outbox
+from codemode.system.streams import watcher_of
 from codemode.wire.frames import Frame, FrameError, FrameReader, Kind
 
 # Silence is counted in checks rather than seconds, so that a cell which blocks the loop is not taken for it.
@@ -47,8 +48,8 @@ class AsyncLink:
         self._silent_checks = 0
         self._next_check: asyncio.TimerHandle | None = None
         self.socket.setblocking(False)
-        self._outbox = Outbox(self.socket.fileno(), self._drain_and_close)
-        self.loop.add_reader(self.socket.fileno(), self._read)
+        self._outbox = Outbox(self.socket, self._drain_and_close)
+        watcher_of(self.loop).add_reader(self.socket.fileno(), self._read)
 
     @property
     def busy(self) -> bool:
@@ -137,7 +138,7 @@ class AsyncLink:
             return
         self.closed = True
         if not self.loop.is_closed():
-            self.loop.remove_reader(self.socket.fileno())
+            watcher_of(self.loop).remove_reader(self.socket.fileno())
             self._outbox.close()
             for inbox in self._inboxes.values():
                 inbox.lost = LinkLostError(inbox.offset + inbox.size <= self._outbox.written_bytes, frozen)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from codemode.errors import McpConnectionError
 from codemode.system import paths
-from codemode.system.files import locked
+from codemode.system.locks import locked
 from codemode.system.sockets import dial_daemon
 
 _START_TIMEOUT_S = 60
@@ -32,30 +32,15 @@ def dial_or_start(config: Path) -> socket.socket:
 
 def _start(config: Path) -> str:
     """Start a daemon, wait until it listens or has failed, and return what it said."""
-    import subprocess
+    from codemode.system.detaching import start_detached
 
     environ = dict(os.environ)
     if environ.get("CODEMODE_HOME"):
         environ["CODEMODE_HOME"] = str(paths.state_folder().parent)
     # -P, and a neutral folder: a user's own codemode.py must not shadow ours, nor the daemon pin a mount.
-    command = [sys.executable, "-P", "-m", "codemode_daemon", str(config)]
-    if sys.getfilesystemencoding() == "ascii":
-        # In the C locale it could hand no accented value to a server.
-        command[1:1] = ["-X", "utf8"]
+    arguments, root = ["-P", "-m", "codemode_daemon", str(config)], Path(sys.executable).anchor
     try:
-        # The daemon forks, and lets go of the pipe once it listens.
-        done = subprocess.run(
-            command,
-            cwd="/",
-            env=environ,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-            timeout=_START_TIMEOUT_S,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
+        lines = start_detached(arguments, cwd=root, env=environ, timeout_s=_START_TIMEOUT_S).splitlines()
+    except TimeoutError:
         return f"it was not ready after {_START_TIMEOUT_S} s"
-    lines = done.stdout.decode(errors="replace").strip().splitlines()
     return lines[-1].rstrip(".") if lines else "it exited without a word"

@@ -14,6 +14,11 @@ def open_plain_file(path: str, flags: int) -> int:
     return os.open(path, flags | _PLAIN)
 
 
+def replace_file(source: Path, target: Path) -> None:
+    """Rename `source` over `target`, in one step."""
+    source.replace(target)
+
+
 class OpenFolder:
     """The folder that was at `path` when this was made."""
 

@@ -33,7 +33,7 @@ def make_private(folder: Path) -> None:
 
 def create_file(path: Path, mode: int = 0o600, like: Path | None = None) -> int:
     """Open a new file for writing, with the permissions of `like`, or else `mode`. Raises FileExistsError."""
-    kept = like and stat.S_IMODE(like.stat().st_mode)
+    kept = stat.S_IMODE(like.stat().st_mode) if like else None
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     if kept is not None:
         try:

@@ -12,10 +12,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+assert sys.platform != "win32"
+
 from codemode.system.posix.streams import Stream
 from codemode.system.posix.trees import ProcessTree, stamp
-
-assert sys.platform != "win32"
 
 
 def _without_blocking(pipe: Stream | None) -> Stream:

@@ -11,8 +11,6 @@ from pathlib import Path
 
 assert sys.platform != "win32"
 
-# sun_path holds 104 bytes on macOS and 108 on Linux.
-MAX_SOCKET_PATH = 100
 # From Apple's <sys/un.h> and <sys/ucred.h>. Python does not name them.
 _SOL_LOCAL, _LOCAL_PEERCRED, _XUCRED_BYTES = 0, 1, 76
 
@@ -31,6 +29,8 @@ def connect(path: str | Path) -> socket.socket | None:
 
 
 class Listener:
+    """Listens at `path`, and lets only this user's processes through."""
+
     def __init__(self, path: Path, on_accept: Callable[[socket.socket], object]) -> None:
         self.path = path
         self._on_accept = on_accept
@@ -67,6 +67,7 @@ class Listener:
             sock.close()
 
     def is_reachable(self) -> bool:
+        """Whether `path` still leads here."""
         try:
             return self.path.lstat().st_ino == self._inode
         except OSError:
@@ -82,7 +83,10 @@ class Listener:
 
 def _peer_uid(sock: socket.socket) -> int | None:
     # LOCAL_PEERCRED gives (version, uid, ...) on macOS; SO_PEERCRED gives (pid, uid, gid) on Linux.
-    level, option, size = (0, 1, 76) if sys.platform == "darwin" else (socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    if sys.platform == "darwin":
+        level, option, size = _SOL_LOCAL, _LOCAL_PEERCRED, _XUCRED_BYTES
+    else:
+        level, option, size = socket.SOL_SOCKET, socket.SO_PEERCRED, 12
     try:
         return int(struct.unpack_from("II", sock.getsockopt(level, option, size))[1])
     except OSError:

@@ -11,8 +11,8 @@ from collections.abc import Collection
 
 import psutil
 
-# For a server to save its work once its stdin has closed, as in the SDK.
-EOF_GRACE_S = 2.0
+assert sys.platform != "win32"
+
 _POLL_S = 0.01
 _TERM_GRACE_S = 1.0
 _KILL_WAIT_S = 3.0

@@ -3,7 +3,13 @@
 import contextlib
 import os
 import signal
+import sys
 from typing import Self
+
+from codemode.base.limits import EOF_GRACE_S
+from codemode.system.detaching import let_go_of_stdio
+
+assert sys.platform != "win32"
 
 
 class Warden:
@@ -11,7 +17,7 @@ class Warden:
         self._pipe = pipe
 
     @classmethod
-    def fork(cls) -> Self:
+    def start(cls) -> Self:
         read_end, write_end = os.pipe()
         if os.fork():
             os.close(read_end)
@@ -36,19 +42,12 @@ class Warden:
             os.write(self._pipe, b"%d\n" % number)
 
 
-def let_go_of_stdio() -> None:
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    for descriptor in (0, 1, 2):
-        os.dup2(nowhere, descriptor)
-    os.close(nowhere)
-
-
 def _keep_watch(pipe: int) -> None:
     leaders: set[int] = set()
     with open(pipe, "rb") as lines:
         for number in map(int, lines):
             leaders = leaders | {number} if number > 0 else leaders - {-number}
     if leaders:
-        from codemode.system.processes import EOF_GRACE_S, ProcessTree
+        from codemode.system.posix.trees import ProcessTree
 
         ProcessTree(leaders).end(EOF_GRACE_S)

@@ -3,18 +3,34 @@
 import errno
 import os
 import sys
+import time
 from pathlib import Path
 
-from codemode.system.files import replace_file
+assert sys.platform == "win32"
+
 from codemode.system.windows.privacy import create_file
 
-assert sys.platform == "win32"
+_READER_WAIT_S = 2.0
 
 
 def open_plain_file(path: str, flags: int) -> int:
     if os.path.islink(path):
         raise OSError(errno.ELOOP, "It is a link", path)
     return os.open(path, flags)
+
+
+def replace_file(source: Path, target: Path) -> None:
+    # Windows refuses while either is open, as in a reader or a virus scanner.
+    deadline = time.monotonic() + _READER_WAIT_S
+    while True:
+        try:
+            source.replace(target)
+        except PermissionError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(0.01)
+        else:
+            return
 
 
 class OpenFolder:

@@ -12,7 +12,7 @@ from codemode.system.windows.errors import as_os_errors
 
 def new_job(*, lets_daemons_leave: bool = False) -> Any:
     with as_os_errors():
-        job: Any = win32job.CreateJobObject(None, "")
+        job: Any = win32job.CreateJobObject(None, "")  # type: ignore[func-returns-value]
         limits = win32job.QueryInformationJobObject(job, win32job.JobObjectExtendedLimitInformation)
         flags = win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
         if lets_daemons_leave:

@@ -1,6 +1,7 @@
 """A file's lock is that of its first byte. A folder cannot be locked, so a file elsewhere stands for it."""
 
 import contextlib
+import hashlib
 import os
 import sys
 from pathlib import Path
@@ -9,19 +10,26 @@ assert sys.platform == "win32"
 
 import msvcrt
 
+import pywintypes
+import win32con
 import win32file
 
-from codemode.system import paths
+from codemode.system.windows import privacy
 from codemode.system.windows.errors import as_os_errors
+
+_SHARED = 0
 
 
 def try_lock(path: Path) -> int | None:
-    return _try(path, os.O_CREAT | os.O_RDWR)
+    return _try(path, os.O_CREAT | os.O_RDWR, win32con.LOCKFILE_EXCLUSIVE_LOCK)
 
 
 def try_lock_folder(folder: Path) -> int | None:
-    name = paths.digest(os.path.normcase(folder.resolve(strict=True)))
-    stand_in = paths.private_folder(paths.short_socket_folder()) / f"{name}.lock"
+    name = hashlib.sha256(os.fsencode(os.path.normcase(folder.resolve(strict=True)))).hexdigest()[:16]
+    (place := privacy.temporary_folder()).mkdir(parents=True, exist_ok=True)
+    if not privacy.is_mine(place):
+        raise PermissionError(f"{place} belongs to another user")
+    stand_in = place / f"{name}.lock"
     try:
         with as_os_errors(stand_in):
             # Shared with nobody, and gone once it is closed.
@@ -41,7 +49,7 @@ def try_lock_folder(folder: Path) -> int | None:
 
 def is_locked(path: Path) -> bool:
     try:
-        descriptor = _try(path, os.O_RDONLY)
+        descriptor = _try(path, os.O_RDONLY, _SHARED)
     except (FileNotFoundError, NotADirectoryError):
         return False
     if descriptor is not None:
@@ -51,15 +59,17 @@ def is_locked(path: Path) -> bool:
 
 def unlock(descriptor: int) -> None:
     # After a mere close, Windows takes its time.
-    with contextlib.suppress(PermissionError):
-        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+    with contextlib.suppress(pywintypes.error):
+        win32file.UnlockFileEx(msvcrt.get_osfhandle(descriptor), 1, 0, pywintypes.OVERLAPPED())
     os.close(descriptor)
 
 
-def _try(path: Path, flags: int) -> int | None:
+def _try(path: Path, flags: int, kind: int) -> int | None:
     descriptor = os.open(path, flags)
     try:
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        with as_os_errors(path):
+            how = kind | win32con.LOCKFILE_FAIL_IMMEDIATELY
+            win32file.LockFileEx(msvcrt.get_osfhandle(descriptor), how, 1, 0, pywintypes.OVERLAPPED())
     except OSError as error:
         os.close(descriptor)
         if isinstance(error, PermissionError):

@@ -70,15 +70,16 @@ def interrupt_thread(main_thread: int) -> None:
 
 @contextlib.contextmanager
 def waking(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    def tick() -> None:
-        nonlocal timer
-        timer = loop.call_later(_TICK_S, tick)
+    timers: list[asyncio.TimerHandle] = []
 
-    timer = loop.call_later(_TICK_S, tick)
+    def tick() -> None:
+        timers[:] = [loop.call_later(_TICK_S, tick)]
+
+    tick()
     try:
         yield
     finally:
-        timer.cancel()
+        timers[0].cancel()
 
 
 def wake_on_interrupts() -> None:

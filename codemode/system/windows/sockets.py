@@ -31,11 +31,8 @@ import win32pipe
 import win32security
 import winerror
 
-from codemode.system.files import write_atomically
 from codemode.system.windows import privacy
 from codemode.system.windows.errors import as_os_errors
-
-MAX_SOCKET_PATH = sys.maxsize
 
 _LOOPBACK = "127.0.0.1"
 _PORT = struct.Struct("!H")
@@ -123,10 +120,9 @@ def _be_called_back(pipe: Any, deadline: float) -> socket.socket:
         _send_port(pipe, door)
         expected = None
         while time.monotonic() < deadline:
-            try:
+            sock = address = None
+            with contextlib.suppress(TimeoutError, ConnectionError):
                 sock, address = door.accept()
-            except (TimeoutError, ConnectionError):
-                sock = address = None
             with sock or contextlib.nullcontext():
                 if expected is None and win32pipe.PeekNamedPipe(pipe, 0)[1]:
                     expected = _receive_address(pipe)
@@ -169,8 +165,8 @@ class Listener:
         label = "S:(ML;;NWNR;;;HI)" if privacy.is_elevated() else ""
         self._security = privacy.attributes(f"O:{privacy.me()}D:P(A;;GA;;;{privacy.me()}){label}")
         first = self._new_instance(_FIRST_PIPE_INSTANCE)
-        path.parent.stat()
-        write_atomically(path, name.encode())
+        # A client that reads half of the name takes it that nobody listens yet.
+        path.write_text(name, encoding="ascii")
         threading.Thread(target=self._accept, args=(first,), daemon=True).start()
 
     def _new_instance(self, flags: int = 0) -> Any:

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
-from typing import IO, TYPE_CHECKING, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 assert sys.platform == "win32"
 
@@ -48,7 +48,7 @@ class Selector(selectors.SelectSelector):
         return readable, writable, []
 
 
-def watcher_of(loop: asyncio.AbstractEventLoop) -> "asyncio.AbstractEventLoop | SelectorThread":
+def watcher_of(loop: asyncio.AbstractEventLoop) -> Any:
     if not isinstance(loop, asyncio.ProactorEventLoop):
         return loop
     # The default loop has no `add_reader`.

@@ -5,14 +5,14 @@
 
 import asyncio
 import json
-import os
 import secrets
-import sys
 from pathlib import Path
 from typing import Any
 
 from codemode.errors import McpConfigError
-from codemode.system.files import locked, write_atomically
+from codemode.system.desktop import lacks_session_bus
+from codemode.system.files import write_atomically
+from codemode.system.locks import locked
 
 FORMAT = 1
 _SERVICE = "codemode"
@@ -96,7 +96,7 @@ class Key:
         return record
 
     def _keyring_away(self, why: str) -> McpConfigError:
-        has_no_bus = sys.platform == "linux" and not os.environ.get("DBUS_SESSION_BUS_ADDRESS")
+        has_no_bus = lacks_session_bus()
         return McpConfigError(
             f"The key to your secrets and sign-ins is in the OS keyring, which cannot be used now ({why}). "
             f"Nothing is lost. {_PASS_THE_BUS if has_no_bus else _UNLOCK}"

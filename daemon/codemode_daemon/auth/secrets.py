@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from codemode.base.names import suggestion
 from codemode.config.models import ServerEntry
 from codemode.errors import McpArgumentError, McpConfigError, McpNotFoundError
-from codemode.system.files import locked, write_atomically
+from codemode.system.files import write_atomically
+from codemode.system.locks import locked
 from codemode_daemon.auth.key import Key, read_versioned
 from codemode_daemon.runtime.masking import hide
 

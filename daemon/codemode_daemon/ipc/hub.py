@@ -9,6 +9,7 @@ from typing import Any
 
 from codemode.base.version import __version__, is_older
 from codemode.errors import McpConnectionError, McpError
+from codemode.system.sockets import Listener
 from codemode.wire import operations as ops
 from codemode.wire.failures import outdated_client
 from codemode.wire.frames import Head
@@ -16,7 +17,6 @@ from codemode_daemon.calls.pipeline import Pipeline
 from codemode_daemon.clients.client import Client
 from codemode_daemon.clients.directory import Directory
 from codemode_daemon.ipc.link import Link, Request
-from codemode_daemon.ipc.listener import Listener
 from codemode_daemon.operations.table import Operations, read, require, unknown
 from codemode_daemon.policy.identity import Role
 from codemode_daemon.runtime.wording import failure, fault

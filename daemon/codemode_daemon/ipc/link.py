@@ -108,7 +108,7 @@ class Link:
         self._socket = sock
         self._loop = asyncio.get_running_loop()
         self._reader = FrameReader()
-        self._outbox = Outbox(sock.fileno(), self.close, self._admit)
+        self._outbox = Outbox(sock, self.close, self._admit)
         self._queued: OrderedDict[int, Head] = OrderedDict()
         # Read since the queue was last empty.
         self._read_ahead_bytes = 0

@@ -6,7 +6,9 @@ import time
 from pathlib import Path
 
 from codemode.system import paths
-from codemode.system.files import try_lock, write_atomically
+from codemode.system.files import write_atomically
+from codemode.system.locks import try_lock
+from codemode.system.signals import is_running
 from codemode.system.sockets import dial
 
 _LOCK_WAIT_S = 20
@@ -44,10 +46,9 @@ def claim_folder(config: Path) -> Path | None:
 
 def _runs_here(folder: Path) -> bool:
     try:
-        os.kill(int((folder / "pid").read_text()), 0)
+        return is_running(int((folder / "pid").read_text()))
     except (OSError, ValueError):
         return False
-    return True
 
 
 def _lock(folder: Path) -> bool:

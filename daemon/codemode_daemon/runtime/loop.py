@@ -3,8 +3,10 @@
 import asyncio
 import selectors
 
+from codemode.system.streams import Selector
 
-class _Selector(selectors.DefaultSelector):
+
+class _Selector(Selector):
     """Does not poll again right after a wait. A lone call wakes the loop twice, and each time needs a second turn."""
 
     _has_just_waited = False

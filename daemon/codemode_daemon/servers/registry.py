@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import shlex
 import time
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -15,10 +14,11 @@ from codemode.config.launch import project_folder
 from codemode.config.models import Broken, Config, ServerEntry
 from codemode.config.read import read_config
 from codemode.errors import McpConfigError
+from codemode.system import commands
 from codemode.system.files import stamp_of
+from codemode.system.memory import give_memory_back
 from codemode.values import McpTool
 from codemode_daemon.runtime.background import spawn
-from codemode_daemon.runtime.memory import give_memory_back
 from codemode_daemon.runtime.server_log import remove_other_logs
 from codemode_daemon.servers.server import Server
 from codemode_daemon.servers.services import Services
@@ -86,7 +86,7 @@ class Registry:
 
     def command(self, *words: str) -> str:
         """A command line that reaches this daemon from any folder. Its reader may not be where the client is."""
-        return shlex.join(["codemode", "--config", self._config_path, *words])
+        return commands.join(["codemode", "--config", self._config_path, *words])
 
     def refresh(self) -> None:
         """Apply whatever has changed. This costs one `stat` for each file, and runs before every request."""

@@ -4,10 +4,10 @@ import asyncio
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from codemode.system.warden import Warden
 from codemode_daemon.auth.secrets import Vault
 from codemode_daemon.runtime.limits import Limits
 from codemode_daemon.runtime.store import Store
-from codemode_daemon.runtime.warden import Warden
 from codemode_daemon.transports.channel import Channel
 
 

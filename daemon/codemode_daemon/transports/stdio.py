@@ -1,26 +1,23 @@
 """A server that is our child, one JSON message a line."""
 
-import array
 import asyncio
 import contextlib
-import fcntl
 import os
-import shutil
 import signal
-import subprocess
-import termios
 import threading
 from collections.abc import Callable
 
-from codemode.base.limits import MAX_MESSAGE_BYTES
+from codemode.base.limits import EOF_GRACE_S, MAX_MESSAGE_BYTES
 from codemode.config.launch import Launch
 from codemode.errors import McpConnectionError
+from codemode.system import commands
 from codemode.system.outbox import Outbox
-from codemode.system.processes import EOF_GRACE_S, ProcessTree, stamp
+from codemode.system.processes import ServerProcess
+from codemode.system.streams import Stream, read_some
+from codemode.system.warden import Warden
 from codemode_daemon.runtime.background import spawn
 from codemode_daemon.runtime.lines import LineSplitter
 from codemode_daemon.runtime.server_log import ServerLog
-from codemode_daemon.runtime.warden import Warden
 from codemode_daemon.transports.channel import TOO_LARGE, Channel, Exchange, Headers, Listener, Params
 
 _READ_BYTES = 64 * 1024
@@ -35,7 +32,7 @@ class StdioChannel(Channel):
         self._warden = warden
         self._loop = asyncio.get_running_loop()
         self._lines = LineSplitter(MAX_MESSAGE_BYTES, self._take_line, lambda ends: self._reject(ends, TOO_LARGE))
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: ServerProcess | None = None
         self._exited = asyncio.Event()
         self._has_spoken = False
         self._ending: asyncio.Task[None] | None = None
@@ -43,31 +40,19 @@ class StdioChannel(Channel):
     async def open(self) -> None:
         launch = self._launch
         try:
-            process = self._process = subprocess.Popen(
-                [self._executable(), *launch.args],
-                cwd=launch.cwd,
-                env=launch.env,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                bufsize=0,
-                start_new_session=True,
-            )
+            process = self._process = ServerProcess([self._executable(), *launch.args], launch.cwd, launch.env)
         except (OSError, ValueError) as error:
             raise self._cannot_start(f"{getattr(error, 'strerror', error)}. Check `command` and `args`") from error
-        stamp(process.pid)
-        self._warden.watch(process.pid)
-        self.log.start(f"started, pid {process.pid}")
-        assert process.stdin and process.stdout and process.stderr
-        self._pipes = process.stdin, process.stdout, process.stderr
-        self._stdin, stdout, stderr = (pipe.fileno() for pipe in self._pipes)
-        self._sinks: dict[int, Callable[[bytes], None]] = {stdout: self._lines.feed, stderr: self.log.write_stderr}
-        self._stdout = stdout
-        for pipe in self._pipes:
-            os.set_blocking(pipe.fileno(), False)
-        for descriptor in self._sinks:
-            self._loop.add_reader(descriptor, self._read, descriptor)
-        self._outbox = Outbox(self._stdin, self._end_soon)
+        self._warden.watch(process.popen.pid)
+        self.log.start(f"started, pid {process.popen.pid}")
+        self._stdout = process.stdout
+        self._sinks: dict[Stream, Callable[[bytes], None]] = {
+            process.stdout: self._lines.feed,
+            process.stderr: self.log.write_stderr,
+        }
+        for stream in self._sinks:
+            self._loop.add_reader(stream, self._read, stream)
+        self._outbox = Outbox(process.stdin, self._end_soon)
         # Not the end of stdout: a grandchild may hold that open.
         threading.Thread(target=self._await_exit, args=(process,), daemon=True).start()
 
@@ -75,12 +60,12 @@ class StdioChannel(Channel):
         command, path = self._launch.command or "", self._launch.env.get("PATH", os.defpath)
         if not os.path.isdir(self._launch.cwd):
             raise self._cannot_start(f"its `cwd`, {self._launch.cwd}, is not a folder. Create it, or correct `cwd`")
-        if found := shutil.which(command, path=path):
+        if found := commands.find_program(command, path):
             return found
-        if "/" not in command:
+        if not commands.is_path(command):
             raise self._cannot_start(f"`{command}` is not on PATH ({path}). Install it, or give its full path")
         if os.path.exists(command):
-            raise self._cannot_start(f"{command} is not executable. Run `chmod +x` on it, or name its interpreter")
+            raise self._cannot_start(f"{command} is not executable. {commands.HOW_TO_MAKE_EXECUTABLE}")
         raise self._cannot_start(f"{command} does not exist. Correct `command`")
 
     def _cannot_start(self, reason: str) -> McpConnectionError:
@@ -116,21 +101,21 @@ class StdioChannel(Channel):
         else:
             self._log_stray(line)
 
-    def _read(self, descriptor: int) -> bool:
+    def _read(self, stream: Stream) -> bool:
         try:
-            data = os.read(descriptor, _READ_BYTES)
+            data = read_some(stream, _READ_BYTES)
         except BlockingIOError:
             return False
         if data:
-            self._sinks[descriptor](data)
+            self._sinks[stream](data)
             return True
-        self._loop.remove_reader(descriptor)
-        if descriptor == self._stdout:
+        self._loop.remove_reader(stream)
+        if stream is self._stdout:
             self._end_soon()
         return False
 
-    def _await_exit(self, process: subprocess.Popen[bytes]) -> None:
-        process.wait()
+    def _await_exit(self, process: ServerProcess) -> None:
+        process.popen.wait()
         with contextlib.suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._on_exit)
 
@@ -148,30 +133,30 @@ class StdioChannel(Channel):
         if self._ending:
             await asyncio.shield(self._ending)
 
-    async def _end(self, process: subprocess.Popen[bytes], *, asked: bool) -> None:
+    async def _end(self, process: ServerProcess, *, asked: bool) -> None:
         self._outbox.flush()
         self._outbox.close()
-        tree = await asyncio.to_thread(ProcessTree, [process.pid])
+        await asyncio.to_thread(process.find_descendants)
         if asked:
-            self._pipes[0].close()
+            process.stdin.close()
         # The handshake sets the headers. A server that never finished it has no work to save.
         grace_s = EOF_GRACE_S if asked and self.protocol_version else _EXIT_WAIT_S
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._exited.wait(), grace_s)
-        exit_code = process.returncode
-        await asyncio.to_thread(tree.end)
-        self._warden.forget(process.pid)
-        for descriptor in self._sinks:
+        exit_code = process.popen.returncode
+        unread_bytes = await asyncio.to_thread(process.end)
+        self._warden.forget(process.popen.pid)
+        for stream in self._sinks:
             for _ in range(_MAX_DRAINING_READS):
-                if not self._read(descriptor):
+                if not self._read(stream):
                     break
-            self._loop.remove_reader(descriptor)
+            self._loop.remove_reader(stream)
         self._lines.feed(b"\n")
         self.log.write_stderr(b"\n")
         # With every reader dead, what is still in the pipe was never seen.
-        consumed = self._outbox.written_bytes - (0 if asked else _unread_bytes(self._stdin))
-        for pipe in self._pipes:
-            pipe.close()
+        consumed = self._outbox.written_bytes - (0 if asked else unread_bytes)
+        for stream in (process.stdin, *self._sinks):
+            stream.close()
         error = self._explain(exit_code, asked)
         self._lose_all(error, lambda exchange: exchange.offset >= consumed)
 
@@ -190,11 +175,3 @@ class StdioChannel(Channel):
         complaint = self.log.last_complaint() if exit_code and exit_code > 0 and not self._has_spoken else None
         message = f"`{self.server}` {what}: {complaint.rstrip('.')}." if complaint else f"`{self.server}` {what}."
         return McpConnectionError(message, server=self.server, exit_code=exit_code, stderr=tail)
-
-
-def _unread_bytes(pipe: int) -> int:
-    """Linux answers this for the writing end too. Elsewhere it gives 0, which errs towards "may have run"."""
-    count = array.array("i", [0])
-    with contextlib.suppress(OSError):
-        fcntl.ioctl(pipe, termios.FIONREAD, count)
-    return count[0]

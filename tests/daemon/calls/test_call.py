@@ -1,7 +1,5 @@
 import asyncio
 import json
-import os
-import signal
 import subprocess
 import sys
 
@@ -17,6 +15,7 @@ from codemode import (
     McpToolError,
 )
 from support.servers import unruly
+from support.system import freeze, kill, thaw
 
 MIB = 2**20
 
@@ -93,7 +92,7 @@ async def test_a_call_that_is_cancelled_before_it_could_be_written_is_never_sent
 ):
     mcp = configure({"s": ledger.server()}).mcp
     server = int((await mcp.s.pid()).text)
-    os.kill(pid := server if slow == "server" else shared_project.daemon_pid, signal.SIGSTOP)
+    freeze(pid := server if slow == "server" else shared_project.daemon_pid)
     try:
         calls = asyncio.gather(*(mcp.s.write(str(row), then="x" * MIB) for row in range(8)))
         await (asyncio.ensure_future(mcp.list()) if slow == "server" else asyncio.sleep(0))
@@ -102,7 +101,7 @@ async def test_a_call_that_is_cancelled_before_it_could_be_written_is_never_sent
         if slow == "server":
             await mcp.list()
     finally:
-        os.kill(pid, signal.SIGCONT)
+        thaw(pid)
     await mcp.s.write("afterwards")
     assert set(ledger.lines("write")) <= {"write 0", "write afterwards"}
 
@@ -112,7 +111,7 @@ async def test_a_call_is_not_retried_once_its_server_is_no_longer_read_only(conf
     running = asyncio.ensure_future(mcp.s.hold("x"))
     await asyncio.to_thread(ledger.wait_for, "holding")
     await configure({"s": ledger.server()}).mcp.list()
-    os.kill(ledger.pids()[0], signal.SIGKILL)
+    kill(ledger.pids()[0])
     with pytest.raises(McpConnectionError, match="may have run"):
         await running
     assert ledger.lines("holding") == ["holding x"]

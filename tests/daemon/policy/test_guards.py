@@ -1,7 +1,5 @@
 import asyncio
 import json
-import os
-import signal
 
 import pytest
 
@@ -9,6 +7,7 @@ from codemode import McpInputRequiredError, McpPermissionError, McpToolError
 from codemode.wire import operations as ops
 from support.project import eventually
 from support.servers import unruly
+from support.system import kill
 
 
 @pytest.fixture
@@ -128,7 +127,7 @@ def test_after_applies_from_anything_received_and_outlives_the_daemon(guarded, s
         mcp.web.order("tea")
     answering = shared_project.agent(profile="p").sync.mcp
     answering.web.order({"item": "tea"}, {"input_responses": {asked.value.requests[0].id: {"action": "decline"}}})
-    os.kill(shared_project.daemon_pid, signal.SIGKILL)
+    kill(shared_project.daemon_pid)
     for client in (mcp, answering):
         client.list()
         with pytest.raises(McpPermissionError):

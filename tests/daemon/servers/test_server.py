@@ -1,7 +1,5 @@
 import asyncio
-import os
 import shlex
-import signal
 import threading
 
 import pytest
@@ -9,6 +7,7 @@ import pytest
 from codemode import McpConnectionError, McpNotFoundError, McpPermissionError, McpProtocolError, McpTimeoutError
 from support.project import alive, eventually
 from support.servers import unruly
+from support.system import kill
 
 
 def status_of(agent, name="s"):
@@ -81,7 +80,7 @@ def test_a_server_that_keeps_crashing_is_left_alone_until_restarted(configure, l
 async def test_a_server_that_died_between_calls_is_started_once(configure, ledger):
     mcp = configure({"s": ledger.server()}).mcp
     pid = int((await mcp.s.pid()).text)
-    os.kill(pid, signal.SIGKILL)
+    kill(pid)
     # Until it is gone it can still take a call out of the pipe, which then rightly counts as "may have run".
     eventually(lambda: not alive(pid))
     results = await asyncio.gather(*(mcp.s.write(str(row)) for row in range(30)), return_exceptions=True)
