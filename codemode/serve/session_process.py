@@ -23,8 +23,8 @@ from codemode.serve.signals import ending_signal
 from codemode.system import paths
 from codemode.system.detaching import detach, let_go_of_stdio
 from codemode.system.files import write_atomically
+from codemode.system.listener import Listener
 from codemode.system.locks import try_lock_folder
-from codemode.system.sockets import Listener
 
 _TICK_S = 2.0
 

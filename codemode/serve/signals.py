@@ -2,7 +2,7 @@
 
 import asyncio
 
-from codemode.system.signals import on_ending
+from codemode.system.interrupts import on_ending
 
 
 def ending_signal() -> asyncio.Event:

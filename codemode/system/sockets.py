@@ -8,11 +8,11 @@ from codemode.errors import McpConnectionError
 from codemode.system import paths
 
 if sys.platform == "win32":
-    from codemode.system.windows.sockets import Listener, connect
+    from codemode.system.windows.sockets import connect
 else:
-    from codemode.system.posix.sockets import Listener, connect
+    from codemode.system.posix.sockets import connect
 
-__all__ = ["Listener", "NoAnswerError", "dial", "dial_daemon"]
+__all__ = ["NoAnswerError", "dial", "dial_daemon"]
 
 
 class NoAnswerError(McpConnectionError):

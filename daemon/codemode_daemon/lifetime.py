@@ -11,8 +11,8 @@ from codemode.base.version import __version__
 from codemode.errors import McpConfigError
 from codemode.system import paths
 from codemode.system.detaching import let_go_of_stdio
-from codemode.system.signals import on_ending
-from codemode.system.sockets import Listener
+from codemode.system.interrupts import on_ending
+from codemode.system.listener import Listener
 from codemode.system.warden import Warden
 from codemode_daemon.app import Daemon
 from codemode_daemon.runtime.claim import name_machine

@@ -11,7 +11,7 @@ from typing import Any
 from codemode.client.agent import agent
 from codemode.display import observer
 from codemode.errors import ERRORS
-from codemode.system import signals
+from codemode.system.interrupts import interrupt_thread
 from codemode_kernel import awaiting, compat, completion, inspection, job_cells, login, magic, outputs, tracebacks
 from codemode_kernel.cells import CellObserver
 from codemode_kernel.interrupts import Interrupts
@@ -59,7 +59,7 @@ def load_ipython_extension(shell: Any) -> None:
         _wrap(kernel, "do_execute", interrupts.execute)
         _wrap(kernel, compat.CANCEL_ON_SIGINT, lambda _original, cell: interrupts.watching(cell))
         # Its own way leaves a cell asleep.
-        compat.route_interrupt_events(partial(signals.interrupt_thread, threading.get_ident()))
+        compat.route_interrupt_events(partial(interrupt_thread, threading.get_ident()))
 
 
 def unload_ipython_extension(shell: Any) -> None:

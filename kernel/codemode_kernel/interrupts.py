@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from codemode.system import signals
+from codemode.system.interrupts import interrupt_thread, waking
 from codemode_kernel import compat
 
 # How long the loop has to cancel the cell in good order, before we raise in whatever blocks it.
@@ -53,7 +53,7 @@ class Interrupts:
 
         previous = signal.signal(signal.SIGINT, on_signal)
         try:
-            with signals.waking(cell.get_loop()):
+            with waking(cell.get_loop()):
                 yield
         finally:
             if delivery:
@@ -100,4 +100,4 @@ class _Delivery:
 
     def _remind(self, thread: int) -> None:
         while not self.over.wait(_PATIENCE_S):
-            signals.interrupt_thread(thread)
+            interrupt_thread(thread)

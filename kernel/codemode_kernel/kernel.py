@@ -11,7 +11,7 @@ from ipykernel.kernelapp import IPKernelApp
 from traitlets import Bool, Type
 
 from codemode.base.version import __version__
-from codemode.system.signals import wake_on_interrupts
+from codemode.system.interrupts import wake_on_interrupts
 from codemode_kernel.shielding import shield_output
 
 # While a cell runs, the builtin is replaced by `raw_input`.

@@ -23,6 +23,7 @@ from codemode.client.offline.whole_process import REPLAY_VARIABLE
 from codemode.config.find import ConfigFinder
 from codemode.repl.kernel import Kernel, KernelDiedError, Message
 from codemode.system import commands, signals
+from codemode.system.interrupts import on_ending
 
 _INTERRUPTED = 130
 # What the kernel takes for the end of input.
@@ -105,7 +106,7 @@ class _Run:
         self._kernel = kernel = Kernel(env=env, arguments=arguments, shares_stdin=not os.isatty(0))
         try:
             await kernel.start()
-            signals.on_ending(self._interrupt)
+            on_ending(self._interrupt)
             if (await kernel.execute(self._preamble(), self._show))["status"] != "ok":
                 return 2
             code = await self._run_cells(cells)

@@ -1,12 +1,7 @@
 """Windows has Ctrl-C, but no signal from one process to another. A named event stands for SIGTERM."""
 
-import asyncio
 import contextlib
-import os
-import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator
 
 assert sys.platform == "win32"
 
@@ -14,38 +9,14 @@ import win32event
 
 from codemode.system.windows.errors import as_os_errors
 
-_TICK_S = 0.05
-# While one is raised, the C library has no handler, and a second would end the process.
-_raising = threading.Lock()
 
-
-def _event_name(pid: int) -> str:
+def ending_event_name(pid: int) -> str:
     return f"Local\\codemode-end-{pid}"
-
-
-def on_ending(callback: Callable[[], object], *, or_hangup: bool = False) -> None:
-    loop = asyncio.get_running_loop()
-
-    def tell(*_: object) -> None:
-        with contextlib.suppress(RuntimeError):
-            loop.call_soon_threadsafe(callback)
-
-    # A console that closes is SIGBREAK too.
-    for number in (signal.SIGINT, signal.SIGBREAK):
-        signal.signal(number, tell)
-    with as_os_errors():
-        asked = win32event.CreateEvent(None, False, False, _event_name(os.getpid()))
-
-    def wait() -> None:
-        while win32event.WaitForSingleObject(asked, win32event.INFINITE) == win32event.WAIT_OBJECT_0:
-            tell()
-
-    threading.Thread(target=wait, daemon=True).start()
 
 
 def ask_to_end(pid: int) -> None:
     with contextlib.suppress(FileNotFoundError), as_os_errors():
-        win32event.SetEvent(win32event.OpenEvent(win32event.EVENT_MODIFY_STATE, False, _event_name(pid)))
+        win32event.SetEvent(win32event.OpenEvent(win32event.EVENT_MODIFY_STATE, False, ending_event_name(pid)))
 
 
 def kill(pid: int) -> None:
@@ -60,27 +31,3 @@ def is_running(pid: int) -> bool:
     import psutil
 
     return psutil.pid_exists(pid)
-
-
-def interrupt_thread(main_thread: int) -> None:
-    # Unlike `_thread.interrupt_main`, this also ends a `time.sleep`.
-    with _raising:
-        signal.raise_signal(signal.SIGINT)
-
-
-@contextlib.contextmanager
-def waking(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    timers: list[asyncio.TimerHandle] = []
-
-    def tick() -> None:
-        timers[:] = [loop.call_later(_TICK_S, tick)]
-
-    tick()
-    try:
-        yield
-    finally:
-        timers[0].cancel()
-
-
-def wake_on_interrupts() -> None:
-    """Nothing ends a blocking system call here."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from codemode.base.version import __version__, is_older
 from codemode.errors import McpConnectionError, McpError
-from codemode.system.sockets import Listener
+from codemode.system.listener import Listener
 from codemode.wire import operations as ops
 from codemode.wire.failures import outdated_client
 from codemode.wire.frames import Head
