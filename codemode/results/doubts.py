@@ -14,6 +14,7 @@ from codemode.results.objects import (
     all_of,
     are_records,
     counts,
+    has_data_for_keys,
     is_grid,
     is_listing,
     is_named,
@@ -181,12 +182,25 @@ def _outweighs(table: Layout, record: Object, path: str) -> bool:
 
 
 def _keyed_in(record: Object, path: str, is_thing: bool) -> Iterator[Layout]:
-    """Objects that are alike, each under a name, may be rows."""
-    if _are_alike(record):
+    """Objects or values that are alike, each under a name, may be rows."""
+    if _are_alike(record) or (len(record) > 1 and has_data_for_keys(record)):
         yield Layout(rows=path, shape="keyed")
     for key in () if is_thing else own_fields(record)[:_MAX_KEYS]:
-        if isinstance(record[key], dict) and _are_alike(record[key]):
+        if isinstance(record[key], dict) and (_are_alike(record[key]) or _may_be_a_mapping(record, key)):
             yield Layout(rows=paths.joined(path, key), shape="keyed")
+
+
+def _may_be_a_mapping(record: Object, key: Any) -> bool:
+    """Whether the object under `key` may have a value for each of some things, as counts by day or by host do."""
+    inner = record[key]
+    if has_data_for_keys(inner):
+        return True
+    if not inner:
+        return word(key) in words.ROWS
+    cells = [cell for cell in inner.values() if cell is not None]
+    is_uniform = all_of(int | float, cells) or all_of(list, cells)
+    is_most_of_it = len(inner) >= len(own_fields(record)) and len(plain_fields(record)) <= _MAX_ECHOED_FIELDS
+    return is_uniform and len(inner) > 1 and is_most_of_it
 
 
 def _are_alike(value: Object) -> bool:

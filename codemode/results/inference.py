@@ -9,10 +9,12 @@ from codemode.results import vocabulary as words
 from codemode.results.declarations import declared_in
 from codemode.results.layout import Layout
 from codemode.results.objects import (
+    CONTAINERS,
     Object,
     all_of,
     are_records,
     counts,
+    has_data_for_keys,
     is_grid,
     is_listing,
     is_named,
@@ -243,7 +245,8 @@ def _holds_rows(value: Object, key: Any, is_thing: bool, is_bare: bool) -> bool:
         return is_bare and not items
     is_the_list = name in words.LISTS or counts(value, len(items)) or tells_of_pages(value)
     if items:
-        return is_the_list and own_fields(value) == [key]
+        is_counted_as_rows = name in words.ROWS and is_listing(value) and not is_named(value)
+        return is_counted_as_rows or (is_the_list and own_fields(value) == [key])
     # An empty list stands where it would with records in it, unless it is one field of a thing.
     if name in words.LISTS or is_bare:
         return True
@@ -318,6 +321,10 @@ def _without_a_list(value: Any, path: str, holders: Holders) -> Candidate:
         if shape:
             return Candidate(Layout(rows=path, shape=shape), value, holders)
         own = own_fields(value)
+        series = _series_in(value)
+        if series is not None:
+            layout = Layout(rows=paths.joined(path, series), shape="keyed")
+            return Candidate(layout, value[series], (*holders, Holder(path, value)))
         key = next(iter(value)) if len(value) == 1 else own[0] if len(own) == 1 else None
         if key is None:
             break
@@ -332,8 +339,20 @@ def _without_a_list(value: Any, path: str, holders: Holders) -> Candidate:
     return Candidate(Layout(rows=path, shape="record"), items, holders, is_sure=False)
 
 
+def _series_in(value: Object) -> Any:
+    """The key under which an envelope has a plain value or a record for each date, or the like; or None."""
+    inner = [key for key in own_fields(value) if isinstance(value[key], CONTAINERS)]
+    if len(inner) != 1 or is_named(value) or word(inner[0]) not in words.LISTS:
+        return None
+    series = value[inner[0]]
+    if not has_data_for_keys(series) or _filed_shape(series) == "columns":
+        return None
+    cells = list(series.values())
+    return inner[0] if all_of(dict, cells) or not any(isinstance(cell, CONTAINERS) for cell in cells) else None
+
+
 def _filed_shape(value: Object) -> str | None:
-    """For an object that has each row under its id or number; or, as pandas writes it, each cell of a column."""
+    """For an object that has each row under its id, number or date; or, as pandas writes it, each cell of a column."""
     if not (value and all(isinstance(item, dict) and item for item in value.values())):
         return None
     if all(_has_as_its_id(row, key) for key, row in value.items()):
@@ -343,7 +362,7 @@ def _filed_shape(value: Object) -> str | None:
         return None
     if counts_up(first) and not counts_up(value) and not all_of(dict, list(first.values())):
         return "columns"
-    return "keyed" if len(value) > 1 and all(str(key).isdecimal() for key in value) else None
+    return "keyed" if len(value) > 1 and has_data_for_keys(value) else None
 
 
 def _has_as_its_id(row: Object, key: Any) -> bool:

@@ -1,5 +1,6 @@
 """Questions about one JSON object or list that tell an envelope around rows from a record."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from codemode.results.vocabulary import describes_the_reply, role, word
 
 Object = dict[Any, Any]
 CONTAINERS = (dict, list, tuple, TextTable)
+_DIGITS = re.compile(r"\d+")
 
 
 def all_of(kind: Any, items: Any) -> bool:
@@ -70,6 +72,17 @@ def is_record(value: Object) -> bool:
     """Whether an object is one thing: it has an id, a field of its own, and nothing that pages."""
     plain = list(map(word, plain_fields(value)))
     return len(plain) > 1 and not words.IDS.isdisjoint(plain) and not tells_of_pages(value)
+
+
+def has_data_for_keys(value: Any) -> bool:
+    """Whether an object's keys are values of one pattern, such as dates or `logs-07`, and not the names of fields."""
+    if not (isinstance(value, dict) and value):
+        return False
+    pattern = _DIGITS.sub("0", str(next(iter(value))))
+    # `p95` and `line 2` name fields.
+    if "0" not in pattern or pattern.replace(" ", "_").isidentifier():
+        return False
+    return all(_DIGITS.sub("0", str(key)) == pattern for key in value)
 
 
 def is_named(value: Object) -> bool:

@@ -87,9 +87,16 @@ class Page:
         """The cursor that `path` leads to, or None. A URL holds its cursor under the parameter's name."""
         found = self.value_at(path)
         if isinstance(found, str) and "?" in found and found.startswith(("http://", "https://", "/")):
-            query = {word(name): values[-1] for name, values in parse_qs(urlsplit(found).query).items()}
-            return query.get(word(paths.last_key(parameter)), found)
+            return _in_query(found, parameter)
         return found if found is not NOTHING and is_a_place(found) else None
+
+
+def _in_query(link: str, parameter: str) -> str:
+    """What a link gives a parameter, which it may nest, as in `page[cursor]`. With no such value, the link itself."""
+    query = {name: values[-1] for name, values in parse_qs(urlsplit(link).query).items()}
+    nested = {key_of(name.replace("[", ".")): value for name, value in query.items()}
+    whole = {word(name): value for name, value in query.items()}
+    return whole.get(word(parameter)) or whole.get(key_of(parameter)) or nested.get(key_of(parameter), link)
 
 
 def _all_around(result: McpToolResult, reading: Reading | None) -> Table:

@@ -6,7 +6,7 @@ from typing import Any
 
 from codemode.errors import McpArgumentError
 from codemode.results.page_facts import key_of
-from codemode.results.vocabulary import is_identity
+from codemode.results.vocabulary import is_identity, words_in
 from codemode.schema.shape import Shape, as_object, read_shape
 
 # Each in the order in which they are preferred.
@@ -57,6 +57,7 @@ class PageParameters:
         """With no parameter of a known name, take the one that a page points to.
 
         That is `shard` for the key `next_shard`; or the only free parameter that is named like one of `places`.
+        For `next_offset`, it is the only number whose name ends so, such as `pageOffset`.
         """
         if self.cursor or self.number or self.offset:
             return
@@ -65,6 +66,9 @@ class PageParameters:
         namesakes = filter(None, {self._find((key_of(name),), "str") for name in places})
         free = [path for path in namesakes if self.given(path) is None and not is_identity(path)]
         self.cursor = self._find(onward + like_a_cursor) or (free[0] if len(free) == 1 else None)
+        offsets = [path for path in self._shapes if words_in(path)[-1:] == ("offset",) and self._takes(path, *_NUMBERS)]
+        if not self.cursor and "offset" in onward and len(offsets) == 1:
+            self.offset = offsets[0]
 
     def page_size(self) -> int | None:
         """How many rows a page is asked to have, where the arguments or the schema tell."""

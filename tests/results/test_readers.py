@@ -133,7 +133,7 @@ def test_rows_in_blocks(result):
         "Database error: no such column: nope",
         'Error: {"code": 500}',
         'No results found for {"status": "open"}',
-        "Found 2 projects:\n- Apollo (ID: 1)\n- Zeus (ID: 2)",
+        "Found 2 projects:\n- Apollo (new)\n- Zeus (paused)",
         "Hello, world\nGoodbye, moon",
         "Dear Ann,\nThanks for the tea, it was good.\nYours, Bo",
         "apples,pears,plums",

@@ -13,6 +13,7 @@ from codemode.results.readers.html_tables import read_html_tables
 from codemode.results.readers.inline_fields import read_inline_fields
 from codemode.results.readers.key_values import read_record, read_records
 from codemode.results.readers.lines import read_lines
+from codemode.results.readers.list_items import read_list_items
 from codemode.results.readers.numbered import read_numbered
 from codemode.results.readers.reading import MalformedError, Reading, TextTable, gathered
 from codemode.results.readers.titled_records import read_titled_records
@@ -158,6 +159,7 @@ _READERS: list[tuple[tuple[str, ...], Reader]] = [
     ((), _read_fenced),
     (("markdown", "grid"), read_grids),
     (("fields",), read_inline_fields),
+    (("fields",), read_list_items),
     (("fields",), read_record),
     (("json",), read_sentence),
     (("aligned",), read_aligned),

@@ -121,6 +121,8 @@ def _starts_table(text: str, delimiter: str, *, is_titled: bool) -> bool:
     names = [heading.strip() for heading in headings]
     if len(names) < 2 or not any(names[1:]) or (rows and is_rule(delimiter.join(rows[0])) and _is_drawn(rows[0])):
         return False
+    if _is_above_a_drawn_table(names, rows, delimiter):
+        return False
     if PERIOD.fullmatch(names[0]) or not all(PERIOD.fullmatch(name) or _is_heading(name) for name in names):
         return False
     # Under the headings of a table that spaces set apart, this is a row with a comma in a cell.
@@ -137,6 +139,12 @@ def _starts_table(text: str, delimiter: str, *, is_titled: bool) -> bool:
         # Sentences look like this too, so it takes a column of numbers to tell.
         return any(all(NUMBER.fullmatch(cell.strip()) for cell in column) for column in zip(*full, strict=True))
     return len(rows[0]) > 1 or bool(full)
+
+
+def _is_above_a_drawn_table(names: list[str], rows: list[list[str]], delimiter: str) -> bool:
+    """Whether a line is a title, as `Total: 9 | Shown: 3` is: a rule that is no row of its table follows soon."""
+    misfits = (delimiter.join(row) for row in rows[: _MAX_TITLE_LINES + 1] if len(row) != len(names))
+    return any(is_rule(line) and ("|" in line or "+" in line) for line in misfits)
 
 
 def _is_drawn(row: list[str]) -> bool:

@@ -31,17 +31,22 @@ def read_inline_fields(text: str) -> Reading | None:
     return None
 
 
+def fields_on_a_line(line: str) -> dict[str, str]:
+    """The fields of a line that has nothing else, by the separator that finds the most. There may be just one."""
+    return max((_fields(line, splitter, at_least=1) for splitter in _SPLITTERS), key=len)
+
+
 def _bullet(line: str) -> str:
     match = _BULLET.match(line)
     return match[0] if match else ""
 
 
-def _fields(line: str, splitter: re.Pattern[str]) -> dict[str, str]:
-    """Nothing, unless the whole line is two or more fields."""
+def _fields(line: str, splitter: re.Pattern[str], at_least: int = 2) -> dict[str, str]:
+    """Nothing, unless the whole line is fields, and has `at_least` so many."""
     before, *parts = splitter.split(line.removeprefix(_bullet(line)).rstrip())
     keys, values = parts[::2], parts[1::2]
     # Brackets that a split has parted held fields of their own.
     is_balanced = all(value.count("(") == value.count(")") and value.count("{") == value.count("}") for value in values)
-    if before or len(keys) < 2 or len(set(keys)) < len(keys) or not is_balanced:
+    if before or len(keys) < at_least or len(set(keys)) < len(keys) or not is_balanced:
         return {}
     return dict(zip(keys, values, strict=True))

@@ -8,7 +8,7 @@ from codemode.results.readers.reading import Reading, TextTable
 _TITLE = re.compile(r"(?P<mark>#{1,6} (?:\d+[.)] )?|\d+[.)] |[-*•] |(?=\*\*))(?P<title>\S.*)")
 # Bold type marks a key wherever it stands, so a line may hold several fields.
 _BEFORE_A_BOLD_KEY = re.compile(r" [|·•] (?=\*\*[^*:]{1,40}(?:\*\*:|:\*\*))")
-_TITLE_COLUMN = "title"
+TITLE_COLUMN = "title"
 _MAX_REMARK_LINES = 4
 _HEAD_CHARS = 2000
 
@@ -33,7 +33,7 @@ def read_titled_records(text: str) -> Reading | None:
     rows = [[title, *(fields.get(key, "") for key in keys)] for title, fields in records]
     columns = {key: [fields.get(key, "") for _, fields in records] for key in keys}
     doubts = [doubt for key, cells in columns.items() for doubt in doubts_about_inner_fields(key, cells)]
-    return Reading(TextTable("fields", [[_TITLE_COLUMN, *keys], *rows], doubts=doubts), remarks)
+    return Reading(TextTable("fields", [[TITLE_COLUMN, *keys], *rows], doubts=doubts), remarks)
 
 
 def _a_field_each(line: str) -> list[str]:
@@ -75,7 +75,10 @@ def _title(line: str) -> str | None:
     match = _TITLE.fullmatch(line)
     if not match or FIELD.fullmatch(line):
         return None
-    title = match["title"]
+    return without_bold(match["title"])
+
+
+def without_bold(title: str) -> str:
     return title[2:-2] if title.startswith("**") and title.endswith("**") and title.count("**") == 2 else title
 
 
