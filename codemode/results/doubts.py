@@ -185,22 +185,28 @@ def _keyed_in(record: Object, path: str, is_thing: bool) -> Iterator[Layout]:
     """Objects or values that are alike, each under a name, may be rows."""
     if _are_alike(record) or (len(record) > 1 and has_data_for_keys(record)):
         yield Layout(rows=path, shape="keyed")
-    for key in () if is_thing else own_fields(record)[:_MAX_KEYS]:
-        if isinstance(record[key], dict) and (_are_alike(record[key]) or _may_be_a_mapping(record, key)):
+    # A name alone may only label the rows.
+    if is_thing and len(plain_fields(record)) > 1:
+        return
+    for key in own_fields(record)[:_MAX_KEYS]:
+        if not isinstance(record[key], dict):
+            continue
+        if has_data_for_keys(record[key]) or (not is_thing and _may_be_a_mapping(record, key)):
             yield Layout(rows=paths.joined(path, key), shape="keyed")
 
 
 def _may_be_a_mapping(record: Object, key: Any) -> bool:
     """Whether the object under `key` may have a value for each of some things, as counts by day or by host do."""
     inner = record[key]
-    if has_data_for_keys(inner):
+    if _are_alike(inner):
         return True
     if not inner:
         return word(key) in words.ROWS
     cells = [cell for cell in inner.values() if cell is not None]
     is_uniform = all_of(int | float, cells) or all_of(list, cells)
-    is_most_of_it = len(inner) >= len(own_fields(record)) and len(plain_fields(record)) <= _MAX_ECHOED_FIELDS
-    return is_uniform and len(inner) > 1 and is_most_of_it
+    # `rates` has one for each currency, while `position` is one value in parts.
+    is_a_plural = word(key).endswith("s") and len(plain_fields(record)) <= _MAX_ECHOED_FIELDS
+    return is_uniform and len(inner) > 1 and (word(key) in words.ROWS or is_a_plural)
 
 
 def _are_alike(value: Object) -> bool:

@@ -43,6 +43,7 @@ def test_a_list_with_fields_is_read(text, rows):
     "text",
     [
         "Ships (3):\nTern (Crew: 4)\nSkua (Crew: 9)",
+        "Gave up after 1 try\nNo such ship (code: 404)",
         "- Tern (Crew: 4)\n- Skua\n- Auk (Crew: 2)",
         "- Tern (Crew: 4)\n- Skua (Crew: 9)\nAuk (Crew: 2)",
         "- Tern (Crew: 4)\n- Skua (Crew: 9)\n\nSold\n- Auk (Crew: 2)",
@@ -83,6 +84,8 @@ def test_what_is_filed_under_dates_is_a_row_each(days, cell, columns):
         {"port": "Oslo", "arrivals": {"2026-01": 4, "2026-02": 9}},
         {"grouped_by": "port", "ships": {"Oslo": 4, "Cork": 9}},
         {"step": "day", "results": {}},
+        {"name": "tide", "results": {"2026-01": 4, "2026-02": 9}},
+        {"base": "EUR", "day": "2026-01-01", "rates": {"NOK": 11.5, "GBP": 0.8}},
     ],
 )
 def test_one_row_that_may_be_a_mapping_warns(value):
@@ -90,8 +93,15 @@ def test_one_row_that_may_be_a_mapping_warns(value):
         assert records(json_result(value).to_frame()) == [value]
 
 
-@pytest.mark.parametrize("value", [{"p50": 1, "p95": 4}, {"id": 1, "name": "Tern", "data": {"2026-01": 4}}])
-def test_a_record_with_digits_in_its_keys_stays_one(value):
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"p50": 1, "p95": 4},
+        {"id": 1, "name": "Tern", "data": {"2026-01": 4}},
+        {"port": "Oslo", "position": {"lat": 59.9, "lon": 10.7}},
+    ],
+)
+def test_a_record_that_resembles_a_mapping_stays_one(value):
     assert records(json_result(value).to_frame()) == [value]
 
 

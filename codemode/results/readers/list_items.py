@@ -49,9 +49,9 @@ def _parts(lines: list[str]) -> tuple[list[str], list[list[str]], list[str]] | N
     """The lines above the list, those of each item without its bullet, and those below."""
     start = next((place for place, line in enumerate(lines[:_MAX_REMARK_LINES]) if _BULLET.match(line)), None)
     if start is None:
-        # Without bullets, only a count in the title shows that each line is an item.
+        # Without bullets, only a count in the title shows that each line is an item. One line may be any message.
         blocks = [[line] for line in lines[1:] if line.strip()]
-        return (lines[:1], blocks, []) if blocks and _states_count(lines[:1], len(blocks)) else None
+        return (lines[:1], blocks, []) if len(blocks) > 1 and _states_count(lines[:1], len(blocks)) else None
     blocks, end = [], start
     for line in lines[start:]:
         if bullet := _BULLET.match(line):
