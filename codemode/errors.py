@@ -163,4 +163,15 @@ class McpPermissionError(McpError):
     """A filter, profile, guard, pin or the command list refused this, or the config is not trusted."""
 
 
-ERRORS = {error.__name__: error for error in McpError.__subclasses__()} | {"McpError": McpError}
+class McpJobError(McpConfigError):
+    """A job's rerun cannot be trusted, and has stopped before its first new write. The message says how to go on."""
+
+
+class McpFailureWarning(UserWarning):
+    """A result counts as a failure, though its server did not mark it as an error. See `result.failure`.
+
+    To stop at such a result: `warnings.simplefilter("error", McpFailureWarning)`.
+    """
+
+
+ERRORS = {error.__name__: error for error in (McpError, *McpError.__subclasses__(), McpJobError)}

@@ -194,6 +194,10 @@ class McpCallOptions(TypedDict, total=False):
     retry_if: Callable[[Any], object]
     paging: Mapping[str, Any]
     contract: Mapping[str, Any] | Literal[False]
+    read_only: bool
+    fresh: bool
+    key: str | int
+    confirm: Callable[[dict[str, Any]], object]
 
 
 class ToolCall(Value):
