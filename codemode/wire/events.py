@@ -1,6 +1,6 @@
 """What the daemon says while a request is open."""
 
-from typing import Any
+from typing import Literal
 
 import msgspec
 
@@ -20,9 +20,11 @@ class Progress(Event):
 
 
 class Waiting(Event):
-    """The call has begun, or ceased, to wait for a rate limit or for its next try."""
+    """The call has begun to wait, for a person, a slot, a rate limit or its next try; or, with no `cause`, ceased to."""
 
-    waiting: bool
+    cause: Literal["approval", "slot", "limit"] | None
+    # For `WithdrawCall`. Only a call that cannot have run has one.
+    ticket: str | None = None
 
 
 class RetryWanted(Event):
@@ -30,35 +32,6 @@ class RetryWanted(Event):
 
     ticket: str
     failure: Failure
-
-
-class NotSent(Event):
-    """The call was withdrawn."""
-
-
-class Remembered(Event):
-    """The result that follows is a job's memory of this time, in seconds since 1970."""
-
-    time: float
-
-
-class Planned(Event):
-    """A write that was not sent, as its caller may see it. `key` stands for exactly what would be sent."""
-
-    server: str
-    tool: str
-    arguments: dict[str, Any]
-    key: str
-
-
-class HasPages(Event):
-    """The tool whose result follows takes a cursor, a page number or an offset."""
-
-
-class HasLayout(Event):
-    """The `table` of the contract of the tool whose result follows."""
-
-    layout: dict[str, Any]
 
 
 class Ready(Event):
@@ -120,13 +93,8 @@ class Withdrawn(Event):
 
 AnyEvent = (
     Progress
-    | HasPages
-    | HasLayout
     | Waiting
     | RetryWanted
-    | NotSent
-    | Remembered
-    | Planned
     | Ready
     | ApprovalWanted
     | LeftToOperator

@@ -4,28 +4,51 @@ from typing import Any, Self
 
 import msgspec
 
+from codemode.delivery.outcome import Outcome, attach, carried_by
 from codemode.errors import ERRORS, McpConnectionError, McpError
 from codemode.values import McpInputRequest
+from codemode.wire.receipts import Memory
+
+_MEMORY = "_memory"
 
 
-class Failure(msgspec.Struct):
+class Failure(msgspec.Struct, omit_defaults=True):
     # The name of a public class, and its attributes.
     type: str
     message: str
     fields: dict[str, Any]
+    # Set if it ended a call.
+    outcome: Outcome | None = None
+    memory: Memory | None = None
 
     @classmethod
     def of(cls, error: McpError, message: str) -> Self:
         public = next(kind for kind in type(error).__mro__ if kind in ERRORS.values())
-        known = vars(public(""))
-        return cls(public.__name__, message, msgspec.to_builtins({k: v for k, v in vars(error).items() if k in known}))
+        defaults = vars(public(""))
+        # An error has its defaults without being told, and version 0.1.0 refuses a field that it does not know.
+        fields = {name: value for name, value in vars(error).items() if name in defaults and value != defaults[name]}
+        return cls(public.__name__, message, msgspec.to_builtins(fields), carried_by(error), memory_of(error))
 
     def error(self) -> McpError:
         error = ERRORS[self.type](self.message)
         vars(error).update(self.fields)
         if "requests" in self.fields:
             vars(error)["requests"] = msgspec.convert(self.fields["requests"], list[McpInputRequest])
+        if self.outcome:
+            attach(error, self.outcome)
+        if self.memory:
+            note_memory(error, self.memory)
         return error
+
+
+def note_memory(error: BaseException, memory: Memory) -> None:
+    """Have `error` carry the place of its call in a job."""
+    vars(error)[_MEMORY] = memory
+
+
+def memory_of(error: BaseException) -> Memory | None:
+    memory: Memory | None = vars(error).get(_MEMORY)
+    return memory
 
 
 def outdated_client(version: str, *, daemon: str) -> McpConnectionError:

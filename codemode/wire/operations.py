@@ -23,8 +23,9 @@ from codemode.values import (
     ServerInfo,
     Skill,
 )
-from codemode.wire.events import Planned
-from codemode.wire.jobs import JobDetails, JobSummary
+from codemode.wire import jobs
+from codemode.wire.jobs import RunId
+from codemode.wire.receipts import Answered, Planned, Receipt
 
 R = TypeVar("R")
 CallMethod = Literal["tools/call", "resources/read", "prompts/get"]
@@ -98,13 +99,6 @@ class Stay(Op[int]):
 # Calls
 
 
-class RunId(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """One run of a job. The client chooses the number."""
-
-    job: Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
-    number: Annotated[int, msgspec.Meta(gt=0, le=2**62)]
-
-
 class CallOptions(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     check: bool = True
     timeout_ms: float | None = None
@@ -114,7 +108,7 @@ class CallOptions(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     run: RunId | None = None
     # It takes the place of a like call of its run whose end the caller never heard.
     again: bool = False
-    # A write is only to be described, by a `Planned` event.
+    # A write is only to be described, in its receipt.
     planning: bool = False
     # The name by which `WithdrawBatch` finds it.
     batch: str | None = None
@@ -122,10 +116,21 @@ class CallOptions(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     trace: dict[str, str] | None = None
     # By tool pattern: terms that go before those of the config. False turns off the contract that we ship.
     contract: dict[str, Terms] | bool | None = None
+    # The caller vouches that it only reads. Guards take no notice of this.
+    read_only: bool = False
+    # It may have run under a daemon that has gone, so it is only sent if a repeat does no harm.
+    is_repeat: bool = False
+    # For its job: whether to leave it out; the caller's key; its row of an `agent.map`; its task's previous call.
+    fresh: bool = False
+    key: str | None = None
+    row: int | None = None
+    after: int = 0
+    # What the caller's `confirm` found out, after the job had held this call back.
+    finding: jobs.Finding | None = None
 
 
-class MakeCall(Op[list[str]]):
-    """Gives the result's labels. The result itself is the frame's body, as the server wrote it."""
+class MakeCall(Op[Receipt]):
+    """The result itself is the frame's body, as the server wrote it."""
 
     kind = "call"
     repeatable = False
@@ -146,10 +151,17 @@ class JudgeRetry(Op[None]):
 
 
 class WithdrawBatch(Op[None]):
-    """Ends those calls of a batch that are not with their server, each with a `NotSent` event."""
+    """Ends those calls of a batch that are not with their server, as not sent."""
 
     kind = "withdraw"
     batch: str
+
+
+class WithdrawCall(Op[bool]):
+    """Ends the call that was waiting under this ticket, and gives whether it is certain never to have been sent."""
+
+    kind = "withdraw_call"
+    ticket: str
 
 
 class ListResources(Op[list[Resource]]):
@@ -230,21 +242,81 @@ class Mask(Op[list[Any]]):
 # Jobs
 
 
-class BeginRun(Op[None]):
+class BeginRun(Op[jobs.RunStart]):
     """`process` tells the client's processes apart. With `resumes`, the run must still be its job's latest."""
 
     kind = "begin_run"
     run: RunId
     process: str
     resumes: bool = False
+    recurring: bool = False
+    resend_failed: bool = True
+    # The notebook or script.
+    source: Annotated[str, msgspec.Meta(max_length=1000)] | None = None
+    # The job has a made-up name, as an unnamed plan's has, and is pruned in time.
+    temporary: bool = False
 
 
-class EndRun(Op[None]):
-    """`finished` says that its code was not interrupted."""
+class EndRun(Op[jobs.RunEnd]):
+    """`complete` says that its code ended without an exception, and that its client knows of nothing left to do."""
 
     kind = "end_run"
     run: RunId
-    finished: bool
+    complete: bool
+    state: dict[str, Any] | None = None
+
+
+class RecallCalls(Op[Answered]):
+    """Answers those rows of a `map` that its job remembers as done. Nothing is sent to a server.
+
+    With `vet`, it answers none, and fails if one of them would stop the job.
+    """
+
+    kind = "recall"
+    # Each answer is given once in a run.
+    repeatable = False
+    server: str
+    tool: str
+    options: CallOptions
+    rows: list[dict[str, Any]]
+    keys: list[str] | None = None
+    vet: bool = False
+
+
+class BeginRows(Op[list[jobs.RowStart]]):
+    """Enters some rows of an `agent.map` in its job. `step` tells the job's maps apart."""
+
+    kind = "begin_rows"
+    run: RunId
+    step: str
+    rows: list[jobs.RowInput]
+
+
+class VetRows(Op[None]):
+    """Fails if a new row of `step` looks like an earlier one under another key. It follows the last `BeginRows`."""
+
+    kind = "vet_rows"
+    run: RunId
+    step: str
+
+
+class EndRows(Op[None]):
+    kind = "end_rows"
+    run: RunId
+    rows: list[jobs.RowEnd]
+
+
+class Once(Op[jobs.OnceValue]):
+    """Gives what `agent.once` stored in an earlier run; or, with `store`, stores `value`."""
+
+    kind = "once"
+    repeatable = False
+    run: RunId
+    name: str
+    row: int | None = None
+    after: int = 0
+    store: bool = False
+    value: Any = None
 
 
 class ApprovePlan(Op[None]):
@@ -255,21 +327,63 @@ class ApprovePlan(Op[None]):
     calls: list[Planned]
 
 
-class ListJobs(Op[list[JobSummary]]):
+# An owner names any job, by its profile and user. Any other client reaches only its own.
+
+
+class ListJobs(Op[list[jobs.JobSummary]]):
     kind = "jobs"
 
 
-class ShowJob(Op[JobDetails]):
+class ShowJob(Op[jobs.JobDetails]):
     kind = "job"
     name: str
     profile: str | None = None
     user: str | None = None
 
 
+class ListJobCalls(Op[list[jobs.JobCall]]):
+    """Gives some of the calls whose ids are above `after`, and none once there are no more."""
+
+    kind = "job_calls"
+    name: str
+    profile: str | None = None
+    user: str | None = None
+    after: int = 0
+
+
+class SettleCalls(Op[None]):
+    """All of them, or none. `result` is as a server would have written it."""
+
+    kind = "settle"
+    repeatable = False
+    name: str
+    ids: list[Annotated[int, msgspec.Meta(ge=0, le=2**62)]]
+    verdict: jobs.Verdict
+    result: Any = None
+    profile: str | None = None
+    user: str | None = None
+
+
+class AcceptJob(Op[str | None]):
+    """Lets a job that was stopped go on. Gives what was accepted, if anything."""
+
+    kind = "accept_job"
+    name: str
+    profile: str | None = None
+    user: str | None = None
+
+
 class RetryJob(Op[int]):
-    """Forgets a job's unknown calls, and gives how many there were."""
+    """Has a job's unknown calls sent again, and gives how many there were."""
 
     kind = "retry_job"
+    name: str
+    profile: str | None = None
+    user: str | None = None
+
+
+class ForgetReads(Op[int]):
+    kind = "forget_reads"
     name: str
     profile: str | None = None
     user: str | None = None

@@ -1,0 +1,268 @@
+"""One open job: what is known of it as a whole, how its runs begin and end, and what a person can tell it."""
+
+import time
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple, NoReturn
+
+import msgspec
+
+from codemode.errors import McpArgumentError, McpJobError, McpNotFoundError
+from codemode.jobs import targets
+from codemode.jobs.formats import ONCE, Facts, Stop, Stored, Target
+from codemode.jobs.store import JobStore
+from codemode.wire import operations as ops
+from codemode.wire.jobs import RunEnd, RunStart, Verdict
+
+NO_RESULT = b'{"content":[]}'
+_UNSETTLED = (Stored.SENT, Stored.FAILED, Stored.NOT_SENT, Stored.SKIPPED)
+
+
+class JobName(NamedTuple):
+    name: str
+    profile: str | None = None
+    user: str | None = None
+
+    @property
+    def options(self) -> list[str]:
+        """What picks it on the command line, beside its name."""
+        given = {"--profile": self.profile, "--user": self.user}
+        return [word for option, value in given.items() if value is not None for word in (option, value)]
+
+
+def _plain_command(*words: str) -> str:
+    return " ".join(("codemode", *words))
+
+
+class Job:
+    def __init__(self, store: JobStore, full_name: JobName | None, command: Callable[..., str] = _plain_command) -> None:
+        """Without `full_name`, the file says whose it is. `command` writes a command line for this job's config."""
+        self.store = store
+        self._command = command
+        # The ids of the calls that are with their server.
+        self.under_way: set[int] = set()
+        header = store.read("SELECT name, profile, user, run, time, facts, intents FROM job")
+        name, profile, user, run, began, facts, intents = header[0] if header else ("", None, None, None, 0, None, 0)
+        self.full_name = full_name or JobName(name, profile, user)
+        self.name = self.full_name.name
+        # The number of its latest run, which may have ended, and when that began.
+        self.latest: int | None = run
+        self.began: float = began
+        self.facts = msgspec.json.decode(facts, type=Facts) if facts else Facts()
+        self.intents: int = intents
+        # False spares each call of a new job the search for a failure whose place it takes.
+        self.may_have_failures = run is not None
+        self._last_id: int = max(store.read("SELECT coalesce(max(id), 0) FROM calls")[0][0], self.facts.last_id)
+
+    def command(self, verb: str, *more: str) -> str:
+        return self._command("jobs", verb, self.name, *more, *self.full_name.options)
+
+    def new_call_id(self) -> int:
+        # Counted here, so that a call which was lost or deleted never gives its number to another.
+        self._last_id += 1
+        return self._last_id
+
+    @property
+    def last_call_id(self) -> int:
+        return self._last_id
+
+    def save_facts(self) -> None:
+        self.facts.last_id = self._last_id
+        self.store.keep(("UPDATE job SET facts = ?", (msgspec.json.encode(self.facts),)))
+
+    def note_labels(self, labels: Collection[str]) -> None:
+        """Whoever reads what the job stores receives these."""
+        if not self.facts.labels.issuperset(labels):
+            self.facts.labels.update(labels)
+            self.save_facts()
+
+    # Runs
+
+    def begin(self, op: ops.BeginRun) -> RunStart:
+        """Begin a run, or take up the latest one again."""
+        if op.resumes and self.latest != op.run.number:
+            raise superseded(self.name)
+        facts = self.facts
+        # A client repeats this request if its answer was lost.
+        if self.latest != op.run.number:
+            if op.recurring and facts.finished and not self.under_way:
+                self._start_afresh()
+            facts.had_finished = facts.finished is not None
+            facts.source, facts.recurring, facts.temporary = op.source, op.recurring, op.temporary
+            facts.resend_failed = op.resend_failed
+            facts.stop = facts.stop if facts.stop and facts.stop.lasts else None
+            self.write_header(op.run.number)
+            if op.resend_failed:
+                # Format 1 kept a failure for one run only.
+                self._forget("state = 'failed' AND made IS NULL")
+        facts.finished = None
+        self.save_facts()
+        if facts.stop and facts.stop.lasts:
+            raise self.error_for(facts.stop)
+        resumes = bool(self.store.read("SELECT 1 FROM calls UNION ALL SELECT 1 FROM rows LIMIT 1"))
+        return RunStart(resumes, facts.state, *self.unsettled())
+
+    def write_header(self, run: int) -> None:
+        began = time.time()
+        self.store.write("DELETE FROM job")
+        values = *self.full_name, run, began, msgspec.json.encode(self.facts), self.intents
+        self.store.write("INSERT INTO job VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+        self.latest, self.began = run, began
+
+    def _start_afresh(self) -> None:
+        for table in ("calls", "endings", "rows"):
+            self.store.write(f"DELETE FROM {table}")
+        self.facts.cycle, self.facts.accepted_rows = Facts().cycle, 0
+
+    def end(self, op: ops.EndRun) -> RunEnd:
+        """End the latest run. It has finished if it left nothing to do, and no write of any run is unknown."""
+        unknown, failed = self.unsettled()
+        query = "SELECT 1 FROM calls WHERE run = ? AND state IN ('failed', 'notSent') LIMIT 1"
+        has_failures = bool(self.store.read(query, (op.run.number,)))
+        finished = op.complete and not (unknown or has_failures or self.under_way or self.facts.stop)
+        if finished:
+            self.facts.finished = time.time()
+            self.facts.state = self.facts.state if op.state is None else op.state
+            self.save_facts()
+        return RunEnd(finished, unknown, failed)
+
+    def unsettled(self) -> tuple[int, int]:
+        """How many writes are unknown, and how many calls have failed."""
+        counts = self.counts()
+        return counts[Stored.SENT], counts[Stored.FAILED]
+
+    def counts(self) -> dict[Stored, int]:
+        """By state. A call under way is in none, nor is a read that was lost: it is simply sent again."""
+        query = (
+            f"SELECT state, count(*) FROM calls WHERE tool != '{ONCE}' AND (writes OR state != 'sent') "
+            f"AND id NOT IN ({self.ids_under_way}) GROUP BY state"
+        )
+        return dict.fromkeys(Stored, 0) | {Stored(state): count for state, count in self.store.read(query)}
+
+    @property
+    def ids_under_way(self) -> str:
+        return ",".join(map(str, self.under_way))
+
+    # Stops
+
+    def stop(self, stop: Stop) -> NoReturn:
+        """Send no more writes in this run, and raise the error that says why."""
+        self.facts.stop = stop
+        self.save_facts()
+        raise self.error_for(stop)
+
+    def error_for(self, stop: Stop) -> McpJobError:
+        return McpJobError(f"Job `{self.name}` has stopped before its next write. {stop.reason}\n{stop.advice}")
+
+    def name_for(self, server: str, target: Target, configured: Collection[str]) -> str:
+        """The name under which this job knows a server. Stops the run if that now leads somewhere else."""
+        facts = self.facts
+        name = facts.former_names.get(server, server)
+        present = {facts.former_names.get(other, other) for other in configured}
+        gone = [other for other in facts.targets if other not in present]
+        if name not in facts.targets:
+            renamed = [other for other in gone if not targets.differences(facts.targets[other], target)]
+            if renamed:
+                name = facts.former_names[server] = renamed[0]
+                self.save_facts()
+            elif written_to := next(filter(self._has_writes, gone), None):
+                self._stop_for_rename(written_to, server)
+        if (known := facts.targets.get(name)) and (changed := targets.differences(known, target)):
+            if facts.state or self.store.read("SELECT 1 FROM calls WHERE server = ? AND state IN ('done', 'sent')", (name,)):
+                self._stop_for_target(name, server, [targets.describe_change(it, known, target) for it in changed], target)
+        if facts.targets.get(name) != target:
+            facts.targets[name] = target
+            self.save_facts()
+        return name
+
+    def _has_writes(self, server: str) -> bool:
+        query = "SELECT 1 FROM calls WHERE server = ? AND writes AND state IN ('done', 'sent') LIMIT 1"
+        return bool(self.store.read(query, (server,)))
+
+    def _stop_for_rename(self, former: str, server: str) -> NoReturn:
+        reason = f"It has written to `{former}`, which is gone from the config, and now calls `{server}`, which is new."
+        advice = (
+            f"If that is the same server, name it `{former}` again. If it is another, go on with "
+            f"`{self.command('accept')}`: all calls to it are then new."
+        )
+        self.stop(Stop(self.latest or 0, reason, advice, former))
+
+    def _stop_for_target(self, name: str, server: str, changes: list[str], target: Target) -> NoReturn:
+        reason = f"`{server}` may lead to another place than in the job's earlier runs: {'; '.join(changes[:5])}."
+        advice = (
+            f"If it is the same place, go on with `{self.command('accept')}`: what is done stays done. "
+            "If it is another, give the job another name, and everything is sent there."
+        )
+        self.stop(Stop(self.latest or 0, reason, advice, name, target))
+
+    # What a person tells it
+
+    def accept(self) -> str | None:
+        """Let the next run pass what stopped the latest, and return what that was."""
+        facts, stop = self.facts, self.facts.stop
+        if stop is None:
+            return None
+        if stop.server and stop.target:
+            facts.targets[stop.server] = stop.target
+        elif stop.server:
+            facts.targets.pop(stop.server, None)
+        facts.accepted_calls = max(facts.accepted_calls, stop.up_to_call)
+        facts.accepted_rows = max(facts.accepted_rows, stop.up_to_row)
+        facts.stop = None
+        self.save_facts()
+        return stop.reason
+
+    def settle(self, ids: Collection[int], verdict: Verdict, result: Any) -> None:
+        """Record how some calls really ended. If one of them cannot be settled, none is."""
+        self.may_have_failures = True
+        for call_id in ids:
+            self._require_unsettled(call_id)
+        for call_id in ids:
+            if verdict == "ran":
+                self.mark_done(call_id, result)
+            else:
+                state = Stored.SKIPPED if verdict == "skip" else Stored.NOT_SENT
+                self.store.write("UPDATE calls SET state = ?, heard = 1 WHERE id = ?", (state.value, call_id))
+
+    def _require_unsettled(self, call_id: int) -> None:
+        found = self.store.read(f"SELECT state FROM calls WHERE id = ? AND tool != '{ONCE}'", (call_id,))
+        if not found:
+            raise McpNotFoundError(
+                f"Job `{self.name}` has no call {call_id}, so nothing was settled. See `{self.command('show')}`."
+            )
+        if call_id in self.under_way:
+            raise McpArgumentError(f"Call {call_id} is under way, so nothing was settled. Wait for it to end.")
+        if found[0][0] not in _UNSETTLED:
+            state = "done" if found[0][0] == Stored.DONE else "part of a finished row"
+            raise McpArgumentError(f"Call {call_id} is {state}, so nothing was settled. Leave it out.")
+
+    def mark_done(self, call_id: int, result: Any) -> None:
+        """With no `result`, the one that the server gave stands, if it gave one."""
+        body = NO_RESULT if result is None else msgspec.json.encode(result)
+        query = "SELECT body FROM endings WHERE id = ? AND json_extract(CAST(aftermath AS TEXT), '$.outcome') NOTNULL"
+        query += " AND json_extract(CAST(aftermath AS TEXT), '$.failure') ISNULL"
+        if result is None and (given := self.store.read(query, (call_id,))):
+            body = given[0][0]
+        self.store.write("UPDATE calls SET state = 'done', heard = 1, time = ? WHERE id = ?", (time.time(), call_id))
+        self.store.write("INSERT OR REPLACE INTO endings VALUES (?, ?, NULL)", (call_id, body))
+
+    def retry(self) -> int:
+        """Take every unknown write as not run, and return how many there were."""
+        self.may_have_failures = True
+        unknown = f"state = 'sent' AND writes AND id NOT IN ({self.ids_under_way})"
+        return self.store.write(f"UPDATE calls SET state = 'notSent', heard = 1 WHERE {unknown}").rowcount
+
+    def forget_reads(self) -> int:
+        return self._forget(f"NOT writes AND tool != '{ONCE}' AND id NOT IN ({self.ids_under_way})")
+
+    def _forget(self, condition: str) -> int:
+        self.store.write(f"DELETE FROM endings WHERE id IN (SELECT id FROM calls WHERE {condition})")
+        count = self.store.write(f"DELETE FROM calls WHERE {condition}").rowcount
+        self.save_facts()
+        return count
+
+
+def superseded(name: str) -> McpArgumentError:
+    return McpArgumentError(
+        f"Job `{name}` has been run again, or removed, since this run of it began. Nothing was sent. "
+        "Run its code again from the top."
+    )

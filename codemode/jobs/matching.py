@@ -1,0 +1,116 @@
+"""Finds the stored call that a call of this run stands for. Each stored call stands for one call of a run."""
+
+import msgspec
+
+from codemode.jobs.calls import ENTRY, Asked, Entry, Identity
+from codemode.jobs.job import Job
+from codemode.jobs.twins import holds_time_or_id, words_in
+
+_MAX_CURSORS = 2048
+_MAX_DOUBTFUL_WORDS = 200_000
+_HAS_LEFT = "state IN ('sent', 'done', 'skipped')"
+
+
+class Matcher:
+    def __init__(self, job: Job, run: int) -> None:
+        self._job = job
+        self._store = job.store
+        self._run = run
+        self.has_earlier_calls = bool(job.store.read("SELECT 1 FROM calls WHERE run != ? LIMIT 1", (run,)))
+        # The words of answers that may have been another task's, each with its call's id.
+        self.doubtful_words: dict[str, int] = {}
+        # For recent keys, the id up to which all are used. Without it, n identical calls would take n * n steps.
+        self._cursors: dict[bytes, int] = {}
+        self._rollbacks = job.store.rollbacks
+        self._redone: list[int] = []
+        # The entry that was found last, if it was one of several identical ones; with another of those, if any.
+        self._in_doubt: dict[int, int | None] = {}
+
+    def find(self, asked: Asked, identity: Identity) -> Entry | None:
+        if self._rollbacks != self._store.rollbacks:
+            self._rollbacks, self._cursors, self._redone = self._store.rollbacks, {}, []
+        if asked.options.key is not None:
+            return self._first("key = ?", identity.key)
+        if asked.options.again and (unheard := self._unheard(identity.key)):
+            return unheard
+        return self._unused(asked, identity.key) if self.has_earlier_calls else None
+
+    def use(self, entry: Entry, asked: Asked, identity: Identity) -> None:
+        self._store.write(
+            "UPDATE calls SET run = ?, heard = 1, row_id = ? WHERE id = ?", (self._run, asked.options.row, entry.id)
+        )
+        if asked.options.again:
+            self._redone.append(entry.id)
+
+    def reread(self, call_id: int) -> Entry | None:
+        return self._first("id = ?", call_id)
+
+    def take_failed(self, asked: Asked, identity: Identity) -> Entry | None:
+        """An identical write that failed in an earlier run."""
+        entry = self._first("key = ? AND run != ? AND state = 'failed' AND writes", identity.key, self._run)
+        if entry:
+            self.use(entry, asked, identity)
+        return entry
+
+    def _first(self, condition: str, *values: object) -> Entry | None:
+        found = self._store.read(f"{ENTRY} WHERE {condition} ORDER BY id LIMIT 1", values)
+        return Entry(*found[0]) if found else None
+
+    def _unheard(self, key: bytes) -> Entry | None:
+        """An identical call whose caller never heard its end."""
+        taken = ",".join(map(str, self._redone))
+        return self._first(f"key = ? AND (state = 'sent' OR NOT heard) AND {_HAS_LEFT} AND id NOT IN ({taken})", key)
+
+    def _unused(self, asked: Asked, key: bytes) -> Entry | None:
+        """Of several identical calls: the one that followed the same call as this one; or else the oldest."""
+        cursor, after = self._cursors.get(key, 0), asked.options.after
+        query = f"{ENTRY} WHERE key = ? AND id > ? AND run != ? AND {_HAS_LEFT} ORDER BY id LIMIT 2"
+        candidates = [Entry(*found) for found in self._store.read(query, (key, cursor, self._run))]
+        if not candidates:
+            return None
+        chosen = oldest = candidates[0]
+        has_identical = len(candidates) > 1 or key in self._cursors
+        if has_identical:
+            if len(self._cursors) >= _MAX_CURSORS:
+                self._cursors.clear()
+            self._cursors[key] = oldest.id - 1
+        if oldest.after != after and after and has_identical:
+            # The `+` keeps SQLite to the index of previous calls, since this key may have thousands.
+            follower = self._first(f"after = ? AND after > 0 AND +key = ? AND run != ? AND {_HAS_LEFT}", after, key, self._run)
+            if follower is None and self._is_for_a_new_row(asked, key):
+                return None
+            chosen = follower or oldest
+        if has_identical or chosen.after != after:
+            other = self._first("key = ? AND id != ? AND state = 'done'", key, chosen.id)
+            self._in_doubt = {chosen.id: other and other.id}
+        return chosen
+
+    def _is_for_a_new_row(self, asked: Asked, key: bytes) -> bool:
+        """Whether this call is made once after each call of another tool, and now follows a new such call."""
+        query = "SELECT server, tool, arguments, made FROM calls WHERE id = ?"
+        previous = self._store.read(query, (asked.options.after,))
+        if not previous or previous[0][3] != self._run:
+            return False
+        server, tool, arguments, _ = previous[0]
+        if (server, tool) == (asked.server, asked.shown) or holds_time_or_id(msgspec.json.decode(arguments)):
+            return False
+        before_others = self._store.read(
+            "SELECT previous.server, previous.tool, previous.key FROM calls LEFT JOIN calls AS previous "
+            "ON previous.id = calls.after WHERE calls.key = ? ORDER BY calls.id LIMIT 2",
+            (key,),
+        )
+        are_alike = all((other_server, other_tool) == (server, tool) for other_server, other_tool, _ in before_others)
+        return are_alike and len({other_key for _, _, other_key in before_others}) == 2
+
+    def note_answer(self, entry: Entry, body: bytes) -> None:
+        """Keep what sets an answer apart from those of identical calls. A later write may carry it to the wrong row."""
+        if entry.id not in self._in_doubt or len(self.doubtful_words) > _MAX_DOUBTFUL_WORDS:
+            return
+        words = _words_of(body)
+        if other := self._in_doubt.pop(entry.id):
+            words -= _words_of(self._store.read("SELECT body FROM endings WHERE id = ?", (other,))[0][0])
+        self.doubtful_words.update(dict.fromkeys(words, entry.id))
+
+
+def _words_of(body: bytes) -> set[str]:
+    return words_in(bytes(body).decode(errors="replace").replace("\\n", " "))

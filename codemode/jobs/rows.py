@@ -1,0 +1,114 @@
+"""The rows of `agent.map`: which have finished, and what their function returned."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from codemode.errors import McpArgumentError
+from codemode.jobs.formats import Stop
+from codemode.jobs.job import Job
+from codemode.jobs.twins import Earlier, Likeness, Twin, Twins
+from codemode.jobs.vetting import Mask, describe_difference
+from codemode.schema.canonical import canonical_json
+from codemode.wire.jobs import UNKEYED, RowEnd, RowInput, RowStart
+
+_HAS_WRITTEN = "EXISTS (SELECT 1 FROM calls WHERE row_key = calls_key AND writes AND state IN ('sent', 'done'))"
+
+
+class Rows:
+    def __init__(self, job: Job, run: int, mask: Mask) -> None:
+        self._job = job
+        self._store = job.store
+        self._run = run
+        self._mask = mask
+        # By step: its earlier rows that had no key of the user's.
+        self._unkeyed: dict[str, Twins | None] = {}
+
+    def calls_key(self, row_id: int | None) -> str | None:
+        if row_id is None:
+            return None
+        found = self._store.read("SELECT calls_key FROM rows WHERE id = ?", (row_id,))
+        if not found:
+            raise McpArgumentError(f"Job `{self._job.name}` has lost this call's row. Nothing was sent. Run it again.")
+        return str(found[0][0])
+
+    def begin(self, step: str, rows: list[RowInput]) -> list[RowStart]:
+        return [self._begin(step, row) for row in rows]
+
+    def _begin(self, step: str, row: RowInput) -> RowStart:
+        content = canonical_json(row.content)
+        query = "SELECT id, content, value, time, calls_key FROM rows WHERE step = ? AND key = ?"
+        found = self._store.read(query, (step, row.key))
+        if not found and (twin := self._unkeyed_twin(step, row)):
+            self._store.write("UPDATE rows SET key = ? WHERE id = ?", (row.key, twin.id))
+            found = self._store.read(query, (step, row.key))
+        if not found:
+            values = step, row.key, content, self._run, self._run, time.time(), row.key
+            added = self._store.write("INSERT INTO rows VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, NULL)", values)
+            return RowStart(added.lastrowid or 0)
+        row_id, before, value, when, calls_key = found[0]
+        if value is None:
+            self._store.write("UPDATE rows SET run = ?, content = ? WHERE id = ?", (self._run, content, row_id))
+            return RowStart(row_id)
+        self._store.write("UPDATE rows SET run = ? WHERE id = ?", (self._run, row_id))
+        # Or an identical call of another step would be answered by one of these.
+        self._store.write(
+            "UPDATE calls SET run = ? WHERE row_key = ? AND row_id = ? AND state != 'failed'", (self._run, calls_key, row_id)
+        )
+        return RowStart(row_id, True, before != content, msgspec.json.decode(value), when)
+
+    def _unkeyed_twin(self, step: str, row: RowInput) -> Twin | None:
+        """The earlier row that this one is, if the user has only now said what a row's key is."""
+        if row.key.startswith(UNKEYED):
+            return None
+        if step not in self._unkeyed:
+            self._unkeyed[step] = self._twins(step, f"unicode(key) = {ord(UNKEYED)}")
+        twins = self._unkeyed[step]
+        twin = twins and twins.find(row.content, self._load)
+        return twin if twin and twin.is_certain else None
+
+    def vet(self, step: str) -> None:
+        """Stop the run if a row that has yet to begin looks like an earlier one, which this run does not have."""
+        if (twins := self._twins(step, _HAS_WRITTEN)) is None:
+            return
+        query = f"SELECT content FROM rows WHERE step = ? AND run = ? AND value ISNULL AND NOT {_HAS_WRITTEN}"
+        for (stored,) in self._store.read(query, (step, self._run)):
+            content = msgspec.json.decode(stored)
+            if (twin := twins.find(content, self._load)) and (earlier := self._load(twin.id)):
+                self._stop(earlier.arguments, content, twin.likeness)
+
+    def _stop(self, before: Any, now: Any, likeness: Likeness) -> None:
+        job = self._job
+        difference = describe_difference(self._mask(before, ""), self._mask(now, ""))
+        reason = f"A new row looks like one of an earlier run, and would repeat its writes: {difference}."
+        what_to_do = "Keep the earlier `key`" if likeness is Likeness.SPELLING else 'Say what a row is, as in `key="id"`'
+        advice = f"{what_to_do}. To run such rows as new ones, run `{job.command('accept')}`."
+        [(last_row,)] = self._store.read("SELECT max(id) FROM rows WHERE run != ?", (self._run,))
+        job.stop(Stop(self._run, reason, advice, up_to_row=last_row))
+
+    def _twins(self, step: str, condition: str) -> Twins | None:
+        unmet, met = (partial(self._earlier, step, condition, is_met) for is_met in (False, True))
+        return Twins(unmet, met) if next(unmet(), None) else None
+
+    def _earlier(self, step: str, condition: str, is_met: bool) -> Iterator[Earlier]:
+        query = f"SELECT id, made, content FROM rows WHERE step = ? AND (run = ?) = ? AND id > ? AND {condition}"
+        for row_id, run, content in self._store.scan(query, (step, self._run, is_met, self._job.facts.accepted_rows)):
+            yield Earlier(row_id, run, msgspec.json.decode(content))
+
+    def _load(self, row_id: int) -> Earlier | None:
+        found = self._store.read("SELECT made, content FROM rows WHERE id = ? AND run != ?", (row_id, self._run))
+        return Earlier(row_id, found[0][0], msgspec.json.decode(found[0][1])) if found else None
+
+    def end(self, rows: list[RowEnd]) -> None:
+        for row in rows:
+            value = msgspec.json.encode(row.value)
+            self._store.write("UPDATE rows SET value = ?, time = ? WHERE id = ?", (value, time.time(), row.id))
+            if self._job.may_have_failures:
+                self._store.write(
+                    "UPDATE calls SET state = 'handled' WHERE row_key = (SELECT calls_key FROM rows WHERE id = ?1) "
+                    "AND row_id = ?1 AND state IN ('failed', 'notSent')",
+                    (row.id,),
+                )

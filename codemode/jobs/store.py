@@ -1,0 +1,155 @@
+"""One job's SQLite file. Whoever has it open holds its lock, also against other machines that share the home."""
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from codemode.errors import McpConfigError
+from codemode.jobs import formats
+
+Statement = tuple[str, Sequence[Any]]
+
+
+class JobBusyError(McpConfigError):
+    """Another machine has the job open."""
+
+
+class JobStore:
+    """Statements gather in one transaction until its owner calls `commit`. Every method raises McpConfigError."""
+
+    def __init__(self, path: Path | None) -> None:
+        """Open or create the file, and bring it to today's format. With no path, the store is in memory."""
+        self.path = path
+        # Counts the transactions that were lost.
+        self.rollbacks = 0
+        self.on_transaction: Callable[[], None] = lambda: None
+        self.on_rollback: Callable[[McpConfigError], None] = lambda problem: None
+        # What `keep` put in the open transaction, and in lost ones.
+        self._kept: list[Statement] = []
+        self._lost: list[Statement] = []
+        try:
+            if path:
+                # Not for a file that is open in this process: closing any descriptor of one drops its locks.
+                os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+            self._db = sqlite3.connect(path or ":memory:", timeout=0, isolation_level=None, check_same_thread=False)
+        except (OSError, sqlite3.Error) as error:
+            raise self.problem(error) from None
+        try:
+            self._prepare()
+        except sqlite3.Error as error:
+            self._db.close()
+            raise self.problem(error) from None
+        except BaseException:
+            self._db.close()
+            raise
+
+    def _prepare(self) -> None:
+        self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        found = self._db.execute("PRAGMA user_version").fetchone()[0]
+        if found > formats.FORMAT:
+            raise McpConfigError(
+                f"{self.path} was written by a newer codemode, and is left as it is. Upgrade to use it."
+            )
+        if not found:
+            # So that the file shrinks when rows are deleted.
+            self._db.execute("PRAGMA auto_vacuum = FULL")
+        self._db.execute("PRAGMA journal_mode = WAL")
+        self._db.execute("PRAGMA synchronous = NORMAL")
+        # A checkpoint waits for the disk, so the owner chooses when, and in which thread.
+        self._db.execute("PRAGMA wal_autocheckpoint = 0")
+        self._db.executescript(formats.upgrade_from(found))
+
+    def problem(self, error: OSError | sqlite3.Error) -> McpConfigError:
+        """The error that a user is shown for a failure of the disk or the database."""
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_BUSY:
+            return JobBusyError("This job is running on another machine that has this home. Wait for it to end.")
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return McpConfigError(
+                f"The job's file {self.path} is damaged, and is left as it is. Restore it; or check what the job has "
+                "done, and `codemode jobs remove` it."
+            )
+        return McpConfigError(
+            f"Could not write the job's file {self.path}: {error}. A job sends nothing that it cannot record. "
+            "Free some space, and run it again."
+        )
+
+    def read(self, query: str, values: Sequence[Any] = ()) -> list[Any]:
+        try:
+            return self._db.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._roll_back(error) from None
+
+    def scan(self, query: str, values: Sequence[Any] = ()) -> Iterator[Any]:
+        """`read`, for more rows than should be in memory at once."""
+        try:
+            yield from self._db.execute(query, values)
+        except sqlite3.Error as error:
+            raise self._roll_back(error) from None
+
+    def write(self, statement: str, values: Sequence[Any] = ()) -> sqlite3.Cursor:
+        try:
+            if not self._db.in_transaction:
+                self._begin()
+            return self._db.execute(statement, values)
+        except sqlite3.Error as error:
+            raise self._roll_back(error) from None
+
+    def _begin(self) -> None:
+        self._db.execute("BEGIN")
+        self.on_transaction()
+        self._kept, self._lost = self._lost, []
+        for statement in self._kept:
+            self._db.execute(*statement)
+
+    def keep(self, *statements: Statement) -> None:
+        """`write` what has already happened, such as a call's ending. If that fails, each later transaction tries."""
+        try:
+            for statement in statements:
+                self.write(*statement)
+        except McpConfigError:
+            self._lost += statements
+            raise
+        self._kept += statements
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._db.in_transaction
+
+    def commit(self) -> None:
+        """After this, what was written survives this process. To survive a power cut, the log must be synced too."""
+        if self._lost:
+            self.write("SELECT 1")
+        try:
+            self._db.commit()
+        except sqlite3.Error as error:
+            raise self._roll_back(error) from None
+        self._kept = []
+
+    def _roll_back(self, error: sqlite3.Error) -> McpConfigError:
+        with contextlib.suppress(sqlite3.Error):
+            self._db.rollback()
+        self.rollbacks += 1
+        self._lost, self._kept = self._lost + self._kept, []
+        self.on_rollback(self.problem(error))
+        return self.problem(error)
+
+    def abandon(self) -> None:
+        """Lose all that is not committed, as the death of this process would."""
+        self._db.rollback()
+        self._kept, self._lost = [], []
+
+    def checkpoint(self) -> None:
+        """Move the log into the file. It is tried again later if it fails."""
+        with contextlib.suppress(sqlite3.Error):
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            # The first write to an empty log waits for the disk too.
+            self._db.execute(f"PRAGMA user_version = {formats.FORMAT}")
+
+    def close(self) -> None:
+        with contextlib.suppress(McpConfigError):
+            self.commit()
+        self._db.close()
