@@ -1,14 +1,17 @@
 """A call as a job sees it: what is asked, what is stored of it, and how its sending is written down."""
 
 import time
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
+from codemode.base import names
+from codemode.schema.arguments import Parameters
 from codemode.contracts.answer import Answer
 from codemode.contracts.contract import NO_CONTRACT, Contract
 from codemode.delivery.outcome import Ending, Outcome, State
-from codemode.errors import McpArgumentError
+from codemode.errors import McpArgumentError, McpConfigError
 from codemode.jobs.formats import Aftermath, Details, Stored, idempotency_key, key_of
 from codemode.jobs.job import Job, superseded
 from codemode.wire.failures import Failure
@@ -160,6 +163,30 @@ class Sending:
             ("UPDATE calls SET state = ?, heard = ?, time = ? WHERE id = ?", (state.value, heard, time.time(), self.call_id)),
             ("INSERT OR REPLACE INTO endings VALUES (?, ?, ?)", (self.call_id, body, aftermath and msgspec.json.encode(aftermath))),
         )
+
+
+def bind_for_job(
+    bind: Callable[[Sequence[Any], dict[str, Any]], dict[str, Any]],
+    parameters: Parameters,
+    positional: Sequence[Any],
+    named: dict[str, Any],
+    key_parameter: str,
+    tool: str,
+) -> dict[str, Any]:
+    """`bind` the arguments of a write whose contract names an idempotency key, which its caller need not give."""
+    if key_parameter not in parameters.properties:
+        hint = names.suggestion(key_parameter, parameters.properties)
+        raise McpConfigError(
+            f"The contract of {tool} has the `idempotencyKey` `{key_parameter}`, which is no parameter that this "
+            f"client can set.{hint} Nothing was sent."
+        )
+    try:
+        return bind(positional, named)
+    except McpArgumentError:
+        if names.fold(key_parameter) in map(names.fold, named):
+            raise
+    arguments = bind(positional, named | {key_parameter: idempotency_key("", 0, b"")})
+    return {name: value for name, value in arguments.items() if name != key_parameter}
 
 
 def _bounded(answer: Answer | None) -> Answer | None:

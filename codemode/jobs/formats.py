@@ -113,6 +113,8 @@ class Stop(msgspec.Struct, omit_defaults=True):
     up_to_row: int = 0
     # It stops every run, and not only the one in which it arose.
     lasts: bool = False
+    # Take over the job of the same name from this config, which is gone.
+    moved_from: str | None = None
 
 
 class Facts(msgspec.Struct, omit_defaults=True):

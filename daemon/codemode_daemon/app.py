@@ -1,5 +1,6 @@
 """The one place where the parts of a daemon are built and wired."""
 
+import asyncio
 import time
 from collections.abc import Collection
 from pathlib import Path
@@ -11,6 +12,8 @@ from codemode_daemon.auth.secrets import Vault
 from codemode_daemon.calls.journal import Journal
 from codemode_daemon.calls.parked import ParkedCalls
 from codemode_daemon.calls.pipeline import Pipeline
+from codemode_daemon.calls.recall import Recall
+from codemode_daemon.operations.runs import RunOperations
 from codemode_daemon.clients.approvals import Approvals
 from codemode_daemon.clients.directory import Directory
 from codemode_daemon.clients.notebooks import Notebooks
@@ -32,7 +35,7 @@ from codemode_daemon.operations.table import Operations
 from codemode_daemon.operations.tools import ToolOperations
 from codemode_daemon.operations.watch import WatchOperations
 from codemode_daemon.policy.guards import GuardState
-from codemode_daemon.runtime.background import wait_for_unstoppable
+from codemode_daemon.runtime.background import spawn, wait_for_unstoppable
 from codemode_daemon.runtime.idleness import Idleness
 from codemode_daemon.runtime.limits import Limits
 from codemode_daemon.runtime.shared import SharedDocuments
@@ -43,6 +46,7 @@ from codemode_daemon.servers.services import Services
 from codemode_daemon.skills.library import Library
 
 _RESTING_AFTER_S = 2.0
+_LAST_ANSWERS_S = 1.0
 
 
 class Daemon:
@@ -60,7 +64,7 @@ class Daemon:
         notebooks = Notebooks()
         approvals = Approvals(limits.approval_ms / 1000, registry.command("approvals", "list"), notebooks)
         jobs = self.jobs = Jobs(config, registry.command)
-        pipeline = Pipeline(journal, approvals, self._parked, jobs)
+        pipeline = self._pipeline = Pipeline(journal, approvals, self._parked, jobs)
         control = ControlOperations(config, folder, directory, services, journal, self.idleness)
         self.stopping, self._search = control.stopping, SearchOperations()
         skills = SkillOperations(Library(config), registry)
@@ -69,11 +73,12 @@ class Daemon:
             OtherSearchOperations(store, skills),
             control,
             self._search,
-            CallOperations(pipeline, journal),
+            CallOperations(pipeline, journal, Recall(jobs, journal)),
             ApprovalOperations(approvals),
             SharingOperations(notebooks, approvals),
             ActivityOperations(registry, directory, journal, approvals, self._parked),
-            JobOperations(jobs, approvals),
+            JobOperations(jobs),
+            RunOperations(jobs, approvals),
             ServerOperations(registry, directory),
             SignInOperations(registry, vault),
             ToolOperations(registry, store),
@@ -125,10 +130,31 @@ class Daemon:
         self._directory.forget_listings(servers)
 
     async def close(self) -> None:
-        await self.registry.close()
-        self.hub.close()
+        """Let the calls under way finish, for the stated time, and tell each caller how its call ended."""
+        self.hub.hold_calls()
+        self._pipeline.waits.withdraw_all()
+        private = [server for client in self._directory.clients.values() for server in client.access.private_servers.values()]
+        showing_life = spawn(self._show_life())
+        await asyncio.gather(self.registry.close(), *(server.end_with_daemon() for server in private))
         await self._services.close()
+        await self._last_answers()
+        showing_life.cancel()
+        self.hub.close()
         await wait_for_unstoppable(5)
+        await self._last_answers()
         self.registry.forget_removed()
-        self.jobs.close()
+        await self.jobs.close()
         await self._store.close()
+
+    async def _show_life(self) -> None:
+        while True:
+            await asyncio.sleep(_RESTING_AFTER_S)
+            for link in self.hub.links:
+                link.show_life()
+
+    async def _last_answers(self) -> None:
+        """Give the calls that have lost their servers the time to write down and report that."""
+        deadline = time.monotonic() + _LAST_ANSWERS_S
+        while self._journal.running and time.monotonic() < deadline:
+            self._pipeline.waits.withdraw_all()
+            await asyncio.sleep(0.005)

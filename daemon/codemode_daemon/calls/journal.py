@@ -7,6 +7,7 @@ from enum import StrEnum
 
 import msgspec
 
+from codemode.delivery.outcome import Outcome, State
 from codemode.values import CallRecord
 from codemode.wire.operations import ReadJournal
 from codemode_daemon.clients.client import Client
@@ -17,7 +18,9 @@ _MAX_NAMES = 40
 _MAX_NAME_LENGTH = 128
 
 
-class Outcome(StrEnum):
+class Status(StrEnum):
+    """A call's `outcome` in the journal."""
+
     OK = "ok"
     ERROR = "error"
     REFUSED = "refused"
@@ -25,6 +28,12 @@ class Outcome(StrEnum):
     INPUT_REQUIRED = "inputRequired"
     REMEMBERED = "remembered"
     PLANNED = "planned"
+
+
+def status_of(outcome: Outcome) -> Status:
+    return {State.DONE: Status.OK, State.UNKNOWN: Status.UNKNOWN, State.PLANNED: Status.PLANNED}.get(
+        outcome.state, Status.ERROR
+    )
 
 
 class Decision(StrEnum):
@@ -48,7 +57,7 @@ class JournalEntry(msgspec.Struct, array_like=True, gc=False):
     argument_names: list[str]
     duration_ms: float = 0
     # Stored like this while the call runs, which is the truth should the daemon be killed.
-    outcome: Outcome = Outcome.UNKNOWN
+    outcome: Status = Status.UNKNOWN
     decision: Decision = Decision.ALLOWED
     user: str | None = None
     cell: str | None = None
@@ -78,13 +87,13 @@ class Journal:
         self._running[entry.number] = entry
         return entry
 
-    def update(self, entry: JournalEntry, outcome: Outcome) -> None:
+    def update(self, entry: JournalEntry, outcome: Status) -> None:
         entry.outcome = outcome
         entry.duration_ms = (time.time() - entry.started) * 1000
         self._unwritten[entry.number] = entry
         self._store.write_soon()
 
-    def end(self, entry: JournalEntry, outcome: Outcome) -> None:
+    def end(self, entry: JournalEntry, outcome: Status) -> None:
         del self._running[entry.number]
         self.update(entry, outcome)
 
@@ -103,7 +112,7 @@ class Journal:
         entries = {number: _DECODER.decode(body) for number, _, body in rows}
         for number, entry in (self._unwritten | self._running).items():
             if client_id in (None, entry.client_id):
-                if wanted.unfinished or number not in self._running or entry.outcome is Outcome.INPUT_REQUIRED:
+                if wanted.unfinished or number not in self._running or entry.outcome is Status.INPUT_REQUIRED:
                     entries[number] = entry
                 else:
                     entries.pop(number, None)

@@ -8,7 +8,7 @@ from codemode.errors import McpArgumentError, McpInputRequiredError, McpProtocol
 from codemode.values import McpInputRequest
 from codemode.wire.events import AnswersWanted
 from codemode_daemon.calls import answers, replies
-from codemode_daemon.calls.journal import Journal, Outcome
+from codemode_daemon.calls.journal import Journal, Status
 from codemode_daemon.calls.stage import Call, Context
 from codemode_daemon.clients.client import Caller
 from codemode_daemon.runtime.wording import failure, words
@@ -105,11 +105,11 @@ class ParkedCalls:
             parked.pose(request)
         if context.on_news:
             context.on_news()
-        self._journal.update(context.entry, Outcome.INPUT_REQUIRED)
+        self._journal.update(context.entry, Status.INPUT_REQUIRED)
         async with context.paused(urgently=still_open):
             if parked.open:
                 await self._wait_for_answers(parked)
-        self._journal.update(context.entry, Outcome.UNKNOWN)
+        self._journal.update(context.entry, Status.UNKNOWN)
         return [parked.given[request.id] for request in requests]
 
     async def answer_all(self, call: Call, context: Context, input_requests: Params) -> Params:

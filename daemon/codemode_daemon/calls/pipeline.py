@@ -6,20 +6,23 @@ from functools import partial
 
 from codemode.errors import McpError, McpNotFoundError
 from codemode.wire.operations import MakeCall
-from codemode_daemon.calls.delivery import Delivery
+from codemode.wire.receipts import Receipt
+from codemode.delivery.outcome import attach
+from codemode_daemon.calls.waits import Waits
+from codemode_daemon.calls.stages.judge import judge
 from codemode_daemon.calls.journal import Journal
 from codemode_daemon.calls.parked import ParkedCalls
 from codemode_daemon.calls.replies import Reply
-from codemode_daemon.calls.stage import Call, Context, Next, Stage
+from codemode_daemon.calls.stage import TOOL_CALL, Call, Context, Next, Stage, Target
 from codemode_daemon.calls.stages.authorize import Authorize, screen
 from codemode_daemon.calls.stages.check_result import check_result
-from codemode_daemon.calls.stages.collect import collect
+from codemode_daemon.calls.stages.collect import Collect
 from codemode_daemon.calls.stages.deadline import deadline
 from codemode_daemon.calls.stages.intend import intend
 from codemode_daemon.calls.stages.record import Record
 from codemode_daemon.calls.stages.remember import Remember
 from codemode_daemon.calls.stages.resolve import locate, resolve
-from codemode_daemon.calls.stages.retry import Retry, retry_connecting
+from codemode_daemon.calls.stages.retry import Retry
 from codemode_daemon.calls.stages.rounds import Rounds
 from codemode_daemon.calls.stages.send import Send
 from codemode_daemon.calls.stages.throttle import throttle
@@ -39,21 +42,21 @@ _ALL, _IN_BATCH, _WITH_RETRIES, _TRACED, _IN_JOB, _IN_PLAN, _WITH_PROFILE = (1 <
 class Pipeline:
     def __init__(self, journal: Journal, approvals: Approvals, parked: ParkedCalls, jobs: Jobs) -> None:
         self._parked = parked
-        self.batches, self.retries = Withdraw(), Retry()
+        self.batches, self.retries, self.waits = Withdraw(), Retry(), Waits()
         # Each is given with the calls that need it. It would pass on the others untouched, and they skip it.
         self._stages: list[tuple[Stage, int]] = [
             (Record(journal), _ALL),
             (self.batches, _IN_BATCH),
-            (retry_connecting, _WITH_RETRIES),
             (resolve, _ALL),
             (trace, _TRACED),
             (screen, _IN_JOB | _IN_PLAN),
-            (collect, _IN_PLAN),
+            (Collect(jobs), _IN_PLAN),
             (Remember(jobs, parked), _IN_JOB),
             (Authorize(approvals), _WITH_PROFILE),
             (self.retries, _WITH_RETRIES),
             (throttle, _ALL),
             (intend, _IN_JOB),
+            (judge, _ALL),
             (deadline, _ALL),
             (check_result, _ALL),
             (Rounds(parked), _ALL),
@@ -68,7 +71,7 @@ class Pipeline:
 
     async def run(self, call: Call, caller: Caller) -> Reply:
         """Make a call that can ask no question, such as a listing."""
-        context = Context(caller)
+        context = Context(caller, self.waits)
         try:
             return await self._run(call, context)
         finally:
@@ -80,17 +83,19 @@ class Pipeline:
         if asked.input_responses:
             await self._resume(call, caller, asked.input_responses)
             return
-        context = Context(caller)
+        context = Context(caller, self.waits)
         try:
             reply = await self._run(call, context)
-            context.caller.finish(context.target.tool.labels, reply.raw)
+            context.caller.finish(receipt_for(reply, context.target, call.method), reply.raw)
         except McpError as error:
             _name(error, context.entry.server, context.entry.tool)
-            context.caller.fail(failure(error, tries=context.tries))
+            context.caller.fail(failure(error, tries=context.tries.may_have_run))
         except BaseException as error:
             if isinstance(error, Exception):
                 log.exception("A call failed")
-            context.caller.fail(failure(fault(error, outcome_unknown=context.delivery is not Delivery.NOT_SENT)))
+            told = fault(error)
+            attach(told, context.attempt.conclude(error))
+            context.caller.fail(failure(told))
             if not isinstance(error, Exception):
                 raise
         finally:
@@ -107,6 +112,11 @@ class Pipeline:
         except McpError as error:
             _name(error, error.server or call.server, error.tool or call.tool)
             raise
+
+
+def receipt_for(reply: Reply, target: Target, method: str = TOOL_CALL) -> Receipt:
+    has_pages = method == TOOL_CALL and target.tool.has_pages
+    return Receipt(target.tool.labels, reply.outcome, has_pages, target.contract.table, reply.planned, reply.memory)
 
 
 def _kind_of(call: Call, caller: Caller) -> int:

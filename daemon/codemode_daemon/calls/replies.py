@@ -6,10 +6,13 @@ from typing import Any
 import msgspec
 
 from codemode.base.limits import MAX_DEPTH, MIB, too_deep
+from codemode.contracts.answer import Answer
+from codemode.delivery.decide import STATE_META_KEY
+from codemode.delivery.outcome import READ_DONE, Outcome
 from codemode.errors import McpConnectionError, McpError, McpProtocolError, McpToolError
 from codemode.results.tool_result import McpToolResult
 from codemode.wire.lenient import decode_leniently
-from codemode_daemon.calls.journal import Outcome
+from codemode.wire.receipts import Memory, Planned
 from codemode_daemon.policy.exposure import ExposedTool
 from codemode_daemon.runtime.masking import mask
 from codemode_daemon.runtime.wording import with_advice
@@ -21,6 +24,7 @@ class _Block(msgspec.Struct, gc=False):
     """Any object. Its other fields are skipped."""
 
     type: Any = None
+    text: msgspec.Raw = msgspec.Raw()
 
 
 class Outline(msgspec.Struct, rename="camel", gc=False):
@@ -32,11 +36,15 @@ class Outline(msgspec.Struct, rename="camel", gc=False):
     task: Any = None
     structured_content: msgspec.Raw = msgspec.Raw()
     tool_result: msgspec.Raw = msgspec.Raw()
+    meta: msgspec.Raw = msgspec.field(default=msgspec.Raw(), name="_meta")
 
 
 _OUTLINE = msgspec.json.Decoder(Outline)
 _RESULT_TYPES = (None, "complete", "input_required", "task")
 _ANYTHING = msgspec.json.Decoder()
+# A report of a failure is short. Of a longer result, only the opening is read, unless a contract needs more.
+_MAX_READ_BYTES = 128 * 1024
+_OPENING_BYTES = 400
 
 
 class Reply(msgspec.Struct, frozen=True, gc=False):
@@ -44,8 +52,51 @@ class Reply(msgspec.Struct, frozen=True, gc=False):
 
     raw: msgspec.Raw
     outline: Outline
-    # Another, for one that no server was asked for.
-    outcome: Outcome = Outcome.OK
+    # `judge` decides this, unless no server was asked.
+    outcome: Outcome = READ_DONE
+    memory: Memory | None = None
+    planned: Planned | None = None
+
+    @property
+    def is_remembered(self) -> bool:
+        return self.memory is not None and self.memory.time is not None
+
+
+def answer_in(reply: Reply, *, whole: bool) -> Answer:
+    """What a result says, for its contract and for the guesses."""
+    outline = reply.outline
+    texts = [block.text for block in outline.content or () if block.type == "text" and block.text]
+    if not whole and len(reply.raw) > _MAX_READ_BYTES:
+        return Answer(bytes(memoryview(texts[0])[1:_OPENING_BYTES]).decode(errors="ignore") if texts else "")
+    text = "\n".join([found for raw in texts if isinstance(found := _value(raw), str)])
+    structured = _value(outline.structured_content) if outline.structured_content else None
+    return Answer(text, structured, reported_state=_reported_state(outline) if outline.meta else None)
+
+
+def answer_in_error(error: McpError, reply: Reply | None) -> Answer:
+    """The same for an error. `reply` is the result that had `isError`, if it came as one."""
+    if isinstance(error, RpcError):
+        return Answer(error.said, {"code": error.code, "message": error.said, "data": error.data}, True, error.code)
+    if reply is None:
+        return Answer(error.args[0], is_error=True)
+    answer = answer_in(reply, whole=True)
+    answer.is_error = True
+    if isinstance(error, McpToolError) and not answer.text:
+        answer.text = _embedded_text(error.content)
+    return answer
+
+
+def _value(raw: msgspec.Raw) -> Any:
+    try:
+        return decode_leniently(_ANYTHING, raw)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _reported_state(outline: Outline) -> str | None:
+    meta = _value(outline.meta)
+    state = meta.get(STATE_META_KEY) if isinstance(meta, dict) else None
+    return state if isinstance(state, str) else None
 
 
 def read(name: str, raw: msgspec.Raw) -> Reply:

@@ -1,23 +1,31 @@
 """What every stage of the pipeline is given, and gives."""
 
 import contextlib
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import msgspec
 
 from codemode.config.models import ServerEntry
+from codemode.contracts.answer import Answer
+from codemode.contracts.contract import NO_CONTRACT, Contract
+from codemode.delivery.decide import Delivery, Evidence, decide
+from codemode.delivery.outcome import Outcome, State, attach
+from codemode.jobs.calls import Sending
 from codemode.wire.events import Progress, Waiting
 from codemode.wire.operations import CallOptions
 from codemode_daemon.calls.clock import Clock
-from codemode_daemon.calls.delivery import Delivery
 from codemode_daemon.calls.journal import JournalEntry
 from codemode_daemon.calls.replies import Reply
+from codemode_daemon.calls.waits import Waits
 from codemode_daemon.clients.client import Caller
-from codemode_daemon.jobs.runs import JobCall
+from codemode_daemon.jobs.open_job import OpenJob
+from codemode_daemon.policy.effects import Effect
 from codemode_daemon.policy.exposure import ExposedTool
 from codemode_daemon.runtime.masking import mask
 from codemode_daemon.servers.server import Server
+from codemode_daemon.transports.connection import Connection
 
 TOOL_CALL = "tools/call"
 
@@ -34,6 +42,8 @@ class Call(msgspec.Struct, frozen=True, gc=False):
     # What a later round adds to the request: the server's state, and the answers to its questions.
     continuation: dict[str, Any] | None = None
     meta: dict[str, Any] | None = None
+    # Its place in a job, where it is written down before it is sent.
+    in_job: tuple[OpenJob, Sending] | None = None
 
 
 class Target(msgspec.Struct, frozen=True, gc=False):
@@ -42,6 +52,20 @@ class Target(msgspec.Struct, frozen=True, gc=False):
     server: Server
     tool: ExposedTool
     entry: ServerEntry
+    # For jobs, retries and plans. Guards go by the tool alone.
+    writes: bool = False
+    contract: Contract = NO_CONTRACT
+
+    @classmethod
+    def of_tool(cls, server: Server, tool: ExposedTool, options: CallOptions) -> "Target":
+        writes = tool.effect is not Effect.READ and not options.read_only
+        contract = tool.contract.under_option(options.contract, server.name, tool.real.name)
+        return cls(server, tool, server.usable_entry(), writes, contract)
+
+    @property
+    def is_harmless(self) -> bool:
+        """Whether, by its server's word or the config's, running it twice does no harm."""
+        return self.tool.effect is Effect.READ or (self.tool.real.annotations or {}).get("idempotentHint") is True
 
 
 class Hold(Protocol):
@@ -52,43 +76,80 @@ class Hold(Protocol):
     async def resume(self, *, urgently: bool) -> None: ...
 
 
-class Context:
-    """The state of one call. Each field is written by the stage that its comment names."""
+class Attempt:
+    """One try of a call, from the moment that it may be sent."""
 
-    entry: JournalEntry  # journal
+    __slots__ = ("answer", "connection", "delivery", "earlier", "outcome")
+
+    def __init__(self, earlier: Outcome | None = None) -> None:
+        self.earlier = earlier
+        # `send` writes these two, and `judge` the others.
+        self.delivery = Delivery.NOT_SENT
+        self.connection: Connection | None = None
+        self.answer: Answer | None = None
+        self.outcome: Outcome | None = None
+
+    @property
+    def cannot_have_run(self) -> bool:
+        """Whether neither this try nor an earlier one can have done anything."""
+        return self.delivery is Delivery.NOT_SENT and not (self.earlier and self.earlier.state is State.UNKNOWN)
+
+    def conclude(self, error: BaseException, *, writes: bool = True) -> Outcome:
+        """The outcome of a try that ends in `error`, which carries it from now on."""
+        if self.outcome is None:
+            self.outcome = decide(Evidence(self.delivery, writes, error=error, earlier=self.earlier))
+        attach(error, self.outcome)
+        return self.outcome
+
+
+class Tries:
+    """What all the tries of a call add up to."""
+
+    __slots__ = ("has_left", "may_have_run", "retries_used", "vouched_for")
+
+    def __init__(self) -> None:
+        self.has_left = False
+        # How often the tool may have been run from its start.
+        self.may_have_run = 1
+        self.retries_used = 0
+        # The repeats that rest on the caller's word alone, such as its `retry_if`. Guards count each.
+        self.vouched_for = 0
+
+
+class Context:
+    """What the stages of one call share. Whatever only one of them needs, it keeps to itself."""
+
+    __slots__ = (
+        *("_waited", "_waits", "attempt", "caller", "checks", "clock", "entry", "holds", "on_news"),
+        *("outlives_caller", "target", "tries"),
+    )
+    # Each is set by the stage that its comment names, for the stages after it.
+    entry: JournalEntry  # record
     target: Target  # resolve
     clock: Clock  # deadline
 
-    # send. `tries` counts the times that the tool may have been run from its start.
-    delivery = Delivery.NOT_SENT
-    tries = 1
-    # authorize. Called before any of the server's words go to the caller.
-    on_news: Callable[[], None] | None = None
-    # remember
-    job_call: JobCall | None = None
-    # retry. `insisted` counts the tries that only the caller's `retry_if` asked for.
-    retries_used = insisted = 0
-    # throttle. Whether the latest try was refused for a rate limit.
-    rate_limited = False
-    # intend. The call goes on even if its caller does not.
-    outlives_caller = False
-    is_waiting = False
-
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: Caller, waits: Waits | None = None) -> None:
         # Replaced when a parked call resumes.
         self.caller = caller
+        self.attempt = Attempt()
+        self.tries = Tries()
         # Any stage may add to these.
         self.holds: list[Hold] = []
         self.checks: list[Callable[[], Awaitable[None]]] = []
+        # Called before any of the server's words go to the caller.
+        self.on_news: Callable[[], None] | None = None
+        # A job's call goes on even if its caller does not.
+        self.outlives_caller = False
+        self._waits = waits or Waits()
 
     @contextlib.contextmanager
-    def waiting(self) -> Iterator[None]:
-        """Tell the caller that the call waits for a rate limit, or for its next try."""
-        self.is_waiting = True
-        self.caller.emit(Waiting(True))
-        yield
-        self.is_waiting = False
-        self.caller.emit(Waiting(False))
+    def waiting(self, cause: Literal["approval", "slot", "limit"]) -> Iterator[None]:
+        """Tell the caller that the call waits. If it gives up meanwhile, it can learn that nothing was sent."""
+        ticket = secrets.token_hex(12) if self.attempt.cannot_have_run else None
+        with self._waits.under(ticket):
+            self.caller.emit(Waiting(cause, ticket))
+            yield
+        self.caller.emit(Waiting(None))
 
     @contextlib.asynccontextmanager
     async def paused(self, *, urgently: bool = False) -> AsyncIterator[None]:

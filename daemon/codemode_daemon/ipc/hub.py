@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from codemode.base.version import __version__, is_older
+from codemode.delivery.outcome import NOT_SENT, attach
+from codemode_daemon.servers.server import daemon_stopping
 from codemode.errors import McpConnectionError, McpError
 from codemode.system.listener import Listener
 from codemode.wire import operations as ops
@@ -44,13 +46,17 @@ class Hub:
         self._links_of: dict[Client, set[Link]] = defaultdict(set)
         # By client and folder.
         self._profile_sockets: dict[Client, dict[str, Listener]] = {}
+        # The calls that have come since the daemon began to stop. None until then.
+        self._held: list[Request] | None = None
 
     def accept(self, sock: socket.socket) -> None:
         self.links.add(Link(sock, self, Role.OWNER))
 
     async def dispatch(self, link: Link, request: Request, head: Head) -> None:
         try:
-            if head.kind == ops.MakeCall.kind and hasattr(request, "client"):
+            if head.kind == ops.MakeCall.kind and self._held is not None:
+                self._held.append(request)
+            elif head.kind == ops.MakeCall.kind and hasattr(request, "client"):
                 # It replies by itself, since a call that asks a question outlives its request.
                 await self._pipeline.serve(read(ops.MakeCall, head.data), request)
             else:
@@ -136,7 +142,17 @@ class Hub:
             for other in [it for it in self.links if it.host and it.host.client is client]:
                 other.close()
 
+    def hold_calls(self) -> None:
+        """Start no more calls. They are refused as their links close, so that a client's next finds a new daemon."""
+        self._held = []
+
     def close(self) -> None:
+        stopping = daemon_stopping()
+        attach(stopping, NOT_SENT)
+        for link in self.links:
+            link.refuse_queued(ops.MakeCall.kind, failure(stopping))
+        for request in self._held or ():
+            request.fail(failure(stopping))
         for link in list(self.links):
             link.close()
 

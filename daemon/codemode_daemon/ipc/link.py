@@ -225,6 +225,11 @@ class Link:
     def is_busy(self) -> bool:
         return bool(self._running or self._queued)
 
+    def refuse_queued(self, kind: str, failure: Failure) -> None:
+        for head in [head for head in self._queued.values() if head.kind == kind]:
+            del self._queued[head.id]
+            self.send(head.id, Kind.ERROR, failure)
+
     def show_life(self) -> None:
         """A client that waits can tell a slow server from a frozen daemon only by this."""
         if self.is_busy and not self._outbox.backlog_bytes:

@@ -1,266 +1,221 @@
-"""The jobs that are open in this daemon, the run of each, and its calls that are under way."""
-
-from __future__ import annotations
+"""Opens and closes this config's jobs, and lets one run of each go at a time."""
 
 import asyncio
 import contextlib
-import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from codemode.errors import McpArgumentError, McpConfigError
-from codemode.system import paths
-from codemode.wire.operations import RunId
+from codemode.jobs.formats import Stop
+from codemode.jobs.job import Job, JobName, superseded
+from codemode.jobs.store import JobBusyError, JobStore
+from codemode.wire import operations as ops
+from codemode.wire.jobs import RunId, RunStart
 from codemode_daemon.clients.client import Caller
-from codemode_daemon.jobs.store import Header, JobStore, Row, State
-
-_MAX_CURSORS = 2048
-
-
-class JobName(NamedTuple):
-    name: str
-    profile: str | None
-    user: str | None = None
-
-    @property
-    def options(self) -> list[str]:
-        """What picks it on the command line, beside its name."""
-        given = {"--profile": self.profile, "--user": self.user}
-        return [word for option, value in given.items() if value is not None for word in (option, value)]
-
-
-class UnderWay(NamedTuple):
-    task: asyncio.Task[Any]
-    ended: asyncio.Future[None]
-
-
-class Job:
-    """An open job. It stays open while it has a run, or a `with` block on it."""
-
-    def __init__(self, full_name: JobName, store: JobStore, on_unused: Callable[[Job], None]) -> None:
-        self.full_name, self.name = full_name, full_name.name
-        self.store = store
-        self.run: Run | None = None
-        # The number of its latest run, which may have ended.
-        self.latest: int | None = None
-        # By row.
-        self.under_way: dict[int, UnderWay] = {}
-        self.users = 0
-        self._on_unused = on_unused
-
-    @property
-    def running(self) -> bool:
-        return self.run is not None and self.run.caller.connected
-
-    def __enter__(self) -> Job:
-        self.users += 1
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.users -= 1
-        if not self.users:
-            self._on_unused(self)
-
-
-class Run:
-    """One pass through a job's code. What it has used is marked in the file, so another daemon can carry it on."""
-
-    def __init__(self, job: Job, number: int, caller: Caller, process: str | None) -> None:
-        self.job = job
-        self.number = number
-        self.caller = caller
-        self.process = process
-        self.new_writes = 0
-        self.has_failures = False
-        # The calls that a person has approved as part of a plan.
-        self.approved: Counter[bytes] = Counter()
-        # The latest row used, for recent keys. Without it, a call that is made n times would take n * n steps.
-        self._cursors: dict[bytes, int] = {}
-        self._rollbacks = job.store.rollbacks
-        self._redone: list[int] = []
-
-    def claim(self, key: bytes, *, again: bool) -> Row | None:
-        """Take the oldest like call that this run has not used, or with `again` one whose end was not heard."""
-        store = self.job.store
-        if self._rollbacks != store.rollbacks:
-            self._rollbacks, self._cursors, self._redone = store.rollbacks, {}, []
-        if again and (row := store.first_unheard(key, self._redone)):
-            self._redone.append(row.id)
-        elif row := store.first_unused(key, self.number, self._cursors.get(key, 0)):
-            self.used(key, row.id)
-        if row:
-            store.use(row.id, self.number)
-        return row
-
-    def used(self, key: bytes, row: int) -> None:
-        if len(self._cursors) >= _MAX_CURSORS:
-            self._cursors.clear()
-        self._cursors[key] = row
-
-    def take_approval(self, key: bytes) -> bool:
-        if approved := bool(self.approved) and self.approved[key] > 0:
-            self.approved[key] -= 1
-        return approved
-
-
-class JobCall:
-    """A call that its job has to send. `unknown_row` is that of an earlier like call, whose place it takes."""
-
-    __slots__ = ("_key", "_row", "_unknown", "_writes", "run")
-
-    def __init__(self, run: Run, key: bytes, writes: bool, unknown_row: Row | None) -> None:
-        self.run = run
-        self._key = key
-        self._writes = writes
-        self._row = unknown_row and unknown_row.id
-        self._unknown = unknown_row is not None
-
-    async def begin(self, server: str, tool: str, arguments: dict[str, Any]) -> None:
-        """Have the intent on disk. Raises McpError, and the call must then not be sent."""
-        run, store, task = self.run, self.run.job.store, asyncio.current_task()
-        assert task
-        if run.job.latest != run.number:
-            raise superseded(run.job.name)
-        if run.has_failures:
-            store.forget("key = ? AND state = 'failed'", (self._key,))
-        if not (self._unknown and self._row):
-            self._row = store.add(self._key, run.number, self._writes, server, tool, arguments)
-            run.used(self._key, self._row)
-            run.new_writes += self._writes
-        run.job.under_way[self._row] = UnderWay(task, task.get_loop().create_future())
-        await store.commit(durably=self._writes)
-
-    async def succeed(self, result: Any, *, heard: bool) -> None:
-        assert self._row
-        try:
-            self.run.job.store.end(self._row, State.DONE, result, heard=heard)
-        finally:
-            self._end()
-        await self.run.job.store.commit()
-
-    def fail(self, why: str, *, unknown: bool) -> None:
-        if self._row is None or self._row not in self.run.job.under_way:
-            return
-        # An error in a later try says nothing of an earlier one.
-        self._unknown = (self._unknown or unknown) and self._writes
-        self.run.has_failures |= not self._unknown
-        self.run.new_writes -= self._writes and not self._unknown
-        with contextlib.suppress(McpConfigError):
-            self.run.job.store.end(self._row, State.SENT if self._unknown else State.FAILED, why[:2000].encode())
-        self._end()
-        self._row = self._row if self._unknown else None
-
-    def _end(self) -> None:
-        if self._row and (under_way := self.run.job.under_way.pop(self._row, None)):
-            under_way.ended.set_result(None)
+from codemode_daemon.jobs.files import JobFiles
+from codemode_daemon.jobs.open_job import OpenJob, Runner
+from codemode_daemon.runtime.background import spawn, to_the_end
 
 
 class Jobs:
     def __init__(self, config: Path, command: Callable[..., str]) -> None:
-        self._folder = paths.config_state(config) / "jobs"
+        self.files = JobFiles(config)
         self._command = command
-        self._open: dict[Path, Job] = {}
-        self._by_name: dict[JobName, Job] = {}
+        self._open: dict[Path, OpenJob] = {}
+        self._by_name: dict[JobName, OpenJob] = {}
+        # Held while a file is opened, closed, moved or deleted, each of which takes a thread.
+        self._turns: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._closing: set[asyncio.Task[None]] = set()
 
-    def path(self, name: JobName) -> Path:
-        return self._folder / f"{paths.digest(ascii(tuple(name)))}.db"
+    async def open(self, path: Path, name: JobName | None = None) -> OpenJob:
+        """Use it at once, in a `with` block. Without `name`, the file says whose it is."""
+        while (opened := self._open.get(path)) is None or opened.commits.checkpoint:
+            await (opened.commits.ready() if opened else to_the_end(self._open_file(path, name)))
+        return opened
 
-    def stored(self) -> list[Path]:
-        return list(self._folder.glob("*.db"))
+    async def _open_file(self, path: Path, name: JobName | None) -> None:
+        async with self._turns[path]:
+            if path not in self._open:
+                job = await asyncio.to_thread(self._read_file, path, name)
+                self._open[path] = OpenJob(job, self.files, self._close_if_unused)
 
-    def command(self, verb: str, job: Job) -> str:
-        return self._command("jobs", verb, job.name, *job.full_name.options)
+    def _read_file(self, path: Path, name: JobName | None) -> Job:
+        self.files.make_folders()
+        store = JobStore(path)
+        try:
+            return Job(store, name, self._command)
+        except BaseException:
+            store.close()
+            raise
 
-    def open(self, path: Path, name: JobName | None = None) -> Job:
-        """Use it in a `with` block. Without `name`, the file says whose it is."""
-        if path not in self._open:
+    async def begin(self, op: ops.BeginRun, caller: Caller) -> RunStart:
+        name = name_for(op.run.job, caller)
+        path = self.files.store(name)
+        if op.resumes and not path.exists():
+            raise superseded(name.name)
+        if op.temporary and not op.resumes:
+            await self._prune()
+        moved_from = None if path.exists() else await self._look_elsewhere(name)
+        with await self.open(path, name) as opened:
+            _refuse_a_second_run(opened, caller, op.process)
+            self._stop_if_not_whole(opened.job, op.run, moved_from)
+            start = opened.job.begin(op)
+            opened.runner = Runner(opened, op.run.number, caller, op.process)
             try:
-                paths.private_folder(self._folder)
-            except OSError as error:
-                raise McpConfigError(f"Could not make {self._folder}: {error.strerror}. Nothing was sent.") from None
-            store = JobStore(path)
-            header = store.header
-            job = self._open[path] = Job(
-                JobName(*header[:3]) if header else name or JobName("", None), store, self._close_if_unused
-            )
-            job.latest = header.run if header else None
-        return self._open[path]
-
-    async def begin(self, run: RunId, caller: Caller, process: str, *, resumes: bool) -> None:
-        name = _name_for(run, caller)
-        if resumes and not self.path(name).exists():
-            raise superseded(run.job)
-        with self.open(self.path(name), name) as job:
-            # A process knows best whether its own earlier run has ended.
-            if (
-                job.run
-                and job.running
-                and (job.run.caller.identity.client, job.run.process) != (caller.identity.client, process)
-            ):
-                raise McpArgumentError(
-                    f"Job `{job.name}` is running already, in {job.run.caller.identity.label}. "
-                    "Wait for it to end, or use another name. Nothing was sent."
-                )
-            if resumes and job.latest != run.number:
-                raise superseded(run.job)
-            if not resumes:
-                job.store.begin_run(Header(*name, run.number, time.time()))
-            job.run, job.latest = Run(job, run.number, caller, process), run.number
-            job.run.has_failures = resumes
-            try:
-                await job.store.commit()
+                await opened.commits.committed()
             except BaseException:
-                job.run = None
+                opened.runner = None
                 raise
+            return start
 
-    def run(self, run: RunId, caller: Caller) -> Run:
+    async def _look_elsewhere(self, name: JobName) -> str | None:
+        """Take a job over from the config that this one was renamed from. If that is not sure, return that config."""
+        if self.files.manifest(name) or not (left := self.files.left_behind(name)):
+            return None
+        if not self.files.was_renamed_from(left[0]):
+            return left[0].config
+        await self.take_over(name, left[0].config)
+        return None
+
+    async def take_over(self, name: JobName, config: str) -> None:
+        async with self._turns[self.files.store(name)]:
+            self.files.make_folders()
+            await asyncio.to_thread(self.files.take_over, name, config)
+
+    def _stop_if_not_whole(self, job: Job, run: RunId, moved_from: str | None) -> None:
+        manifest = self.files.manifest(job.full_name)
+        if moved_from:
+            reason = f"A job of this name has written under {moved_from}, which is gone, and this config has none."
+            advice = (
+                f"If this project was moved from there, `{job.command('accept')}` takes that job over. "
+                f"If it is another project, `{job.command('remove')}` has it start afresh."
+            )
+        elif manifest and manifest.intents > job.intents:
+            reason = (
+                f"It has begun {manifest.intents:,} writes, and its file {job.store.path} knows of only "
+                f"{job.intents:,}: that was lost, emptied or replaced by an older copy."
+            )
+            advice = (
+                "Restore the file, with its -wal. Or check what the job has done, and go on with "
+                f"`{job.command('accept')}`: whatever the file does not remember is then sent again."
+            )
+            job.intents = manifest.intents
+        else:
+            return
+        job.write_header(run.number)
+        job.facts.finished = None
+        job.stop(Stop(run.number, reason, advice, lasts=True, moved_from=moved_from))
+
+    def runner_now(self, run: RunId, caller: Caller) -> Runner | None:
+        """`runner`, if that would not have to wait."""
+        opened = self._by_name.get(name_for(run.job, caller))
+        runner = opened and opened.runner
+        if opened and runner and runner.run.number == run.number and opened.running and not opened.commits.checkpoint:
+            return runner
+        return None
+
+    async def runner(self, run: RunId, caller: Caller) -> Runner:
         """The run that a call belongs to. One that began under an earlier daemon is carried on."""
-        if (job := self._by_name.get(name := _name_for(run, caller))) is None:
-            if (path := self.path(name)) not in self._open and not path.exists():
-                raise superseded(run.job)
-            job = self._by_name[name] = self.open(path, name)
-            job.full_name = name
-        if job.latest != run.number:
-            self._close_if_unused(job)
+        if runner := self.runner_now(run, caller):
+            return runner
+        name = name_for(run.job, caller)
+        if (path := self.files.store(name)) not in self._open and not path.exists():
             raise superseded(run.job)
-        if job.run is None:
-            job.run = Run(job, run.number, caller, None)
-            job.run.has_failures = True
-        elif not job.running:
-            job.run.caller = caller
-        return job.run
+        with await self.open(path, name) as opened:
+            if opened.job.latest != run.number:
+                raise superseded(run.job)
+            if opened.runner is None:
+                self._stop_if_not_whole(opened.job, run, None)
+                opened.runner = Runner(opened, run.number, caller, None)
+            elif not opened.running:
+                opened.runner.caller = caller
+            self._by_name[name] = opened
+            # So that the caller's own `with` block finds it open, even if its client has just left.
+            opened.users += 1
+            asyncio.get_running_loop().call_soon(opened.__exit__)
+            return opened.runner
 
-    def end(self, run: Run) -> None:
-        with run.job as job:
-            job.run = None
+    async def remove(self, name: JobName) -> None:
+        """Delete a job, also one that cannot be read or written."""
+        path = self.files.store(name)
+        try:
+            opened = await self.open(path, name) if path.exists() else None
+        except JobBusyError:
+            raise
+        except McpConfigError:
+            opened = None
+        if opened:
+            refuse_if_running(opened)
+            if opened.users:
+                raise McpArgumentError(
+                    f"Job `{name.name}` has calls under way. Wait, or end them with `codemode servers restart`."
+                )
+            self._close(opened)
+        await self.closed()
+        async with self._turns[path]:
+            if path in self._open:
+                raise McpArgumentError(f"Job `{name.name}` is in use, and was not removed. Try again.")
+            self.files.remove(name)
+            if self.files.left_behind(name):
+                # Or its next run would ask again whether it is that other job.
+                with contextlib.suppress(OSError):
+                    self.files.write_manifest(name, 0)
+
+    async def _prune(self) -> None:
+        """Delete the old jobs of unnamed plans, unless one is the only record of an unknown write."""
+        for name in self.files.old_temporary_jobs():
+            with contextlib.suppress(McpArgumentError, McpConfigError):
+                with await self.open(self.files.store(name), name) as opened:
+                    unknown, _ = opened.job.unsettled()
+                if not unknown:
+                    await self.remove(name)
 
     def sweep(self) -> None:
         """Close the jobs whose clients have gone."""
-        for job in list(self._open.values()):
-            self._close_if_unused(job)
+        for opened in list(self._open.values()):
+            self._close_if_unused(opened)
 
-    def _close_if_unused(self, job: Job) -> None:
-        if not (job.users or job.running) and job.store.catch_up() and self._open.get(job.store.path) is job:
-            del self._open[job.store.path]
-            self._by_name.pop(job.full_name, None)
-            job.store.close()
+    def _close_if_unused(self, opened: OpenJob) -> None:
+        if not (opened.users or opened.running or opened.commits.checkpoint) and opened.commits.commit_now():
+            self._close(opened)
 
-    def is_open(self, path: Path) -> bool:
-        return path in self._open
+    def _close(self, opened: OpenJob) -> None:
+        path = opened.job.store.path
+        if path is None or self._open.get(path) is not opened:
+            return
+        del self._open[path]
+        self._by_name.pop(opened.job.full_name, None)
+        task = spawn(self._close_file(path, opened))
+        self._closing.add(task)
+        task.add_done_callback(self._closing.discard)
 
-    def close(self) -> None:
-        while self._open:
-            self._open.popitem()[1].store.close()
+    async def _close_file(self, path: Path, opened: OpenJob) -> None:
+        async with self._turns[path]:
+            await opened.commits.close()
+
+    async def closed(self) -> None:
+        """Wait until the files that are being closed are whole, and free for another machine."""
+        if self._closing:
+            await asyncio.wait(self._closing)
+
+    async def close(self) -> None:
+        for opened in list(self._open.values()):
+            self._close(opened)
+        await self.closed()
 
 
-def _name_for(run: RunId, caller: Caller) -> JobName:
-    return JobName(run.job, caller.identity.profile, caller.identity.user)
+def name_for(job: str, caller: Caller) -> JobName:
+    return JobName(job, caller.identity.profile, caller.identity.user)
 
 
-def superseded(name: str) -> McpArgumentError:
-    return McpArgumentError(
-        f"Job `{name}` has been run again, or removed, since this run of it began. Nothing was sent. "
-        "Run its code again from the top."
-    )
+def _refuse_a_second_run(opened: OpenJob, caller: Caller, process: str) -> None:
+    runner = opened.runner
+    # A process knows best whether its own earlier run has ended.
+    if runner and (runner.caller.identity.client, runner.process) != (caller.identity.client, process):
+        refuse_if_running(opened, "is running already", "Wait for it to end, or use another name. Nothing was sent.")
+
+
+def refuse_if_running(opened: OpenJob, state: str = "is running", advice: str = "Wait for it to end.") -> None:
+    if opened.runner and opened.running:
+        raise McpArgumentError(f"Job `{opened.job.name}` {state}, in {opened.runner.caller.identity.label}. {advice}")

@@ -10,6 +10,8 @@ from codemode.wire import operations as ops
 from codemode.wire.events import Ready
 from codemode_daemon.calls.journal import Journal, record_of
 from codemode_daemon.calls.pipeline import Pipeline
+from codemode.wire.receipts import Answered
+from codemode_daemon.calls.recall import Recall
 from codemode_daemon.calls.stage import Call
 from codemode_daemon.clients.cell import RunningCell
 from codemode_daemon.clients.client import Caller
@@ -24,7 +26,8 @@ _RECORDS_AT_A_TIME = 500
 
 
 class CallOperations:
-    def __init__(self, pipeline: Pipeline, journal: Journal) -> None:
+    def __init__(self, pipeline: Pipeline, journal: Journal, recall: Recall) -> None:
+        self._recall = recall
         self._pipeline = pipeline
         self._journal = journal
 
@@ -58,6 +61,17 @@ class CallOperations:
     @handles(ops.WithdrawBatch, Role.SANDBOX)
     async def withdraw(self, op: ops.WithdrawBatch, caller: Caller) -> None:
         self._pipeline.batches.withdraw(op.batch)
+
+    @handles(ops.WithdrawCall, Role.SANDBOX)
+    async def withdraw_call(self, op: ops.WithdrawCall, caller: Caller) -> bool:
+        return self._pipeline.waits.withdraw(op.ticket)
+
+    @handles(ops.RecallCalls, Role.SANDBOX)
+    async def recall(self, op: ops.RecallCalls, caller: Caller) -> Answered:
+        answered, body = await self._recall.answer(op, caller)
+        # Here, since this reply has a body.
+        caller.finish(answered, body)
+        return answered
 
     @handles(ops.ReadJournal, Role.SANDBOX)
     async def journal(self, op: ops.ReadJournal, caller: Caller) -> list[CallRecord]:

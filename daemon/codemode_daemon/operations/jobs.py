@@ -1,201 +1,120 @@
-"""Operations on jobs and plans."""
+"""Operations on stored jobs: looking at them, settling their calls, and removing them."""
 
-import contextlib
-from collections import Counter
-from datetime import datetime
-from typing import Any
-
-import msgspec
+from typing import Protocol
 
 from codemode.base import names
-from codemode.errors import McpArgumentError, McpConfigError, McpNotFoundError, McpPermissionError
+from codemode.errors import McpConfigError, McpNotFoundError
+from codemode.jobs import reports
+from codemode.jobs.job import JobName
 from codemode.wire import operations as ops
 from codemode.wire.jobs import JobCall, JobDetails, JobSummary
-from codemode_daemon.calls.stage import TOOL_CALL, Call, Target
-from codemode_daemon.calls.stages.resolve import locate
-from codemode_daemon.clients.approvals import Approvals, Subject
 from codemode_daemon.clients.client import Caller
-from codemode_daemon.jobs.keys import key_of
-from codemode_daemon.jobs.runs import Job, JobName, Jobs, Run
-from codemode_daemon.jobs.store import JobBusyError, JobStore
+from codemode_daemon.jobs.open_job import OpenJob
+from codemode_daemon.jobs.runs import Jobs, name_for, refuse_if_running
+from codemode_daemon.operations.runs import receive_labels
 from codemode_daemon.operations.table import handles
-from codemode_daemon.policy.guards import denial, explain
 from codemode_daemon.policy.identity import Role
 from codemode_daemon.runtime.masking import mask_values
 
-_AS_PLANNED = ops.CallOptions(check=False)
+
+class _NamesAJob(Protocol):
+    name: str
+    profile: str | None
+    user: str | None
 
 
 class JobOperations:
-    def __init__(self, jobs: Jobs, approvals: Approvals) -> None:
+    def __init__(self, jobs: Jobs) -> None:
         self._jobs = jobs
-        self._approvals = approvals
 
-    @handles(ops.BeginRun, Role.SANDBOX)
-    async def begin(self, op: ops.BeginRun, caller: Caller) -> None:
-        # A wrong profile is refused before it gets a file.
-        caller.client.access.servers()
-        await self._jobs.begin(op.run, caller, op.process, resumes=op.resumes)
-
-    @handles(ops.EndRun, Role.SANDBOX)
-    async def end(self, op: ops.EndRun, caller: Caller) -> None:
-        with contextlib.suppress(McpArgumentError):
-            run = self._jobs.run(op.run, caller)
-            try:
-                if op.finished and run.new_writes > 0 and (drift := _drift(run)):
-                    caller.client.notices.add(drift)
-            finally:
-                self._jobs.end(run)
-
-    @handles(ops.ApprovePlan, Role.SANDBOX)
-    async def approve_plan(self, op: ops.ApprovePlan, caller: Caller) -> None:
-        run = self._jobs.run(op.run, caller)
-        with run.job:
-            unsent = await _still_to_send(op, run, caller)
-            tools = [target.tool for _, _, target in unsent]
-            guards = [
-                (guard, tool) for guard, tool in zip(caller.client.guards.foresee(tools), tools, strict=True) if guard
-            ]
-            for guard, tool in guards:
-                if guard.action == "deny":
-                    raise McpPermissionError(f"No call of the plan was sent. {denial(guard, tool).args[0]}")
-            if guards:
-                shown = [
-                    {"server": it.server, "tool": it.tool, "arguments": mask_values(it.arguments, it.server)}
-                    for _, it, _ in unsent
-                ]
-                reasons = " ".join(dict.fromkeys(explain(guard, tool) for guard, tool in guards))
-                name = f"A plan of {len(shown):,} call{'s' * (len(shown) > 1)}"
-                operator_only = any(guard.approver == "operator" for guard, _ in guards)
-                subject = Subject(name, "codemode", "plan", {"calls": shown}, False, operator_only)
-                await self._approvals.require(caller, subject, reasons)
-                run.approved = Counter(key for key, _, _ in unsent)
-
-    @handles(ops.ListJobs, Role.OWNER)
+    @handles(ops.ListJobs, Role.SANDBOX)
     async def list_jobs(self, op: ops.ListJobs, caller: Caller) -> list[JobSummary]:
         summaries = []
-        for path in self._jobs.stored():
+        is_owner = caller.identity.role is Role.OWNER
+        for path in self._jobs.files.stores():
             try:
-                with self._jobs.open(path) as job:
-                    summaries += [_summary(job)] if job.latest else []
+                with await self._jobs.open(path) as opened:
+                    job = opened.job
+                    if job.latest and (is_owner or job.full_name == name_for(job.name, caller)):
+                        summaries.append((job.began, reports.summary(job, running=opened.running)))
+                        if job.facts.stop:
+                            await receive_labels(opened, caller)
             except McpConfigError as error:
-                caller.client.notices.add(f"One job is not listed. {error.args[0]}")
-        return sorted(summaries, key=lambda it: it.time)
+                if is_owner:
+                    caller.client.notices.add(f"One job is not listed. {error.args[0]}")
+        await self._jobs.closed()
+        return [summary for _, summary in sorted(summaries, key=lambda pair: pair[0])]
 
     @handles(ops.ShowJob, Role.OWNER)
     async def show(self, op: ops.ShowJob, caller: Caller) -> JobDetails:
-        with await self._find(JobName(op.name, op.profile, op.user), caller) as job:
-            fields: dict[str, Any] = msgspec.structs.asdict(_summary(job))
-            return JobDetails(**fields, unknown_calls=_calls(job, "sent"), failed_calls=_calls(job, "failed"))
+        with await self._open(op, caller) as opened:
+            return reports.details(opened.job, mask_values, running=opened.running)
+
+    @handles(ops.ListJobCalls, Role.SANDBOX)
+    async def calls(self, op: ops.ListJobCalls, caller: Caller) -> list[JobCall]:
+        with await self._open(op, caller) as opened:
+            found = reports.calls_after(opened.job, op.after, mask_values, sees_all=caller.identity.role is Role.OWNER)
+            await receive_labels(opened, caller)
+            return found
+
+    @handles(ops.SettleCalls, Role.SANDBOX)
+    async def settle(self, op: ops.SettleCalls, caller: Caller) -> None:
+        with await self._open(op, caller) as opened:
+            refuse_if_running(opened)
+            opened.job.settle(op.ids, op.verdict, op.result)
+            await opened.commits.committed(durably=True)
+
+    @handles(ops.AcceptJob, Role.SANDBOX)
+    async def accept(self, op: ops.AcceptJob, caller: Caller) -> str | None:
+        with await self._open(op, caller) as opened:
+            refuse_if_running(opened)
+            stop = opened.job.facts.stop
+            if not (stop and stop.moved_from):
+                accepted = opened.job.accept()
+                await opened.commits.committed()
+                return accepted
+        await self._jobs.closed()
+        await self._jobs.take_over(opened.job.full_name, stop.moved_from)
+        return stop.reason
 
     @handles(ops.RetryJob, Role.OWNER)
     async def retry(self, op: ops.RetryJob, caller: Caller) -> int:
-        with await self._find(JobName(op.name, op.profile, op.user), caller) as job:
-            _refuse_if_running(job)
-            forgotten = job.store.forget(f"state = 'sent' AND id NOT IN ({_under_way(job)})")
-            await job.store.commit()
-            return forgotten
+        with await self._open(op, caller) as opened:
+            refuse_if_running(opened)
+            count = opened.job.retry()
+            await opened.commits.committed()
+            return count
 
-    @handles(ops.RemoveJob, Role.OWNER)
+    @handles(ops.ForgetReads, Role.SANDBOX)
+    async def forget_reads(self, op: ops.ForgetReads, caller: Caller) -> int:
+        with await self._open(op, caller) as opened:
+            refuse_if_running(opened)
+            count = opened.job.forget_reads()
+            await opened.commits.committed()
+            return count
+
+    @handles(ops.RemoveJob, Role.SANDBOX)
     async def remove(self, op: ops.RemoveJob, caller: Caller) -> None:
-        name = JobName(op.name, op.profile, op.user)
-        try:
-            with await self._find(name, caller) as job:
-                _refuse_if_running(job)
-        except JobBusyError:
-            raise
-        except McpConfigError:
-            pass  # One that cannot be read can still be removed.
-        if self._jobs.is_open(path := self._jobs.path(name)):
-            raise McpArgumentError(
-                f"Job `{op.name}` has calls under way. Wait, or end them with `codemode servers restart`."
-            )
-        for suffix in ("-wal", ""):
-            path.with_name(path.name + suffix).unlink(missing_ok=True)
+        name = _name_in(op, caller)
+        if not self._jobs.files.manifest(name):
+            await self._require(name, caller)
+        await self._jobs.remove(name)
 
-    async def _find(self, name: JobName, caller: Caller) -> Job:
-        if (path := self._jobs.path(name)).exists():
-            return self._jobs.open(path, name)
+    async def _open(self, op: _NamesAJob, caller: Caller) -> OpenJob:
+        name = _name_in(op, caller)
+        await self._require(name, caller)
+        return await self._jobs.open(self._jobs.files.store(name), name)
+
+    async def _require(self, name: JobName, caller: Caller) -> None:
+        if self._jobs.files.store(name).exists():
+            return
         known = await self.list_jobs(ops.ListJobs(), caller)
-        hint = names.suggestion(name.name, [it.name for it in known if (it.profile, it.user) == name[1:]])
-        if namesakes := [JobName(it.name, it.profile, it.user) for it in known if it.name == name.name]:
-            ways = (" ".join(it.options) or "neither --profile nor --user" for it in namesakes[:8])
+        hint = names.suggestion(name.name, [job.name for job in known if (job.profile, job.user) == name[1:]])
+        if namesakes := [JobName(job.name, job.profile, job.user) for job in known if job.name == name.name]:
+            ways = (" ".join(other.options) or "neither --profile nor --user" for other in namesakes[:8])
             hint = f" There is one with {', and one with '.join(ways)}."
         raise McpNotFoundError(f"There is no job `{name.name}`.{hint or ' See `codemode jobs list`.'}")
 
 
-async def _still_to_send(op: ops.ApprovePlan, run: Run, caller: Caller) -> list[tuple[bytes, Call, Target]]:
-    unsent, seen = [], Counter[bytes]()
-    for planned in op.calls:
-        call, target = await locate(
-            Call(planned.server, planned.tool, TOOL_CALL, planned.arguments, _AS_PLANNED), caller
-        )
-        if (key := key_of(call.server, call.tool, call.arguments)).hex() != planned.key:
-            raise McpPermissionError(
-                f"{target.tool.name} would no longer be sent as it was planned. Make the plan again."
-            )
-        seen[key] += 1
-        query = "SELECT count(*) FROM calls WHERE key = ? AND run != ? AND state != 'failed'"
-        if seen[key] > run.job.store.read(query, (key, run.number))[0][0]:
-            unsent.append((key, call, target))
-    return unsent
-
-
-def _drift(run: Run) -> str | None:
-    query = "SELECT count(*), min(server || '.' || tool) FROM calls WHERE writes AND state != 'failed' AND run != ?"
-    [(left_out, tool)] = run.job.store.read(query, (run.number,))
-    if not left_out:
-        return None
-    return (
-        f"Job `{run.job.name}` sent {run.new_writes:,} new write{'s' * (run.new_writes > 1)}, and left out "
-        f"{left_out:,} that an earlier run made, such as one of {tool}. If arguments hold the time or a random id, "
-        "every run's calls are new: check whether something was written twice."
-    )
-
-
-def _refuse_if_running(job: Job) -> None:
-    if job.run and job.running:
-        raise McpArgumentError(f"Job `{job.name}` is running, in {job.run.caller.identity.label}. Wait for it to end.")
-
-
-def _under_way(job: Job) -> str:
-    return ",".join(map(str, job.under_way))
-
-
-def _summary(job: Job) -> JobSummary:
-    store: JobStore = job.store
-    counts, header = (
-        Counter(dict(store.read("SELECT state, count(*) FROM calls WHERE writes OR state != 'sent' GROUP BY state"))),
-        store.header,
-    )
-    [(writes_under_way,)] = store.read(
-        f"SELECT count(*) FROM calls WHERE writes AND state = 'sent' AND id IN ({_under_way(job)})"
-    )
-    time, unknown = _iso(header.time if header else 0), counts["sent"] - writes_under_way
-    return JobSummary(
-        job.name,
-        job.full_name.profile,
-        time,
-        job.running,
-        counts["done"],
-        counts["failed"],
-        unknown,
-        len(job.under_way),
-        job.full_name.user,
-    )
-
-
-def _calls(job: Job, state: str) -> list[JobCall]:
-    """A read that was lost is not unknown: it is simply sent again."""
-    query = (
-        "SELECT server, tool, arguments, time, body FROM calls LEFT JOIN endings USING (id) "
-        f"WHERE state = ? AND (writes OR state = 'failed') AND id NOT IN ({_under_way(job)}) ORDER BY id"
-    )
-    return [
-        JobCall(server, tool, mask_values(msgspec.json.decode(arguments), server), _iso(time), why and why.decode())
-        for server, tool, arguments, time, why in job.store.read(query, (state,))
-    ]
-
-
-def _iso(time: float) -> str:
-    return datetime.fromtimestamp(time).astimezone().isoformat(timespec="seconds")
+def _name_in(op: _NamesAJob, caller: Caller) -> JobName:
+    return JobName(op.name, op.profile, op.user) if caller.identity.role is Role.OWNER else name_for(op.name, caller)

@@ -15,6 +15,8 @@ class Limits(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=
     question_ms: _Milliseconds = 600_000
     approval_ms: _Milliseconds = 300_000
     sign_in_ms: _Milliseconds = 600_000
+    # How long the calls under way may take to finish, when their server or the daemon is stopped.
+    stop_ms: Annotated[float, msgspec.Meta(ge=0)] = 5000
     journal_rows: _Count = 20_000
     # Clients need these too, so `codemode.base.limits` reads them. Here they are only checked.
     message_mb: Annotated[int, msgspec.Meta(gt=0, le=2000)] | None = None

@@ -3,6 +3,7 @@
 import copy
 from typing import TypeVar
 
+from codemode.delivery.outcome import carried_by
 from codemode.errors import MAY_HAVE_RUN, McpConnectionError, McpError
 from codemode.wire.failures import Failure
 from codemode_daemon.runtime.masking import mask, mask_values
@@ -23,7 +24,9 @@ def words(error: McpError, server: str | None = None, *, tries: int = 1) -> str:
     text = error.args[0]
     if error.outcome_unknown:
         repeated = f"The call was tried {'twice' if tries == 2 else f'{tries} times'}, since a repeat does no harm."
-        text += f" {MAY_HAVE_RUN if tries < 2 else repeated}"
+        # A server's own words end where they end.
+        outcome = carried_by(error)
+        text += ("\n" if outcome and outcome.answered else " ") + (MAY_HAVE_RUN if tries < 2 else repeated)
     if isinstance(error, McpConnectionError) and error.stderr:
         text += f" Its last words:\n{error.stderr}"
     return mask("\n".join([text, *getattr(error, "__notes__", ())]), server or error.server)
@@ -39,8 +42,9 @@ def failure(error: McpError, *, tries: int = 1) -> Failure:
     return sent
 
 
-def fault(cause: BaseException, *, outcome_unknown: bool = False) -> McpError:
+def fault(cause: BaseException) -> McpError:
     """The error for what should not have happened."""
-    what = f"failed ({type(cause).__name__})" if isinstance(cause, Exception) else "ended the call without a result"
-    message = f"The daemon {what}. See `codemode daemon logs`, and please report it."
-    return McpError(message, outcome_unknown=outcome_unknown)
+    if not isinstance(cause, Exception):
+        return McpConnectionError("The call was ended, because its server or the daemon was stopped.")
+    message = f"The daemon failed ({type(cause).__name__}). See `codemode daemon logs`, and please report it."
+    return McpError(message)

@@ -232,5 +232,4 @@ class Registry:
         self._watching.cancel()
         if self._forgetting:
             self._forgetting.cancel()
-        for server in (*self.servers.values(), *self._parted.values()):
-            server.remove()
+        await asyncio.gather(*(server.end_with_daemon() for server in (*self.servers.values(), *self._parted.values())))

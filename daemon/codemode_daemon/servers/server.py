@@ -97,7 +97,7 @@ class Server:
         self._former: weakref.WeakSet[Connection] = weakref.WeakSet()
         self._backoff = Backoff()
         self._idle_timer: asyncio.TimerHandle | None = None
-        self._removed = False
+        self._removed = self._daemon_stops = False
         self.reconfigure(entry, None)
 
     @property
@@ -115,6 +115,8 @@ class Server:
         return isinstance(self.entry, ServerEntry) and self.entry.effect == "read_only"
 
     def usable_entry(self) -> ServerEntry:
+        if self._daemon_stops:
+            raise daemon_stopping()
         if self._removed:
             raise McpNotFoundError(f"`{self.name}` is gone. See `await agent.mcp.list()`.", server=self.name)
         if isinstance(self.entry, Broken):
@@ -309,11 +311,11 @@ class Server:
         self._backoff.reset()
 
     async def disconnect(self) -> None:
-        """Stop now, even with calls under way: this is how a stuck server is got rid of."""
-        attempt = self._connecting
+        """Stop, once the calls under way have finished or had their time. This is how a stuck server is got rid of."""
+        attempt, patience_s = self._connecting, self._services.limits.stop_ms / 1000
         self.pace.forget_refusals()
         self.reconnect_later()
-        if ending := [*(former.close() for former in self._former), *([attempt] if attempt else [])]:
+        if ending := [*(former.close(patience_s) for former in self._former), *([attempt] if attempt else [])]:
             await asyncio.wait(ending)
 
     def remove(self) -> None:
@@ -325,9 +327,17 @@ class Server:
         if self.sign_in:
             self.sign_in.abandon()
 
+    async def end_with_daemon(self) -> None:
+        self._daemon_stops = True
+        await self.end()
+
     async def end(self) -> None:
         self.remove()
         await self.disconnect()
+
+
+def daemon_stopping() -> McpConnectionError:
+    return McpConnectionError("The daemon was stopped, so this call was not sent. The next call starts a new one.")
 
 
 def _log_name(server: str) -> str:

@@ -30,6 +30,7 @@ from codemode_daemon.transports.subscriptions import Subscriptions
 
 _MAX_LISTEN_DELAY_S = 60.0
 _PING_S = 10.0
+_LOOK_AGAIN_S = 0.01
 # SDKs say `ttlMs: 0` unless their user chooses. Taken at its word, that would put a listing before every call.
 _ALWAYS_STALE_S = 5.0
 _NAME_IN_HEADER = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"} | dict.fromkeys(
@@ -72,6 +73,8 @@ class Connection:
         self.questions = QuestionRouter(channel)
         self.subscriptions = Subscriptions(self)
         self.users = 0
+        # How many of those are calls, and not watches.
+        self.calls = 0
         self.last_used = time.monotonic()
         self.has_served = False
         self.closing: asyncio.Task[None] | None = None
@@ -106,11 +109,19 @@ class Connection:
         if not self.users:
             self.close()
 
-    def close(self) -> asyncio.Task[None]:
+    def close(self, patience_s: float = 0) -> asyncio.Task[None]:
+        """The calls under way get `patience_s` to finish."""
         if self._subscription:
             self._subscription.cancel()
-        self.closing = self.closing or spawn(self._close_channel(self.channel))
+        self.closing = self.closing or spawn(self._close_after_calls(patience_s))
         return self.closing
+
+    async def _close_after_calls(self, patience_s: float) -> None:
+        deadline = time.monotonic() + patience_s
+        # One that waits for a person would only use up the time.
+        while self.calls > self.questions.calls_that_wait() and time.monotonic() < deadline:
+            await asyncio.sleep(_LOOK_AGAIN_S)
+        await self._close_channel(self.channel)
 
     def start(
         self, method: str, params: Params, listener: Listener | None = None, headers: Headers | None = None

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from codemode.config.models import Guard
-from codemode_daemon.calls.delivery import Delivery
-from codemode_daemon.calls.journal import Decision, Outcome
+from codemode.errors import McpError
+from codemode.wire.failures import memory_of
+from codemode_daemon.calls.journal import Decision
 from codemode_daemon.calls.replies import Reply
 from codemode_daemon.calls.stage import Call, Context, Next
 from codemode_daemon.clients.approvals import Approvals, Subject
 from codemode_daemon.policy.exposure import ExposedTool
-from codemode_daemon.policy.guards import denial, explain
+from codemode_daemon.policy.guards import GuardState, denial, explain
 from codemode_daemon.runtime.masking import mask_values
 
 
@@ -21,10 +22,22 @@ async def screen(send: Next, call: Call, context: Context, /) -> Reply:
     guards, tool = context.caller.client.guards, context.target.tool
     _refuse_if_denied(guards.triggered(tool, _limits(tool)), context)
     await guards.record(tool)
-    reply = await send(call, context)
-    if reply.outcome is Outcome.REMEMBERED:
+    try:
+        reply = await send(call, context)
+    except McpError as error:
+        # A remembered error has the server's words too.
+        if (memory := memory_of(error)) and memory.time is not None:
+            guards.received.update(tool.labels)
+        raise
+    if reply.is_remembered:
         guards.received.update(tool.labels)
     return reply
+
+
+def denies_memory_of(tool: ExposedTool, guards: GuardState) -> bool:
+    """Whether `screen` would refuse a call of this tool."""
+    guard = guards.triggered(tool, _limits(tool))
+    return guard is not None and guard.action == "deny"
 
 
 def _limits(tool: ExposedTool) -> list[Guard]:
@@ -53,16 +66,16 @@ class Authorize:
                 await context.recheck()
             return await send(call, context)
         finally:
-            if context.delivery is Delivery.NOT_SENT:
-                admission.refund()
-            else:
+            if context.tries.has_left:
                 admission.label()
+            else:
+                admission.refund()
 
 
 class _Admission:
     """One call before the guards."""
 
-    __slots__ = ("_approvals", "_call", "_context", "_counted", "_guards", "_insisted")
+    __slots__ = ("_approvals", "_call", "_context", "_counted", "_guards", "_vouched_for")
 
     def __init__(self, approvals: Approvals, call: Call, context: Context) -> None:
         self._approvals = approvals
@@ -70,7 +83,7 @@ class _Admission:
         self._context = context
         self._guards = context.caller.client.guards
         self._counted: ExposedTool | None = None
-        self._insisted = 0
+        self._vouched_for = 0
 
     async def judge(self, passed: Sequence[Guard] = ()) -> None:
         """Count the call, or refuse it. A person is asked at most once for it."""
@@ -84,14 +97,15 @@ class _Admission:
             async with self._context.paused():
                 arguments = mask_values(self._call.arguments, tool.server)
                 subject = Subject(tool.name, tool.server, tool.real.name, arguments, True, guard.approver == "operator")
-                await self._approvals.require(self._context.caller, subject, explain(guard, tool), entry)
+                with self._context.waiting("approval"):
+                    await self._approvals.require(self._context.caller, subject, explain(guard, tool), entry)
                 entry.decision = Decision.APPROVED
         await self._guards.record(tool)
 
     async def judge_again(self) -> None:
-        if self._insisted != self._context.insisted:
+        if self._vouched_for != self._context.tries.vouched_for:
             # The tool has run, and the caller wants it run again: `retry_if` must be no way around `maxCalls`.
-            self._insisted, self._counted = self._context.insisted, None
+            self._vouched_for, self._counted = self._context.tries.vouched_for, None
         # By now the counts include later calls, so a limit that this call has passed is not put to it again.
         passed = _limits(self._counted) if self._counted else []
         self.refund()

@@ -1,8 +1,7 @@
-"""Raises a tool's error. Of a result, it learns the shape, or checks it against the tool's output schema."""
+"""Learns the shape of a result, or checks it against the tool's output schema."""
 
-from codemode.wire.events import HasLayout, HasPages
 from codemode_daemon.calls.output_schema import schema_problem
-from codemode_daemon.calls.replies import Reply, tool_error
+from codemode_daemon.calls.replies import Reply
 from codemode_daemon.calls.stage import TOOL_CALL, Call, Context, Next
 from codemode_daemon.catalog.observed import declares_only_text
 
@@ -10,14 +9,8 @@ from codemode_daemon.catalog.observed import declares_only_text
 async def check_result(send: Next, call: Call, context: Context, /) -> Reply:
     reply = await send(call, context)
     tool = context.target.tool
-    if reply.outline.is_error:
-        raise tool_error(tool, reply.raw)
-    if call.method != TOOL_CALL:
+    if reply.outline.is_error or call.method != TOOL_CALL:
         return reply
-    if tool.has_pages:
-        context.caller.emit(HasPages())
-    if layout := tool.contract.under_option(call.options.contract, call.server, call.tool).table:
-        context.caller.emit(HasLayout(layout))
     # Everyone is shown a shape, and the names of one user's columns are no business of another.
     is_shared = context.caller.identity.user is None
     if is_shared and (tool.real.output_schema is None or declares_only_text(tool.real.output_schema)):

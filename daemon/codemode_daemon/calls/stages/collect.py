@@ -1,21 +1,31 @@
-"""Inside a plan, describes a write to its caller in place of sending it."""
+"""Inside a plan, describes a write to its caller in place of sending it. One that its job has made is remembered."""
 
 import msgspec
 
-from codemode.wire.events import Planned
-from codemode_daemon.calls.journal import Outcome
+from codemode.delivery.outcome import Ending, Outcome
+from codemode.jobs.formats import key_of
+from codemode.wire.receipts import Planned
 from codemode_daemon.calls.replies import Outline, Reply
 from codemode_daemon.calls.stage import Call, Context, Next
-from codemode_daemon.jobs.keys import key_of
-from codemode_daemon.policy.effects import Effect
+from codemode_daemon.calls.stages.remember import as_asked, as_reply
+from codemode_daemon.jobs.runs import Jobs
 
-_NOTHING = Reply(msgspec.Raw(b"{}"), Outline(), Outcome.PLANNED)
+_COLLECTED = Outcome(Ending.COLLECTED)
 
 
-async def collect(send: Next, call: Call, context: Context, /) -> Reply:
-    tool = context.target.tool
-    if not call.options.planning or tool.effect is Effect.READ:
-        return await send(call, context)
-    key = key_of(call.server, call.tool, call.arguments)
-    context.caller.emit(Planned(call.server, tool.shown.name, tool.unbound(call.arguments), key.hex()))
-    return _NOTHING
+class Collect:
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
+
+    async def __call__(self, send: Next, call: Call, context: Context, /) -> Reply:
+        if not (call.options.planning and context.target.writes):
+            return await send(call, context)
+        if call.options.run:
+            runner = await self._jobs.runner(call.options.run, context.caller)
+            with runner.opened as opened:
+                if remembered := runner.run.recall(as_asked(call, context.target, runner, context.caller)):
+                    await opened.commits.committed()
+                    return as_reply(remembered)
+        tool, key = context.target.tool, key_of(call.server, call.tool, call.arguments)
+        planned = Planned(call.server, tool.shown.name, tool.unbound(call.arguments), key.hex())
+        return Reply(msgspec.Raw(b"{}"), Outline(), _COLLECTED, planned=planned)

@@ -1,36 +1,60 @@
 """Has a job's call on disk before it is sent, and its ending afterwards. In between, it outlives its caller."""
 
 import asyncio
+import contextlib
 
-from codemode.errors import McpError
-from codemode_daemon.calls.delivery import Delivery
+import msgspec
+
+from codemode.errors import McpConfigError, McpError
+from codemode.jobs.calls import Sending
 from codemode_daemon.calls.replies import Reply
 from codemode_daemon.calls.stage import Call, Context, Next
-from codemode_daemon.runtime.wording import words
+from codemode_daemon.jobs.open_job import OpenJob
+from codemode_daemon.runtime.wording import failure
 
 
 async def intend(send: Next, call: Call, context: Context, /) -> Reply:
-    if (job_call := context.job_call) is None:
+    if call.in_job is None:
         return await send(call, context)
+    opened, sending = call.in_job
     try:
-        await job_call.begin(call.server, context.target.tool.shown.name, call.arguments)
+        call = await _write_ahead(call, context, opened, sending)
+        opened.tasks[sending.call_id or 0] = asyncio.current_task()
         _outlive_caller(context, True)
         reply = await send(call, context)
-    except McpError as error:
-        unknown = error.outcome_unknown or context.delivery is Delivery.MAY_HAVE_RUN
-        job_call.fail(words(error, call.server), unknown=unknown)
-        raise
-    except BaseException:
-        job_call.fail("It was cancelled.", unknown=context.delivery is not Delivery.NOT_SENT)
+    except BaseException as error:
+        outcome = context.attempt.conclude(error, writes=context.target.writes)
+        told = error if isinstance(error, McpError) else McpError("It was cancelled.")
+        told.server = told.server or call.server
+        with contextlib.suppress(McpConfigError):
+            sending.end_with_error(outcome, failure(told), context.attempt.answer)
         raise
     else:
         try:
-            await job_call.succeed(reply.raw, heard=not context.caller.done)
-        except McpError as error:
-            context.notice(f"A call ran, but is not remembered yet. {error.args[0]}", once=job_call.run)
+            await opened.commits.ready()
+        finally:
+            await _write_result(reply, context, opened, sending)
         return reply
     finally:
+        opened.ended(sending.call_id)
         _outlive_caller(context, False)
+
+
+async def _write_ahead(call: Call, context: Context, opened: OpenJob, sending: Sending) -> Call:
+    await opened.commits.ready()
+    arguments = sending.begin()
+    # A read that is lost with the daemon is simply sent again, so it does not wait for its commit.
+    if context.target.writes:
+        await opened.commits.committed(durably=True)
+    return call if arguments is call.arguments else msgspec.structs.replace(call, arguments=arguments)
+
+
+async def _write_result(reply: Reply, context: Context, opened: OpenJob, sending: Sending) -> None:
+    try:
+        sending.end_with_result(reply.outcome, reply.raw, context.attempt.answer, heard=not context.caller.done)
+        await opened.commits.committed()
+    except McpConfigError as error:
+        context.notice(f"A call ran, but is not remembered yet. {error.args[0]}", once=opened.runner)
 
 
 def _outlive_caller(context: Context, outlives: bool) -> None:

@@ -1,8 +1,8 @@
 """Gives each call its entry in the journal, with the same outcome that its caller is told."""
 
-from codemode.errors import McpConnectionError, McpError, McpInputRequiredError, McpPermissionError
-from codemode_daemon.calls.delivery import Delivery
-from codemode_daemon.calls.journal import Journal, Outcome
+from codemode.delivery.outcome import UNKNOWN, attach
+from codemode.errors import McpConnectionError, McpInputRequiredError, McpPermissionError
+from codemode_daemon.calls.journal import Journal, Status, status_of
 from codemode_daemon.calls.replies import Reply
 from codemode_daemon.calls.stage import Call, Context, Next
 
@@ -16,27 +16,30 @@ class Record:
         entry = context.entry = self._journal.begin(
             context.caller.client, call.server, call.tool, list(call.arguments), job
         )
-        outcome = Outcome.ERROR
+        status = Status.UNKNOWN
         try:
             reply = await send(call, context)
-            if not context.caller.has_room(len(reply.raw)):
-                raise McpConnectionError(
-                    "The call's result was dropped: this client has left too many results unread. "
-                    "Gather fewer large results at once.",
-                    outcome_unknown=True,
-                )
-            outcome = reply.outcome
-            return reply
         except McpInputRequiredError:
-            outcome = Outcome.INPUT_REQUIRED
+            status = Status.INPUT_REQUIRED
             raise
-        except McpError as error:
-            error.outcome_unknown |= context.delivery is Delivery.MAY_HAVE_RUN
-            refused = isinstance(error, McpPermissionError)
-            outcome = Outcome.UNKNOWN if error.outcome_unknown else Outcome.REFUSED if refused else Outcome.ERROR
+        except BaseException as error:
+            status = status_of(context.attempt.conclude(error))
+            if status is Status.ERROR and isinstance(error, McpPermissionError):
+                status = Status.REFUSED
             raise
-        except BaseException:
-            outcome = Outcome.ERROR if context.delivery is Delivery.NOT_SENT else Outcome.UNKNOWN
-            raise
+        else:
+            if not context.caller.has_room(len(reply.raw)):
+                raise result_dropped()
+            status = Status.REMEMBERED if reply.is_remembered else status_of(reply.outcome)
+            return reply
         finally:
-            self._journal.end(entry, outcome)
+            self._journal.end(entry, status)
+
+
+def result_dropped() -> McpConnectionError:
+    error = McpConnectionError(
+        "The call's result was dropped: this client has left too many results unread. "
+        "Gather fewer large results at once."
+    )
+    attach(error, UNKNOWN)
+    return error

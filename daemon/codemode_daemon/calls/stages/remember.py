@@ -1,24 +1,27 @@
-"""Answers a job's call from what an earlier run remembers of it. A call that is new goes on, to `intend`."""
+"""Puts a job's call to the job's rules. It is answered from memory, or held back, or goes on to `intend`."""
 
 import asyncio
 
 import msgspec
 
-from codemode.base.text import one_line
-from codemode.errors import McpConnectionError, McpError
-from codemode.wire.events import Remembered
-from codemode_daemon.calls.journal import Decision, Outcome
+from codemode.delivery.outcome import UNKNOWN, carried_by
+from codemode.errors import McpError
+from codemode.jobs.calls import Asked, Entry, Identity, Remembered, Sending
+from codemode.jobs.formats import key_of
+from codemode.jobs.vetting import TooEarlyError
+from codemode.wire.failures import note_memory
+from codemode.wire.receipts import Memory
+from codemode_daemon.calls.journal import Decision
 from codemode_daemon.calls.parked import ParkedCalls
 from codemode_daemon.calls.replies import Outline, Reply
-from codemode_daemon.calls.stage import Call, Context, Next
-from codemode_daemon.jobs.keys import key_of
-from codemode_daemon.jobs.runs import JobCall, Jobs, Run
-from codemode_daemon.jobs.store import Row, State
-from codemode_daemon.policy.effects import Effect
-from codemode_daemon.runtime.masking import mask_values
-from codemode_daemon.runtime.wording import with_advice
+from codemode_daemon.calls.stage import Call, Context, Next, Target
+from codemode_daemon.clients.client import Caller
+from codemode_daemon.jobs.open_job import Runner
+from codemode_daemon.jobs.runs import Jobs
 
 _LOOK_FOR_QUESTION_S = 0.1
+# Calls that a row has gathered arrive within this time of each other.
+_SIBLINGS_S = 0.1
 _UNREAD = Outline()
 
 
@@ -28,44 +31,65 @@ class Remember:
         self._parked = parked
 
     async def __call__(self, send: Next, call: Call, context: Context, /) -> Reply:
-        if call.options.run is None:
+        if call.options.run is None or (call.options.fresh and not context.target.writes):
             return await send(call, context)
-        run, key = self._jobs.run(call.options.run, context.caller), key_of(call.server, call.tool, call.arguments)
-        writes = context.target.tool.effect is not Effect.READ
-        with run.job:
-            row = await self._earlier(run, key, again=call.options.again)
-            if row and row.state is State.DONE:
+        runner = await self._jobs.runner(call.options.run, context.caller)
+        with runner.opened as opened:
+            try:
+                verdict = await self._verdict(runner, as_asked(call, context.target, runner, context.caller))
+            except McpError as error:
+                context.attempt.outcome = carried_by(error)
+                await opened.commits.committed()
+                raise
+            if isinstance(verdict, Remembered):
                 # A daemon that takes over this run must know that the answer has been used.
-                await run.job.store.commit()
-                context.caller.emit(Remembered(row.time))
-                return Reply(msgspec.Raw(run.job.store.result(row.id)), _UNREAD, Outcome.REMEMBERED)
-            if row and writes and not call.options.again:
-                raise self._unknown(run, call, context)
-            if run.take_approval(key):
+                await opened.commits.committed()
+                return as_reply(verdict)
+            if runner.approved and runner.take_approval(key_of(call.server, call.tool, call.arguments)):
                 context.entry.decision = Decision.APPROVED
-            context.job_call = JobCall(run, key, writes, row)
-            return await send(call, context)
+            if verdict.was_unknown:
+                context.attempt.earlier = UNKNOWN
+            opened.job.note_labels(context.target.tool.labels)
+            try:
+                reply = await send(msgspec.structs.replace(call, in_job=(opened, verdict)), context)
+            except McpError as error:
+                if verdict.call_id:
+                    note_memory(error, Memory(verdict.call_id))
+                raise
+            return Reply(reply.raw, reply.outline, reply.outcome, Memory(verdict.call_id or 0))
 
-    async def _earlier(self, run: Run, key: bytes, *, again: bool) -> Row | None:
-        """The like call that this one stands for, once it has ended."""
-        while row := run.claim(key, again=again):
-            while under_way := run.job.under_way.get(row.id):
-                if question := self._parked.question_of(under_way.task):
+    async def _verdict(self, runner: Runner, asked: Asked) -> Remembered | Sending:
+        run, identity = runner.run, runner.run.identify(asked)
+        entry = run.claim(asked, identity)
+        if entry and entry.id in run.job.under_way:
+            entry = await self._once_ended(runner, asked, identity, entry)
+        try:
+            return run.judge(asked, identity, entry, at_once=False)
+        except TooEarlyError:
+            await asyncio.sleep(_SIBLINGS_S)
+            return run.judge(asked, identity, entry)
+
+    async def _once_ended(self, runner: Runner, asked: Asked, identity: Identity, claimed: Entry) -> Entry | None:
+        """Wait for an earlier run's matching call, which has outlived its caller."""
+        opened, entry = runner.opened, claimed
+        while True:
+            while entry.id in opened.job.under_way:
+                if (task := opened.tasks.get(entry.id)) and (question := self._parked.question_of(task)):
                     raise question
-                await asyncio.wait([under_way.ended], timeout=_LOOK_FOR_QUESTION_S)
-            if row.state is State.DONE:
-                return row
-            if (ended := run.job.store.reread(row.id)) and ended.state is not State.FAILED:
-                return ended
-        return None
+                await asyncio.wait([opened.when_ended(entry.id)], timeout=_LOOK_FOR_QUESTION_S)
+            found = runner.run.after_waiting(asked, identity, entry)
+            if found is None or found.id not in opened.job.under_way:
+                return found
+            entry = found
 
-    def _unknown(self, run: Run, call: Call, context: Context) -> McpError:
-        tool = context.target.tool
-        shown = one_line(msgspec.json.encode(mask_values(tool.unbound(call.arguments), call.server)).decode(), 200)
-        error = McpConnectionError(
-            f"An earlier run of job `{run.job.name}` sent {tool.name} with {shown}, and never heard how it ended.",
-            outcome_unknown=True,
-        )
-        return with_advice(
-            error, f"To have the job's unknown calls sent again, run `{self._jobs.command('retry', run.job)}`."
-        )
+
+def as_asked(call: Call, target: Target, runner: Runner, caller: Caller) -> Asked:
+    """A resolved call, as its job sees it. Raises McpJobError if its server leads somewhere else than before."""
+    tool, server = target.tool, runner.name_for(target.server, caller)
+    return Asked(
+        server, call.tool, tool.shown.name, call.arguments, target.writes, call.options, target.contract, (*tool.bound,)
+    )
+
+
+def as_reply(remembered: Remembered) -> Reply:
+    return Reply(msgspec.Raw(remembered.body), _UNREAD, remembered.outcome, remembered.memory)

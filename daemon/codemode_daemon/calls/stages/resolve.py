@@ -4,21 +4,39 @@ import time
 from functools import partial
 
 from codemode.base.limits import MAX_DEPTH, too_deep
-from codemode.errors import McpArgumentError, McpNotFoundError, McpPermissionError
+from codemode.delivery.outcome import UNKNOWN
+from codemode.errors import McpArgumentError, McpConnectionError, McpError, McpNotFoundError, McpPermissionError
+from codemode.jobs.calls import bind_for_job
 from codemode_daemon.calls.replies import Reply
 from codemode_daemon.calls.stage import TOOL_CALL, Call, Context, Next, Target
+from codemode_daemon.calls.stages.retry import outcome_to_retry, wait_for_next_try
 from codemode_daemon.clients.client import Caller
 from codemode_daemon.policy.access import Access
 from codemode_daemon.servers.server import Server
 
 
 async def resolve(send: Next, call: Call, context: Context, /) -> Reply:
-    final, context.target = await locate(call, context.caller)
+    locating = _locate_with_retries(call, context) if call.options.retries else locate(call, context.caller)
+    final, context.target = await locating
     entry, tool = context.entry, context.target.tool
     entry.server, entry.tool = final.server, tool.shown.name
     entry.argument_names = [*tool.unbound(final.arguments)]
+    if call.options.is_repeat and context.target.writes:
+        context.attempt.earlier = UNKNOWN
+        if not context.target.is_harmless:
+            raise McpConnectionError(f"The daemon went away during {tool.name}.")
     context.checks.append(partial(_still_the_same, call, final, context))
     return await send(final, context)
+
+
+async def _locate_with_retries(call: Call, context: Context) -> tuple[Call, Target]:
+    while True:
+        try:
+            return await locate(call, context.caller)
+        except McpError as error:
+            if context.tries.retries_used >= call.options.retries or not (outcome := outcome_to_retry(error)):
+                raise
+            await wait_for_next_try(outcome, context)
 
 
 async def _still_the_same(call: Call, final: Call, context: Context) -> None:
@@ -55,8 +73,16 @@ async def locate(call: Call, caller: Caller) -> tuple[Call, Target]:
 
 
 def _bind(access: Access, server: Server, call: Call) -> tuple[Call, Target]:
-    tool = access.tool(server, call.tool)
-    arguments = tool.arguments(call.positional, call.arguments, call.options.check)
-    return Call(server.name, tool.real.name, TOOL_CALL, arguments, call.options), Target(
-        server, tool, server.usable_entry()
-    )
+    target = Target.of_tool(server, access.tool(server, call.tool), call.options)
+    return bound(call, target), target
+
+
+def bound(call: Call, target: Target) -> Call:
+    """The call with real names and final arguments. An idempotency key that its job will add is not among them yet."""
+    tool, options = target.tool, call.options
+    if (options.run or options.planning) and target.writes and (parameter := target.contract.idempotency_key):
+        bind = partial(tool.arguments, check=options.check)
+        arguments = bind_for_job(bind, tool.parameters, call.positional, call.arguments, parameter, tool.name)
+    else:
+        arguments = tool.arguments(call.positional, call.arguments, options.check)
+    return Call(target.server.name, tool.real.name, TOOL_CALL, arguments, options)

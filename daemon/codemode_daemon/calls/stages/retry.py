@@ -1,32 +1,19 @@
 """Tries a call again, as often as its caller's `retries` allow, where that cannot make a write run twice."""
 
 import asyncio
-import random
 import secrets
 from collections.abc import Awaitable, Callable
 
-from codemode.errors import McpConnectionError, McpError, McpProtocolError, McpTimeoutError, McpToolError
+from codemode.delivery import retries
+from codemode.delivery.decide import Delivery, Evidence, decide
+from codemode.delivery.outcome import Ending, Outcome, State, attach
+from codemode.delivery.retries import NextStep
+from codemode.errors import McpConnectionError, McpError, McpTimeoutError
 from codemode.wire.events import RetryWanted
-from codemode_daemon.calls.delivery import Delivery, may_repeat
+from codemode_daemon.calls import replies
 from codemode_daemon.calls.replies import Reply
-from codemode_daemon.calls.stage import Call, Context, Next
-from codemode_daemon.policy.effects import Effect
+from codemode_daemon.calls.stage import Attempt, Call, Context, Next
 from codemode_daemon.runtime.wording import failure, with_advice
-
-_FIRST_WAIT_S = 0.2
-_MAX_WAIT_S = 30.0
-_MAX_ASKED_WAIT_MS = 86_400_000
-
-
-async def retry_connecting(send: Next, call: Call, context: Context, /) -> Reply:
-    """The same for a server that cannot be reached, or listed, before the call has even been resolved."""
-    while True:
-        try:
-            return await send(call, context)
-        except (McpConnectionError, McpTimeoutError) as error:
-            if hasattr(context, "target") or not _has_tries_left(error, call, context):
-                raise
-            await _wait(error, context)
 
 
 class Retry:
@@ -40,25 +27,48 @@ class Retry:
                 # This may reach for the server too, and fail as the call did.
                 if has_waited:
                     await context.recheck()
-                return await send(call, context)
+                reply = await send(call, context)
             except McpError as error:
-                if not _has_tries_left(error, call, context):
-                    raise
-                if not _is_safe(error, context):
-                    if not await self._caller_wants_it(error, call, context):
-                        raise with_advice(error, _why_not(error, context)) from None
-                    context.insisted += not context.rate_limited
-                await _wait(error, context)
-                context.tries += error.outcome_unknown
-                has_waited = True
+                outcome = context.attempt.conclude(error, writes=context.target.writes)
+                if not await self._prepare_next_try(call, context, outcome, error):
+                    advice = retries.why_not(outcome, context.target.tool.name, call.tool)
+                    raise with_advice(error, advice if _has_tries_left(call, context) else None) from None
+            else:
+                outcome = reply.outcome
+                if outcome.state is State.DONE or not await self._prepare_next_try(call, context, outcome, reply):
+                    return reply
+            await wait_for_next_try(outcome, context)
+            has_waited = True
 
-    async def _caller_wants_it(self, error: McpError, call: Call, context: Context) -> bool:
-        if not (call.options.judges_retries and _is_answer(error, context)):
+    async def _prepare_next_try(self, call: Call, context: Context, outcome: Outcome, ending: McpError | Reply) -> bool:
+        """Begin a new attempt, and return True, if the call is to be tried again."""
+        if not _has_tries_left(call, context):
             return False
+        target, error = context.target, ending if isinstance(ending, McpError) else None
+        has_key = call.in_job is not None and call.in_job[1].idempotency_key is not None
+        step = retries.next_step(outcome, error, harmless=has_key or not target.writes or target.is_harmless)
+        if step is NextStep.STOP:
+            return False
+        earlier: Outcome | None = outcome
+        if step is NextStep.ASK_CALLER:
+            if not (call.options.judges_retries and await self._caller_wants_it(ending, outcome, context)):
+                return False
+            # The caller says that this try did nothing.
+            earlier = context.attempt.earlier
+        by_callers_word = step is NextStep.ASK_CALLER or call.options.read_only or bool(call.options.contract)
+        is_plain_limit = outcome.rate_limited and outcome.ending is not Ending.DECLARED_RATE_LIMITED
+        context.tries.vouched_for += by_callers_word and not (outcome.never_left or is_plain_limit or target.is_harmless)
+        context.tries.may_have_run += outcome.ending is Ending.NO_ANSWER
+        context.attempt = Attempt(earlier)
+        return True
+
+    async def _caller_wants_it(self, ending: McpError | Reply, outcome: Outcome, context: Context) -> bool:
+        error = ending if isinstance(ending, McpError) else replies.tool_error(context.target.tool, ending.raw)
+        attach(error, outcome)
+        error.server, error.tool = context.entry.server, context.entry.tool
         ticket = secrets.token_hex(12)
         verdict: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._verdicts[ticket] = verdict
-        error.server, error.tool = context.entry.server, context.entry.tool
         if context.on_news:
             context.on_news()
         try:
@@ -72,52 +82,29 @@ class Retry:
             verdict.set_result(retry)
 
 
-def _has_tries_left(error: McpError, call: Call, context: Context) -> bool:
-    worth_waiting = (error.retry_after_ms or 0) <= _MAX_ASKED_WAIT_MS
-    return context.retries_used < call.options.retries and worth_waiting and not context.caller.done
+def _has_tries_left(call: Call, context: Context) -> bool:
+    return context.tries.retries_used < call.options.retries and not context.caller.done
 
 
-def _is_answer(error: McpError, context: Context) -> bool:
-    answered = context.delivery is Delivery.ANSWERED and not error.outcome_unknown
-    return answered and isinstance(error, McpToolError | McpProtocolError)
+async def wait_for_next_try(outcome: Outcome, context: Context) -> None:
+    context.tries.retries_used += 1
+    with context.waiting("limit"):
+        await asyncio.sleep(retries.wait_s(outcome, context.tries.retries_used - 1))
 
 
-def _is_safe(error: McpError, context: Context) -> bool:
-    tool = context.target.tool
-    harmless = tool.effect is Effect.READ or (tool.real.annotations or {}).get("idempotentHint") is True
-    if isinstance(error, McpConnectionError | McpTimeoutError):
-        lost = error.outcome_unknown or context.delivery is Delivery.MAY_HAVE_RUN
-        return may_repeat(Delivery.MAY_HAVE_RUN if lost else Delivery.NOT_SENT, harmless=harmless)
-    return harmless and context.rate_limited
+def outcome_to_retry(error: McpError) -> Outcome | None:
+    """For an error in reaching or listing a server: its outcome, if it is worth another try."""
+    outcome = decide(Evidence(Delivery.NOT_SENT, error=error))
+    return outcome if retries.next_step(outcome, error, harmless=True) is NextStep.RETRY else None
 
 
-def _why_not(error: McpError, context: Context) -> str | None:
-    if not (context.rate_limited and _is_answer(error, context)):
-        return None
-    return (
-        f"This was not tried again, since {context.target.tool.name} may write. If this error means that it did "
-        "nothing, pass `retry_if`. If it only reads, list it in its server's `tools.readOnly`."
-    )
-
-
-async def _wait(error: McpError, context: Context) -> None:
-    context.retries_used += 1
-    with context.waiting():
-        await asyncio.sleep(_wait_s(error, context.retries_used - 1))
-
-
-def _wait_s(error: McpError, retries_used: int) -> float:
-    grown_s = min(_FIRST_WAIT_S * 2.0 ** min(retries_used, 16), _MAX_WAIT_S) * random.uniform(0.5, 1)
-    return max(grown_s, (error.retry_after_ms or 0) / 1000)
-
-
-async def keep_trying(read: Callable[[], Awaitable[object]], retries: int) -> None:
+async def keep_trying(read: Callable[[], Awaitable[object]], allowed: int) -> None:
     """`retries` for what a client must know of a server before it can make its calls."""
-    for retries_used in range(retries + 1):
+    for retries_used in range(allowed + 1):
         try:
             await read()
             return
         except (McpConnectionError, McpTimeoutError) as error:
-            if retries_used == retries or (error.retry_after_ms or 0) > _MAX_ASKED_WAIT_MS:
+            if retries_used == allowed or not (outcome := outcome_to_retry(error)):
                 raise
-            await asyncio.sleep(_wait_s(error, retries_used))
+            await asyncio.sleep(retries.wait_s(outcome, retries_used))

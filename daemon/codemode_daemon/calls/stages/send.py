@@ -4,10 +4,10 @@ import asyncio
 
 import msgspec
 
+from codemode.delivery.decide import Delivery
 from codemode.errors import McpConnectionError, McpError
 from codemode_daemon.calls import replies, tasks
-from codemode_daemon.calls.delivery import Delivery, may_repeat, proved_by
-from codemode_daemon.calls.journal import Journal, Outcome
+from codemode_daemon.calls.journal import Journal, Status
 from codemode_daemon.calls.open_request import OpenRequest
 from codemode_daemon.calls.parked import GaveUpError, ParkedCalls
 from codemode_daemon.calls.replies import Outline, Reply
@@ -42,6 +42,7 @@ class Send:
                 continue
             headers = _parameter_headers(call, target) if connection.uses_headers and call.method == TOOL_CALL else None
             try:
+                connection.calls += 1
                 with connection:
                     return await self._send_on(connection, call, context, headers)
             except UndeliveredError:
@@ -53,10 +54,10 @@ class Send:
                 harmless = call.method != TOOL_CALL or (
                     target.entry.effect == "read_only" and target.server.is_read_only
                 )
-                if repeated or not (error.outcome_unknown and may_repeat(proved_by(error), harmless=harmless)):
+                if repeated or not (error.outcome_unknown and harmless):
                     raise
                 repeated = True
-                context.tries += 1
+                context.tries.may_have_run += 1
             except RpcError as error:
                 if error.code != _HEADER_MISMATCH or relisted or headers is None:
                     raise
@@ -65,22 +66,25 @@ class Send:
                 # A tool may pass on this code from elsewhere. Only headers that were out of date show it unread.
                 if _parameter_headers(call, target) == headers:
                     raise
+            finally:
+                connection.calls -= 1
 
     async def _send_on(self, connection: Connection, call: Call, context: Context, headers: Headers | None) -> Reply:
-        name, snapshot, before = context.target.tool.name, context.target.server.catalog.snapshot, context.delivery
+        name, snapshot, before = context.target.tool.name, context.target.server.catalog.snapshot, context.attempt.delivery
         as_task = not connection.modern and snapshot and call.method == TOOL_CALL and call.tool in snapshot.needs_task
         request = OpenRequest(self._parked, connection, call, context)
         if before is Delivery.NOT_SENT:
-            self._journal.update(context.entry, Outcome.UNKNOWN)
-        context.delivery = Delivery.MAY_HAVE_RUN
+            self._journal.update(context.entry, Status.UNKNOWN)
+        had_left, context.tries.has_left = context.tries.has_left, True
+        context.attempt.delivery, context.attempt.connection = Delivery.MAY_HAVE_RUN, connection
         try:
             try:
                 raw = await request.exchange(
                     call.method, _params(call) | {"task": {}} if as_task else _params(call), headers
                 )
             except McpError as error:
-                if proved_by(error) is Delivery.NOT_SENT:
-                    context.delivery = before
+                if _proved_by(error) is Delivery.NOT_SENT:
+                    context.attempt.delivery, context.tries.has_left = before, had_left
                     # An HTTP error may quote the server.
                     if context.on_news and not isinstance(error, UndeliveredError):
                         context.on_news()
@@ -89,21 +93,28 @@ class Send:
             if reply.outline.result_type == "task" or (as_task and reply.outline.task):
                 reply = replies.read(name, await tasks.follow(request, raw))
         except RpcError as error:
-            if proved_by(error) is Delivery.ANSWERED:
-                context.delivery = Delivery.ANSWERED
+            if _proved_by(error) is Delivery.ANSWERED:
+                context.attempt.delivery = Delivery.ANSWERED
                 if request.answered_too_late:
                     raise GaveUpError from None
             raise
         connection.has_served = True
         # A round that asks nothing has work under way.
         if reply.outline.result_type != "input_required" or reply.outline.input_requests:
-            context.delivery = Delivery.ANSWERED
+            context.attempt.delivery = Delivery.ANSWERED
         if request.answered_too_late:
             if reply.outline.is_error:
                 raise GaveUpError
             # Starting afresh would do the work twice.
             context.notice(f"{name} stopped waiting, and finished without your answer. This is its result.")
         return reply
+
+
+def _proved_by(error: McpError) -> Delivery:
+    """What the error that ended one request proves about that request."""
+    if error.outcome_unknown:
+        return Delivery.MAY_HAVE_RUN
+    return Delivery.ANSWERED if isinstance(error, RpcError) else Delivery.NOT_SENT
 
 
 async def _list(call: Call, context: Context) -> Reply:
@@ -113,7 +124,7 @@ async def _list(call: Call, context: Context) -> Reply:
     items = await context.target.server.read(
         context.caller.environ, lambda connection: connection.list_all(call.method)
     )
-    context.delivery = Delivery.ANSWERED
+    context.attempt.delivery, context.tries.has_left = Delivery.ANSWERED, True
     return Reply(msgspec.Raw(msgspec.json.encode(items)), Outline())
 
 
@@ -123,7 +134,7 @@ async def _subscribe(call: Call, context: Context) -> Reply:
     context.clock.start()
     uri = call.arguments["uri"]
     await context.target.server.read(context.caller.environ, lambda connection: connection.subscriptions.open(uri))
-    context.delivery = Delivery.ANSWERED
+    context.attempt.delivery, context.tries.has_left = Delivery.ANSWERED, True
     return Reply(msgspec.Raw(b"{}"), Outline())
 
 

@@ -3,8 +3,8 @@
 import asyncio
 import time
 
+from codemode.delivery.outcome import Outcome, State
 from codemode.errors import McpError
-from codemode_daemon.calls.refusals import read_rate_limit
 from codemode_daemon.calls.replies import Reply
 from codemode_daemon.calls.stage import Call, Context, Next
 from codemode_daemon.servers.slots import Slots
@@ -14,6 +14,8 @@ _URGENT_PATIENCE_S = 3.0
 _UNSTATED_PAUSE_S = 1.0
 # Callers that ask for no retries expect a refusal rather than a long silence.
 _MAX_UNASKED_PAUSE_S = 60.0
+# A wait that is read from prose may be a quotation, so it binds other calls only this long.
+_MAX_GUESSED_PAUSE_S = 60.0
 _WORTH_A_NOTICE_S = 10.0
 
 
@@ -21,10 +23,11 @@ async def throttle(send: Next, call: Call, context: Context, /) -> Reply:
     slots, pace = context.target.server.slots, context.target.server.pace
     waited = not slots.take_if_free()
     if waited:
-        await slots.take()
+        with context.waiting("slot"):
+            await slots.take()
     slot = _Slot(slots)
     context.holds.append(slot)
-    context.rate_limited, sent_at = False, 0.0
+    sent_at = 0.0
     try:
         if not pace.take_if_due():
             waited = True
@@ -33,12 +36,14 @@ async def throttle(send: Next, call: Call, context: Context, /) -> Reply:
             await context.recheck()
         sent_at = time.monotonic()
         reply = await send(call, context)
-        pace.accepted(sent_at)
+        if reply.outcome.state is State.DONE:
+            pace.accepted(sent_at)
+        else:
+            _pause_others(reply.outcome, None, sent_at, call, context)
         return reply
     except McpError as error:
-        context.rate_limited = read_rate_limit(error)
-        if (pause_s := _pause_for(error, call, context)) is not None:
-            pace.refused(sent_at, pause_s, slow_down=bool(call.options.retries) and context.rate_limited)
+        if outcome := context.attempt.outcome:
+            _pause_others(outcome, error, sent_at, call, context)
         raise
     finally:
         context.holds.remove(slot)
@@ -53,14 +58,22 @@ async def _wait_for_turn(call: Call, context: Context) -> None:
             f"`codemode servers restart {call.server}` ends the wait.",
             once=(call.server, round((time.time() + left_s) / _WORTH_A_NOTICE_S)),
         )
-    with context.waiting():
+    with context.waiting("limit"):
         await pace.turn(context.caller.client)
 
 
-def _pause_for(error: McpError, call: Call, context: Context) -> float | None:
+def _pause_others(outcome: Outcome, error: McpError | None, sent_at: float, call: Call, context: Context) -> None:
+    if (pause_s := _pause_for(outcome, error, call, context)) is not None:
+        slow_down = bool(call.options.retries) and outcome.rate_limited
+        context.target.server.pace.refused(sent_at, pause_s, slow_down=slow_down)
+
+
+def _pause_for(outcome: Outcome, error: McpError | None, call: Call, context: Context) -> float | None:
     """How long all calls to the server should wait. A tool's error may only be passing on another site's."""
-    asked_s = None if error.retry_after_ms is None else error.retry_after_ms / 1000
-    if not (context.rate_limited or (isinstance(error, HttpStatusError) and asked_s)):
+    asked_s = None if outcome.retry_after_ms is None else outcome.retry_after_ms / 1000
+    if asked_s and outcome.wait_is_guessed:
+        asked_s = min(asked_s, _MAX_GUESSED_PAUSE_S)
+    if not (outcome.rate_limited or (isinstance(error, HttpStatusError) and asked_s)):
         return None
     if call.options.retries:
         pause_s = _UNSTATED_PAUSE_S if asked_s is None else asked_s

@@ -3,9 +3,7 @@
 import asyncio
 from typing import Any
 
-from codemode.errors import McpError
-from codemode.wire.events import NotSent
-from codemode_daemon.calls.delivery import Delivery
+from codemode.errors import McpConnectionError
 from codemode_daemon.calls.replies import Reply
 from codemode_daemon.calls.stage import Call, Context, Next
 
@@ -24,17 +22,13 @@ class Withdraw:
         except asyncio.CancelledError:
             if context in self._open or (task and task.uncancel()):
                 raise
-            context.caller.emit(NotSent())
-            raise McpError("The call was withdrawn before it was sent.") from None
+            context.attempt.outcome = None
+            raise McpConnectionError("The call was withdrawn before it was sent.") from None
         finally:
             self._open.pop(context, None)
 
     def withdraw(self, batch: str) -> None:
         for context, (its_batch, task) in list(self._open.items()):
-            # Between two tries, the server's answer to the first was that it did nothing.
-            unsent = context.delivery is Delivery.NOT_SENT or (
-                context.is_waiting and context.delivery is Delivery.ANSWERED
-            )
-            if its_batch == batch and unsent and task:
+            if its_batch == batch and context.attempt.cannot_have_run and task:
                 del self._open[context]
                 task.cancel()

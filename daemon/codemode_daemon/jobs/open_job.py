@@ -1,0 +1,88 @@
+"""A job that this daemon has open, and the client that is running it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from codemode.config.launch import Launch
+from codemode.jobs.job import Job
+from codemode.jobs.run import Run
+from codemode.jobs.targets import target_of
+from codemode_daemon.clients.client import Caller
+from codemode_daemon.jobs.commits import Committer
+from codemode_daemon.jobs.files import JobFiles
+from codemode_daemon.runtime.masking import mask, mask_values
+from codemode_daemon.servers.server import Server
+
+
+class Runner:
+    """A run, with what only this daemon knows of it."""
+
+    def __init__(self, opened: OpenJob, number: int, caller: Caller, process: str | None) -> None:
+        self.opened = opened
+        self.caller = caller
+        self.process = process
+        self.run = Run(opened.job, number, lambda notice: self.caller.client.notices.add(notice), mask_values)
+        # The calls that a person has approved as part of a plan.
+        self.approved: Counter[bytes] = Counter()
+        # By server: the launch that was last compared with the job's, and the job's name for that server.
+        self._compared: dict[str, tuple[Launch, str]] = {}
+
+    def name_for(self, server: Server, caller: Caller) -> str:
+        """The name under which the job knows a server. Raises McpJobError if that now leads somewhere else."""
+        launch = server.connection.launch if server.connection else server.resolve(caller.environ)
+        known = self._compared.get(server.name)
+        if known is None or known[0] is not launch:
+            target = target_of(launch, server.folder, partial(mask, server=server.name))
+            name = self.opened.job.name_for(server.name, target, caller.client.access.servers())
+            known = self._compared[server.name] = launch, name
+        return known[1]
+
+    def take_approval(self, key: bytes) -> bool:
+        if approved := self.approved[key] > 0:
+            self.approved[key] -= 1
+        return approved
+
+
+class OpenJob:
+    """It stays open while it has a run, or a `with` block on it."""
+
+    def __init__(self, job: Job, files: JobFiles, on_unused: Callable[[OpenJob], None]) -> None:
+        self.job = job
+        self.commits = Committer(job.store, self._manifest_writer)
+        self.runner: Runner | None = None
+        self.users = 0
+        # By id, the task of each call that is under way, if it has one.
+        self.tasks: dict[int, asyncio.Task[Any] | None] = {}
+        self._waiting: dict[int, asyncio.Future[None]] = {}
+        self._files = files
+        self._on_unused = on_unused
+
+    @property
+    def running(self) -> bool:
+        return self.runner is not None and self.runner.caller.connected
+
+    def _manifest_writer(self) -> Callable[[], None]:
+        job = self.job
+        return partial(self._files.write_manifest, job.full_name, job.intents, temporary=job.facts.temporary)
+
+    def when_ended(self, call_id: int) -> asyncio.Future[None]:
+        return self._waiting.setdefault(call_id, asyncio.get_running_loop().create_future())
+
+    def ended(self, call_id: int | None) -> None:
+        self.tasks.pop(call_id or 0, None)
+        if waiting := self._waiting.pop(call_id or 0, None):
+            waiting.set_result(None)
+
+    def __enter__(self) -> OpenJob:
+        self.users += 1
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.users -= 1
+        if not self.users:
+            self._on_unused(self)
