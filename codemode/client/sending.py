@@ -33,6 +33,7 @@ from codemode.wire.events import (
 )
 from codemode.wire.frames import Frame
 from codemode.wire.lenient import decode_leniently
+from codemode.wire.spans import error_type, span_target
 
 READ_RESOURCE = "resources/read"
 GET_PROMPT = "prompts/get"
@@ -101,13 +102,13 @@ async def send_once(session: Session, request: dict[str, Any], options: dict[str
         lane.scope.run.require_open()
     listener = _Listener(session, request, options, lane)
     if tracing.is_on():
-        listener.span = tracing.CallSpan(op.method, op.server, op.tool)
+        listener.span = tracing.CallSpan(op.method, op.server, span_target(op.method, op.tool, op.named))
         op.options = msgspec.structs.replace(op.options, trace=listener.span.carrier)
     failure = None
     try:
         reply = await session.exchange(op, listener.hear)
     except BaseException as error:
-        failure = type(error).__name__
+        failure = error_type(error)
         lane.count(error)
         # A batch gives its own account.
         if not isinstance(error, McpError | GeneratorExit) and "method" not in request and not op.options.batch:

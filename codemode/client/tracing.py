@@ -26,16 +26,25 @@ def is_on() -> bool:
 
 
 class CallSpan:
-    """The span of one call, from now until `end`. Its parent is `under`, or else the current span."""
+    """The span of one call, from now until `end`. Its parent is `under`, or else the current span.
 
-    def __init__(self, method: str, server: str, tool: str, under: Context | None = None) -> None:
+    `target` and the `error` of `end` are those of `wire.spans`.
+    """
+
+    def __init__(self, method: str, server: str, target: str, under: Context | None = None) -> None:
         from opentelemetry import trace
         from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
         self._method = method
         tracer = trace.get_tracer("codemode", __version__)
         self._span = tracer.start_span(method, under, trace.SpanKind.CLIENT, {"mcp.method.name": method})
-        self.name(server, tool)
+        self.name(server, target)
+        if method == "prompts/get":
+            self._span.update_name(f"prompts/get {target}")
+            self._span.set_attribute("gen_ai.prompt.name", target)
+        elif method == "resources/read":
+            # Not in the span's name: there are too many URIs to group by.
+            self._span.set_attribute("mcp.resource.uri", target)
         # What the server is sent. Baggage stays here, since it may hold anything.
         self.carrier: dict[str, str] = {}
         TraceContextTextMapPropagator().inject(self.carrier, trace.set_span_in_context(self._span))
@@ -48,6 +57,8 @@ class CallSpan:
 
     def end(self, error: str | None) -> None:
         mark_failed(self._span, error)
+        if error and error.removeprefix("-").isdecimal():
+            self._span.set_attribute("rpc.response.status_code", error)
         self._span.end()
 
 
@@ -75,7 +86,7 @@ def context_of(span: Span | None) -> Context | None:
 
 
 def mark_failed(span: Span | None, error: str | None) -> None:
-    """`error` is the name of a class. Its message may quote arguments."""
+    """`error` is the kind of failure. A message may quote arguments."""
     if span and error:
         from opentelemetry.trace import StatusCode
 

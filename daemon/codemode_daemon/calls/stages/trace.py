@@ -6,6 +6,7 @@ import re
 import msgspec
 
 from codemode.wire.events import Resolved, SpanEnded, SpanWanted
+from codemode.wire.spans import error_type, span_target
 from codemode_daemon.calls.replies import Reply
 from codemode_daemon.calls.stage import Call, Context, Next
 from codemode_daemon.policy.identity import Role
@@ -26,13 +27,14 @@ async def trace(send: Next, call: Call, context: Context, /) -> Reply:
     if not (host and host.traces):
         return await send(call, context)
     number, error = context.entry.number, None
-    answer = host.ask(lambda ticket: SpanWanted(ticket, number, call.method, call.server, name))
+    target = span_target(call.method, name, call.arguments)
+    answer = host.ask(lambda ticket: SpanWanted(ticket, number, call.method, call.server, target))
     try:
         # A host that is busy loses the link to the server's span, and holds up nothing.
         await asyncio.wait([answer], timeout=_HOST_WAIT_S)
         return await send(_under(answer.result() if answer.done() else None, call), context)
     except BaseException as failure:
-        error = type(failure).__name__
+        error = error_type(failure)
         raise
     finally:
         answer.cancel()
