@@ -9,7 +9,9 @@ from codemode.errors import (
     McpConfigError,
     McpConnectionError,
     McpError,
+    McpFailureWarning,
     McpInputRequiredError,
+    McpJobError,
     McpNotFoundError,
     McpPagingError,
     McpPermissionError,
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from codemode.client.sharing.notebook import Notebook
     from codemode.client.sharing.shared import Shared
     from codemode.client.skills import Skills
+    from codemode.client.stored_jobs import Jobs, Records
     from codemode.client.toolset import Toolset
     from codemode.client.watching import ResourceWatch
     from codemode.repl.output import Cell, CellError, CellImage
@@ -70,6 +73,7 @@ if TYPE_CHECKING:
         ToolCall,
     )
     from codemode.wire.errands import AgentCell, SharedVariable, ToolUse
+    from codemode.wire.jobs import JobCall, JobSummary
 
 # Loaded on first use, so that a command or a daemon pays only for what it needs. Any other name is in `values`.
 _HOMES = {
@@ -88,6 +92,8 @@ _HOMES = {
     "client.sharing.notebook": ("Notebook",),
     "client.sharing.shared": ("Shared",),
     "client.skills": ("Skills",),
+    "client.stored_jobs": ("Jobs", "Records"),
+    "wire.jobs": ("JobCall", "JobSummary"),
     "client.toolset": ("Toolset",),
     "client.watching": ("ResourceWatch",),
     "repl.output": ("Cell", "CellError", "CellImage"),
@@ -115,7 +121,10 @@ __all__ = [
     "Fake",
     "Implementation",
     "Job",
+    "JobCall",
     "JobCounts",
+    "JobSummary",
+    "Jobs",
     "Mcp",
     "McpAmbiguousWarning",
     "McpArgumentError",
@@ -124,11 +133,13 @@ __all__ = [
     "McpConfigError",
     "McpConnectionError",
     "McpError",
+    "McpFailureWarning",
     "McpFile",
     "McpIncompleteWarning",
     "McpInputRequest",
     "McpInputRequiredError",
     "McpInputResponse",
+    "McpJobError",
     "McpNotFoundError",
     "McpPagingError",
     "McpPermissionError",
@@ -152,6 +163,7 @@ __all__ = [
     "PromptMessage",
     "PromptResult",
     "Recording",
+    "Records",
     "Repl",
     "ReplPool",
     "Replay",

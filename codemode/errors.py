@@ -174,4 +174,5 @@ class McpFailureWarning(UserWarning):
     """
 
 
-ERRORS = {error.__name__: error for error in (McpError, *McpError.__subclasses__(), McpJobError)}
+_PUBLIC: list[type[McpError]] = [McpError, *McpError.__subclasses__(), McpJobError]
+ERRORS = {error.__name__: error for error in _PUBLIC}

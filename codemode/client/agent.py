@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from codemode.base.text import Page
 from codemode.client import catalog, reference
+from codemode.client.pending import PendingCall
 from codemode.client.proxies import Mcp, McpServer
 from codemode.client.servers import ServerHandle, Servers
 from codemode.client.session import Session
 from codemode.client.sharing.notebook import Notebook
 from codemode.client.skills import Skills
+from codemode.client.stored_jobs import Jobs
 from codemode.client.sync import Mirrored, Sync, run_blocking
 from codemode.display import observer
 from codemode.errors import McpArgumentError
@@ -21,8 +24,12 @@ from codemode.values import CallRecord, OnApproval, SearchHit
 from codemode.wire import operations as ops
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from codemode.client.jobs import Job
+    from codemode.client.many.keys import Key
     from codemode.client.many.plans import Plan
+    from codemode.client.many.results import McpResults
     from codemode.client.offline.fake import Fake
     from codemode.client.offline.recording import Recording
     from codemode.client.offline.replay import Replay
@@ -55,6 +62,7 @@ class Agent(Mirrored):
         self.servers = Servers(self._session)
         self.skills = Skills(self._session, self)
         self.notebook = Notebook(self._session)
+        self.jobs = Jobs(self._session)
 
     @property
     def sync(self) -> Any:
@@ -88,14 +96,41 @@ class Agent(Mirrored):
 
         return Toolset(self._session, await choose(self._session, include))
 
-    def job(self, name: str) -> Job:
+    def job(self, name: str, *, recurring: bool = False, resend_failed: bool = True) -> Job:
         """`async with` this, and the block's calls are remembered: running it again does only what is left.
 
-        A call is known by its server, tool and arguments. One whose arguments hold the time or a random id is new.
+        recurring       once a run has finished, the next starts afresh, with only `job.state`
+        resend_failed   False holds back a write that failed in an earlier run, until it is settled
         """
         from codemode.client.jobs import Job
 
-        return Job(self._session, name)
+        return Job(self._session, name, recurring=recurring, resend_failed=resend_failed)
+
+    def map(
+        self,
+        function: Callable[[Any], Any],
+        rows: Iterable[Any] | DataFrame,
+        *,
+        key: Key = None,
+        concurrency: int = 8,
+        return_exceptions: bool = False,
+        job: str | None = None,
+    ) -> Coroutine[Any, Any, McpResults]:
+        """Run `function(row)` for each row, and give what it returns, in order. It is `tool.map` for several steps.
+
+        key   a column, or a function of the row: what a row is, whatever else in it changes
+        job   a name. A finished row is then not entered again, and an unfinished one goes on where it stopped
+        """
+        from codemode.client.many.mapping import map_function
+
+        work = partial(map_function, self._session, function, rows, key, concurrency, return_exceptions, job)
+        return PendingCall(work, "agent.map")
+
+    async def once(self, name: str, function: Callable[[], Any]) -> Any:
+        """`function()`, whose value a job stores as JSON: a time, an id or a model's answer, the same on every run."""
+        from codemode.client.jobs import once
+
+        return await once(self._session, name, function)
 
     def plan(self) -> Plan:
         """`async with` this, and the block's reads run while its writes are only collected, for `plan.apply()`."""
@@ -106,8 +141,9 @@ class Agent(Mirrored):
     def record(self, path: str | os.PathLike[str]) -> Recording:
         """From now on, write this Agent's calls and their results to a file, for `replay`."""
         from codemode.client.offline.recording import Recording
+        from codemode.client.offline.replay import is_replaying
 
-        return Recording(self._session.interceptors, path)
+        return Recording(self._session.interceptors, path, under_replay=is_replaying(self._session.all_interceptors))
 
     def replay(self, path: str | os.PathLike[str]) -> Replay:
         """From now on, answer from a recording, with no config, daemon or server. No call goes live."""
@@ -122,7 +158,10 @@ class Agent(Mirrored):
         """
         from codemode.client.offline.fake import Fake
 
-        return Fake(self._session.interceptors, tools, read_only, over_another=self._session.offline)
+        session = self._session
+        return Fake(
+            session.interceptors, tools, read_only, beneath=session.all_interceptors, has_daemon=session.connected
+        )
 
     def panel(self) -> Panel:
         """A live view of this config's servers, questions, approvals and jobs, with their buttons."""

@@ -14,7 +14,8 @@ from codemode.system.sockets import NoAnswerError, dial_daemon
 from codemode.wire import operations as ops
 
 _ANSWER_S = 5
-_STOP_S = 10
+# The calls under way get 5 s of this, unless `stopMs` says otherwise.
+_STOP_S = 15
 
 
 def _ask(config: Path, op: ops.Op[Any]) -> Any:

@@ -7,15 +7,19 @@ from codemode.base import names
 from codemode.client.scopes import Scope
 from codemode.contracts.terms import Terms, read_option
 from codemode.errors import McpArgumentError
+from codemode.schema.canonical import canonical_json
 from codemode.schema.jsonable import jsonable_argument
 from codemode.values import McpCallOptions
+from codemode.wire.jobs import UNKEYED
 from codemode.wire.operations import CallOptions
 
 OPTIONS = tuple(McpCallOptions.__annotations__)
 # These hold functions, and stay in this process.
-CALLBACKS = ("on_progress", "retry_if")
+CALLBACKS = ("on_progress", "retry_if", "confirm")
 _MAX_RETRIES = 10_000
+_MAX_KEY_CHARS = 2000
 _DEFAULTS = CallOptions()
+_PASSED_ON = ("check", "timeout_ms", "retries", "read_only", "fresh", "key")
 
 
 def read_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -39,8 +43,36 @@ def read_options(options: Mapping[str, Any]) -> dict[str, Any]:
         raise McpArgumentError('`input_responses` must map each request\'s id to {"action": ..., "content": ...}.')
     if not isinstance(read.get("paging", {}), Mapping):
         raise McpArgumentError('`paging` must be a dict such as {"cursor": "after", "next": "pageInfo.endCursor"}.')
+    if not callable(read.get("confirm", print)):
+        raise McpArgumentError(
+            "`confirm` must be a function of the arguments, which gives None if the write did not run."
+        )
+    for switch in ("read_only", "fresh"):
+        if not isinstance(read.get(switch, False), bool):
+            raise McpArgumentError(f"`{switch}` must be True or False, not {read[switch]!r:.60}.")
+    if "key" in read:
+        read["key"] = key_text(read["key"])
     contract_option(read)
     return read
+
+
+def key_text(key: object) -> str:
+    """A key as a job stores it. 7, 7.0 and "7" are one key, since a column's type can change between runs."""
+    value = jsonable_argument("key", key)
+    if value is None or value == "" or isinstance(value, bool):
+        raise McpArgumentError(f"A key is a text, a number, or several of those; not {key!r:.60}.")
+    text = _plain(value)
+    if len(text) > _MAX_KEY_CHARS or text.startswith(UNKEYED):
+        raise McpArgumentError(f"A key is printable text of at most {_MAX_KEY_CHARS:,} characters, not {text!r:.60}.")
+    return text
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list):
+        return canonical_json([_plain(item) for item in value]).decode()
+    return canonical_json(value).decode()
 
 
 def contract_option(options: Mapping[str, Any]) -> dict[str, Terms] | bool | None:
@@ -61,10 +93,12 @@ def wire_options(options: Mapping[str, Any], scope: Scope, batch: str | None = N
     if "retry_if" in options and "retries" not in options:
         raise McpArgumentError("`retry_if` needs `retries`, which says how often to try again. Nothing was sent.")
     return CallOptions(
-        **{key: jsonable_argument(key, options[key]) for key in ("check", "timeout_ms", "retries") if key in options},
+        **{key: jsonable_argument(key, options[key]) for key in _PASSED_ON if key in options},
         judges_retries="retry_if" in options,
         run=scope.run.id if scope.run else None,
         planning=scope.plan is not None,
         batch=batch,
+        row=scope.row.id if scope.row and scope.run else None,
+        again=bool(scope.row and scope.row.again),
         contract=contract_option(options),
     )

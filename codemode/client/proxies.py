@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from codemode_stubs import Servers as _Stubbed  # type: ignore[import-not-found, unused-ignore]
     from pandas import DataFrame
 
+    from codemode.client.many.keys import Key
     from codemode.client.many.results import McpResults
     from codemode.client.many.rows import Arguments
 else:
@@ -76,6 +77,7 @@ class McpToolFunction(Mirrored):
         retries: int | None = None,
         retry_if: Callable[[Any], object] | None = None,
         job: str | None = None,
+        key: Key = None,
     ) -> Coroutine[Any, Any, McpResults]:
         """One call for each row, with the results in order. See `.to_frame()`, `.states` and `.resume()` on them.
 
@@ -84,6 +86,7 @@ class McpToolFunction(Mirrored):
         arguments   a dict that goes with every row, or a function from a row to its arguments
         retries     how often a call may be tried again, where that cannot make a write run twice
         job         a name under which the calls are remembered, so that running this again does only what is left
+        key         a column, or a function of the row: what the job knows a row by, whatever else in it changes
 
         After a failure or an interrupt, the exception's `.results` has what was finished, and None for the rest.
         """
@@ -91,7 +94,7 @@ class McpToolFunction(Mirrored):
 
         options = self._options | read_options({"retries": retries, "retry_if": retry_if})
         tool = self._session, self._server, self._name, options
-        work = partial(map_tool, *tool, rows, concurrency, return_exceptions, arguments, job)
+        work = partial(map_tool, *tool, rows, concurrency, return_exceptions, arguments, job, key)
         return PendingCall(work, f"{self._server}.{self._name}.map")
 
     def pages(self, /, *args: Any, **kwargs: Any) -> PendingPages[McpResults, McpToolResult]:
@@ -105,7 +108,8 @@ class McpToolFunction(Mirrored):
         return PendingPages(paging.resume, paging.each, f"{self._server}.{self._name}.pages")
 
     def with_options(self, **options: Unpack[McpCallOptions]) -> Self:
-        """This tool, with `timeout_ms`, `retries`, `retry_if`, `paging`, `on_progress`, `input_responses`, `check`."""
+        """This tool, with `timeout_ms`, `retries`, `retry_if`, `paging`, `on_progress`, `input_responses`, `check`,
+        `contract` or `read_only`; and for a job, `key`, `fresh` or `confirm`."""
         return type(self)(self._session, self._server, self._name, self._options | read_options(options))
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, NamedTuple
 
-from codemode.client import reference
+from codemode.client import chain, reference, scopes
 from codemode.client.lossy_numbers import warn_of_lossy_numbers
-from codemode.client.options import CALLBACKS, read_options
-from codemode.client.sending import Lane, send_once
+from codemode.client.options import CALLBACKS, read_options, wire_options
+from codemode.client.scopes import Scope
+from codemode.client.sending import Call, Ended
 from codemode.client.session import Session
 from codemode.client.sync import BLOCKING, run_blocking
 from codemode.display import observer
@@ -15,13 +16,25 @@ from codemode.values import McpInputResponse
 from codemode.wire import operations as ops
 
 
-async def send(session: Session, request: dict[str, Any], options: dict[str, Any], lane: Lane | None = None) -> Any:
-    """Make a call. A question is raised as an McpInputRequiredError that can continue it."""
-    await warn_of_lossy_numbers(session, request)
+async def send(session: Session, request: dict[str, Any], options: dict[str, Any], scope: Scope | None = None) -> Any:
+    """Make a call in the current scope, or in `scope`, and return its result."""
+    scope = scope or scopes.current(session)
+    call = Call(session, request, options, wire_options(options, scope), scope)
+    value, receipt = await make(call)
+    if receipt.outcome.reason and not (scope.row and call.label in scope.row.warned_of):
+        if scope.row:
+            scope.row.warned_of.add(call.label)
+        chain.warn_of_failure(call.label, receipt.outcome)
+    return value
+
+
+async def make(call: Call) -> Ended:
+    """Take a call through the chain. A question is raised as an McpInputRequiredError that can continue it."""
+    await warn_of_lossy_numbers(call.session, call.request)
     try:
-        return await send_once(session, request, options, lane)
+        return await chain.run(call)
     except McpInputRequiredError as error:
-        Resume(session, request, options, BLOCKING.get(), error.args[0]).attach(error)
+        Resume(call.session, call.request, call.options, BLOCKING.get(), error.args[0]).attach(error)
         raise
 
 

@@ -1,19 +1,22 @@
-"""The job and the plan that the current task's calls belong to."""
+"""The job, the plan and the row that the current task's calls belong to."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import time
-import traceback
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from codemode.client import subprocesses
+from codemode.delivery.outcome import Outcome, State
 from codemode.display import observer
-from codemode.errors import McpArgumentError, McpError
 from codemode.system.forks import after_fork
-from codemode.wire.events import Planned
-from codemode.wire.operations import RunId
+from codemode.errors import McpArgumentError, McpError
+from codemode.wire.jobs import RunId
+from codemode.wire.receipts import Planned
 
 
 class JobCounts(dict[str, int]):
@@ -31,13 +34,40 @@ class JobCounts(dict[str, int]):
 class RunState:
     """One run of a job, as its client sees it."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(
+        self, name: str, *, recurring: bool = False, resend_failed: bool = True, temporary: bool = False
+    ) -> None:
         self.id = RunId(name, int.from_bytes(os.urandom(7)) + 1)
-        self.open = False
+        self.recurring = recurring
+        self.resend_failed = resend_failed
+        # It has a made-up name, and says nothing of itself.
+        self.temporary = temporary
+        self.open = self.has_begun = self.has_earlier_runs = False
         self.counts = JobCounts()
+        self.state: dict[str, Any] = {}
         self.oldest_memory = time.time()
-        # How many of its remembered answers have been mentioned.
-        self.told = 0
+        # The calls that were given up or refused outside any map. The job's file does not know of them all.
+        self.loose_ends = 0
+        self.was_cut_short = False
+        # The plans that have collected calls of it, and have not begun to send them.
+        self.unapplied_plans: set[PlanState] = set()
+        # The row states of each of its maps that has rows left.
+        self.unfinished_maps: dict[int, list[State]] = {}
+        # By step of `agent.map`: its function, and the keys that it has been given.
+        self.steps: dict[str, tuple[object, set[str]]] = {}
+        self.on_count: Callable[..., None] | None = None
+
+    def count(self, outcome: Outcome, remembered_at: float | None, times: int = 1) -> None:
+        state = outcome.state
+        if state is State.DONE and remembered_at is None:
+            self.counts["sent"] += times
+        elif state in (State.DONE, State.SKIPPED):
+            self.counts["remembered"] += times
+            self.oldest_memory = min(self.oldest_memory, remembered_at or self.oldest_memory)
+        elif state is not State.PLANNED:
+            self.counts["unknown" if state is State.UNKNOWN else "failed"] += times
+        if self.on_count:
+            self.on_count()
 
     def require_open(self) -> None:
         if not self.open:
@@ -47,38 +77,101 @@ class RunState:
             )
 
 
+class RowScope:
+    """One row of an `agent.map`, while its function runs."""
+
+    __slots__ = ("again", "calls_under_way", "has_written", "id", "open", "states", "uncaught", "warned_of")
+
+    def __init__(self, row_id: int | None, warned_of: set[str], *, again: bool) -> None:
+        """`row_id` is None outside a job. `warned_of` is shared by the whole map."""
+        self.id = row_id
+        self.warned_of = warned_of
+        self.again = again
+        self.open = True
+        self.has_written = False
+        self.calls_under_way = 0
+        # The states, other than done, in which its writes have ended.
+        self.states: set[State] = set()
+        # A write's result that counts as a failure. Nothing was raised, so the function cannot have caught it.
+        self.uncaught: Outcome | None = None
+
+    def note(self, outcome: Outcome, *, is_raised: bool) -> None:
+        if not outcome.writes:
+            return
+        self.has_written |= outcome.state is State.DONE
+        if outcome.state is not State.DONE:
+            self.states.add(outcome.state)
+        if outcome.reason and not is_raised:
+            self.uncaught = outcome
+
+
+class PlannedCall(NamedTuple):
+    call: Planned
+    # Those that it must be applied with, and its row.
+    options: dict[str, Any]
+    row: int | None
+
+
 class PlanState:
     def __init__(self, *, is_open: bool = True) -> None:
         self.open = is_open
-        self.calls: list[Planned] = []
+        self.calls: list[PlannedCall] = []
         # By name, the latest run of each job that its calls were made in. None is for those made in no job.
         self.runs: dict[str | None, RunState | None] = {}
 
-    def add(self, call: Planned, run: RunState | None) -> None:
+    def add(self, planned: PlannedCall, run: RunState | None) -> None:
+        call = planned.call
         if not self.open:
             raise McpArgumentError(
                 f"{call.server}.{call.tool} was neither sent nor planned, since its plan has ended, or does not cover "
                 "its thread or process. Await a plan's tasks inside its block, and start threads with "
                 "`asyncio.to_thread`."
             )
-        self.calls.append(call)
+        self.calls.append(planned)
         self.runs[run.id.job if run else None] = run
+        if run:
+            run.unapplied_plans.add(self)
 
 
 class Scope(NamedTuple):
     run: RunState | None = None
     plan: PlanState | None = None
+    row: RowScope | None = None
 
 
-_NONE = Scope()
+NO_SCOPE = Scope()
 _CURRENT: ContextVar[dict[object, Scope]] = ContextVar("codemode_scopes", default={})  # noqa: B039 - never changed
+# The job's latest call in this task, with the run that it was made in.
+_PREVIOUS: ContextVar[tuple[RunState | None, int]] = ContextVar("codemode_previous_call", default=(None, 0))
 # The blocks that are open anywhere in this process.
 _OPEN: set[Entered] = set()
 _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
 
 
 def current(session: object) -> Scope:
-    return _CURRENT.get().get(session) or (_beside_open_blocks(session) if _OPEN else _NONE)
+    return _CURRENT.get().get(session) or (_beside_open_blocks(session) if _OPEN else NO_SCOPE)
+
+
+@contextlib.contextmanager
+def inside(session: object, scope: Scope) -> Iterator[None]:
+    """Put the current task in `scope` for the block, with no previous call."""
+    scope_token = _CURRENT.set(_CURRENT.get() | {session: scope})
+    previous_token = _PREVIOUS.set((None, 0))
+    try:
+        yield
+    finally:
+        _PREVIOUS.reset(previous_token)
+        _CURRENT.reset(scope_token)
+
+
+def previous_call(run: RunState) -> int:
+    """The id of the call that this task made last in `run`, or 0. It tells identical calls of several tasks apart."""
+    its_run, call_id = _PREVIOUS.get()
+    return call_id if its_run is run else 0
+
+
+def note_call(run: RunState, call_id: int) -> None:
+    _PREVIOUS.set((run, call_id))
 
 
 def _beside_open_blocks(session: object) -> Scope:
@@ -86,17 +179,17 @@ def _beside_open_blocks(session: object) -> Scope:
     thread = threading.current_thread()
     for block in list(_OPEN):
         if block.session is not session:
-            if _CURRENT.get().get(block.session) is block.scope:
+            if (scope := _CURRENT.get().get(block.session)) and scope[:2] == block.scope[:2]:
                 block.leaves_out("Calls of another Agent")
         elif thread is not block.thread:
-            if block.scope.plan and (thread not in block.earlier_threads or _works_for_a_pool()):
+            if block.scope.plan and (thread not in block.earlier_threads or _works_for_a_pool(thread)):
                 return Scope(None, PlanState(is_open=False))
             block.leaves_out(f"Calls from the thread {thread.name}")
-    return _NONE
+    return NO_SCOPE
 
 
-def _works_for_a_pool() -> bool:
-    return any(frame.f_globals.get("__name__") in _POOLS for frame, _ in traceback.walk_stack(None))
+def _works_for_a_pool(thread: threading.Thread) -> bool:
+    return getattr(getattr(thread, "_target", None), "__module__", None) in _POOLS
 
 
 def note_copy(session: object) -> None:
@@ -123,6 +216,7 @@ class Entered:
         self.session, self.scope = session, scope
         self.thread, self.earlier_threads = threading.current_thread(), set(threading.enumerate())
         self._told: set[str] = set()
+        self._marker = subprocesses.Marker()
         self._before = _CURRENT.get()
         _CURRENT.set(self._before | {session: scope})
         _OPEN.add(self)
@@ -130,6 +224,8 @@ class Entered:
     def leave(self) -> None:
         _OPEN.discard(self)
         _CURRENT.set(self._before)
+        if self._marker.remove():
+            self.leaves_out("Calls from other processes")
 
     def leaves_out(self, calls: str) -> None:
         if calls in self._told:

@@ -1,45 +1,63 @@
-"""One exchange with the daemon for a tool, a resource or a prompt: options out, progress and a result back."""
+"""One exchange with the daemon for a tool, a resource or a prompt: a typed call out, events and a result back."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from codemode.base.limits import MAX_DEPTH, too_deep
-from codemode.client import scopes, tracing
-from codemode.client.options import wire_options
 from codemode.client.scopes import PlannedResult, Scope
 from codemode.client.session import Session
+from codemode.delivery.outcome import NOT_SENT, UNKNOWN, State, attach
 from codemode.display import observer
-from codemode.errors import McpError, McpInputRequiredError, McpProtocolError
+from codemode.errors import McpError, McpProtocolError
 from codemode.results.resources import ResourceContents
 from codemode.results.tool_result import McpToolResult
 from codemode.schema.jsonable import jsonable_argument
 from codemode.values import PromptResult
 from codemode.wire import operations as ops
-from codemode.wire.events import (
-    AnyEvent,
-    HasLayout,
-    HasPages,
-    NotSent,
-    Planned,
-    Progress,
-    Remembered,
-    Resolved,
-    RetryWanted,
-    Waiting,
-)
-from codemode.wire.frames import Frame
+from codemode.wire.events import AnyEvent, Progress, Resolved, RetryWanted, Waiting
 from codemode.wire.lenient import decode_leniently
-from codemode.wire.spans import error_type, span_target
+from codemode.wire.receipts import Receipt
 
 READ_RESOURCE = "resources/read"
 GET_PROMPT = "prompts/get"
+_WITHDRAW_S = 1.0
+_SKIPPED = "It was settled as `skip`, so it was not sent, and has no result."
 
 
-class _ToolReply(msgspec.Struct, rename="camel"):
+class Call(msgspec.Struct, gc=False):
+    """One call, as the steps of `chain.py` pass it on."""
+
+    session: Session
+    # The fields of `MakeCall` that say what is asked: `server`, `tool`, `named`, and perhaps `method` or `positional`.
+    request: dict[str, Any]
+    # As the user gave them, and as the daemon is told.
+    options: dict[str, Any]
+    wire: ops.CallOptions
+    scope: Scope
+    # Hears of the events that the exchange does not handle itself.
+    on_event: Callable[[AnyEvent], None] | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.request['server']}.{self.request['tool']}"
+
+    def with_wire(self, **changes: Any) -> Call:
+        return msgspec.structs.replace(self, wire=msgspec.structs.replace(self.wire, **changes))
+
+
+class Ended(NamedTuple):
+    """What a call gives that raises nothing."""
+
+    value: Any
+    receipt: Receipt
+
+
+class ToolReply(msgspec.Struct, rename="camel", gc=False):
     content: list[dict[str, Any]] | None = None
     structured_content: Any = None
     meta: Any = msgspec.field(default=None, name="_meta")
@@ -49,125 +67,99 @@ class _ResourceReply(msgspec.Struct):
     contents: list[ResourceContents]
 
 
-_TOOL_REPLY = msgspec.json.Decoder(_ToolReply)
+_TOOL_REPLY = msgspec.json.Decoder(ToolReply)
 
 
-class Lane:
-    """Where calls go one after another, and what the daemon has said of the latest."""
-
-    __slots__ = ("_on_change", "_options", "options", "planned", "remembered", "scope", "waiting", "withdrawn")
-
-    def __init__(self, scope: Scope, options: ops.CallOptions, on_change: Callable[[], None] | None = None) -> None:
-        self.scope = scope
-        self._options = options
-        self._on_change = on_change
-        self.begin()
-
-    def begin(self, *, again: bool = False) -> None:
-        self.options = msgspec.structs.replace(self._options, again=True) if again else self._options
-        self.waiting = self.withdrawn = self.remembered = False
-        self.planned: Planned | None = None
-
-    def hear(self, event: AnyEvent) -> None:
-        match event:
-            case Waiting():
-                self.waiting = event.waiting
-                if self._on_change:
-                    self._on_change()
-            case NotSent():
-                self.withdrawn = True
-            case Planned():
-                self.planned = event
-            case Remembered() if run := self.scope.run:
-                self.remembered, run.oldest_memory = True, min(run.oldest_memory, event.time)
-
-    def count(self, error: BaseException | None) -> None:
-        self.waiting = False
-        if (run := self.scope.run) and not (self.withdrawn or self.planned or isinstance(error, McpInputRequiredError)):
-            if error is None:
-                run.counts["remembered" if self.remembered else "sent"] += 1
-            else:
-                run.counts["failed" if isinstance(error, McpError) and not error.outcome_unknown else "unknown"] += 1
-
-
-async def send_once(session: Session, request: dict[str, Any], options: dict[str, Any], lane: Lane | None) -> Any:
-    """Send a call, or the answers that continue one, and return its result."""
-    if lane is None:
-        scope = scopes.current(session)
-        lane = Lane(scope, wire_options(options, scope))
-    op = ops.MakeCall(**request, options=lane.options)
-    if "input_responses" in options:
-        op.input_responses = jsonable_argument("input_responses", options["input_responses"])
-    if lane.scope.run and not op.input_responses:
-        lane.scope.run.require_open()
-    listener = _Listener(session, request, options, lane)
-    if tracing.is_on():
-        listener.span = tracing.CallSpan(op.method, op.server, span_target(op.method, op.tool, op.named))
-        op.options = msgspec.structs.replace(op.options, trace=listener.span.carrier)
-    failure = None
+async def exchange(call: Call) -> Ended:
+    """Send a call, or the answers that continue one. Whatever it raises carries the call's outcome."""
+    op = ops.MakeCall(**call.request, options=call.wire)
+    if "input_responses" in call.options:
+        op.input_responses = jsonable_argument("input_responses", call.options["input_responses"])
+    listener, has_worked = _Listener(call), False
     try:
-        reply = await session.exchange(op, listener.hear)
+        head, body = await call.session.exchange(op, listener.hear)
+        has_worked = True
+    except GeneratorExit:
+        raise
     except BaseException as error:
-        failure = error_type(error)
-        lane.count(error)
-        # A batch gives its own account.
-        if not isinstance(error, McpError | GeneratorExit) and "method" not in request and not op.options.batch:
-            observer.current.abandoned(f"{request['server']}.{request['tool']}", error)
+        if listener.has_failed or not isinstance(error, McpError):
+            listener.give_up(error)
         raise
     finally:
         if listener.has_bar:
-            observer.current.finished(listener, not failure)
-        if listener.span:
-            listener.span.end(failure)
-    lane.count(None)
-    if lane.planned and lane.scope.plan:
-        lane.scope.plan.add(lane.planned, lane.scope.run)
-        return PlannedResult(lane.planned)
-    return _read(request, reply, listener.has_pages, listener.layout)
+            observer.current.finished(listener, has_worked)
+    receipt = msgspec.convert(head.data, Receipt)
+    return Ended(PlannedResult(receipt.planned) if receipt.planned else read(call.request, receipt, body), receipt)
 
 
 class _Listener:
-    __slots__ = ("_lane", "_options", "_request", "_session", "has_bar", "has_pages", "layout", "span")
+    __slots__ = ("_call", "_ticket", "has_bar", "has_failed")
 
-    def __init__(self, session: Session, request: dict[str, Any], options: dict[str, Any], lane: Lane) -> None:
-        self._session = session
-        self._request = request
-        self._options = options
-        self._lane = lane
-        self.has_bar = self.has_pages = False
-        self.layout: dict[str, Any] | None = None
-        self.span: tracing.CallSpan | None = None
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._ticket: str | None = None
+        self.has_bar = False
+        # Whether one of the caller's own functions has raised.
+        self.has_failed = False
 
     def hear(self, event: AnyEvent) -> Awaitable[None] | None:
-        if isinstance(event, Progress):
-            return self._report(event)
-        if isinstance(event, RetryWanted):
-            return self._judge(event, self._options["retry_if"](event.failure.error()))
-        if isinstance(event, HasPages):
-            self.has_pages = True
-        elif isinstance(event, HasLayout):
-            self.layout = event.layout
-        elif isinstance(event, Resolved) and self.span:
-            self.span.name(event.server, event.tool)
-        self._lane.hear(event)
+        try:
+            if isinstance(event, Progress):
+                return self._report(event)
+            if isinstance(event, RetryWanted):
+                return self._judge(event, self._call.options["retry_if"](_as_judged(event)))
+        except BaseException:
+            self.has_failed = True
+            raise
+        if isinstance(event, Waiting):
+            self._ticket = event.ticket
+        if self._call.on_event and isinstance(event, Waiting | Resolved):
+            self._call.on_event(event)
         return None
 
     def _report(self, event: Progress) -> Awaitable[None] | None:
-        if callback := self._options.get("on_progress"):
+        if callback := self._call.options.get("on_progress"):
             outcome = callback(event.progress, event.total, event.message)
             return outcome if isinstance(outcome, Awaitable) else None
         self.has_bar = True
-        label = f"{self._request['server']}.{self._request['tool']}"
-        observer.current.progress(self, label, event.progress, event.total, event.message)
+        observer.current.progress(self, self._call.label, event.progress, event.total, event.message)
         return None
 
     async def _judge(self, event: RetryWanted, verdict: object) -> None:
         wanted = await verdict if isinstance(verdict, Awaitable) else verdict
-        await self._session.request(ops.JudgeRetry(event.ticket, bool(wanted)))
+        await self._call.session.request(ops.JudgeRetry(event.ticket, bool(wanted)))
+
+    def give_up(self, cause: BaseException) -> None:
+        """The caller has stopped waiting, as on an interrupt. Only the daemon's word makes that call not sent."""
+        call = self._call
+        if self._was_never_sent():
+            attach(cause, NOT_SENT)
+            return
+        attach(cause, UNKNOWN)
+        # A batch gives its own account.
+        if "method" not in call.request and not (call.wire.batch or call.scope.row):
+            observer.current.abandoned(call.label, cause)
+
+    def _was_never_sent(self) -> bool:
+        if self._ticket is None:
+            return False
+        with contextlib.suppress(McpError):
+            return self._call.session.request_blocking(ops.WithdrawCall(self._ticket), _WITHDRAW_S)
+        return False
 
 
-def _read(request: dict[str, Any], reply: Frame, has_pages: bool, layout: dict[str, Any] | None) -> Any:
-    method, (head, body) = request.get("method"), reply
+def _as_judged(event: RetryWanted) -> McpError:
+    """What `retry_if` is given. A result that counts as a failure comes as an error that has a result's fields too."""
+    error = event.failure.error()
+    if "content" in vars(error) and event.failure.outcome:
+        result = McpToolResult(vars(error)["content"], vars(error)["structured_content"])
+        vars(error).update(text=result.text, data=result.data, failure=event.failure.outcome.reason)
+    return error
+
+
+def read(request: dict[str, Any], receipt: Receipt, body: bytes | msgspec.Raw) -> Any:
+    """The result in a reply's body."""
+    method = request.get("method")
     try:
         if method == READ_RESOURCE:
             return decode_leniently(msgspec.json.Decoder(_ResourceReply), body).contents
@@ -177,14 +169,19 @@ def _read(request: dict[str, Any], reply: Frame, has_pages: bool, layout: dict[s
         if len(body) > 2 * MAX_DEPTH and too_deep([raw.content, raw.structured_content, raw.meta]):
             raise RecursionError
         meta = raw.meta if isinstance(raw.meta, dict) else {}
-        return McpToolResult(raw.content or [], raw.structured_content, head.data, meta, has_pages, layout)
+        failure = _SKIPPED if receipt.outcome.state is State.SKIPPED else receipt.outcome.reason
+        labels = [*receipt.labels]
+        return McpToolResult(
+            raw.content or [], raw.structured_content, labels, meta, receipt.has_pages, receipt.layout, failure
+        )
     except RecursionError:
         problem = f"it nests more than {MAX_DEPTH} deep"
     except ValueError as error:
         problem = str(error)
-    raise McpProtocolError(
+    unreadable = McpProtocolError(
         f"{request['server']}.{request['tool']} ran, but its reply is not valid: {problem}. Tell the server's author.",
         server=request["server"],
         tool=request["tool"],
-        outcome_unknown=True,
     )
+    attach(unreadable, UNKNOWN)
+    raise unreadable

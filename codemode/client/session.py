@@ -41,6 +41,10 @@ _MAX_IDLE_LINKS = 8
 SESSIONS: weakref.WeakValueDictionary[str, Session] = weakref.WeakValueDictionary()
 
 
+class DaemonLostError(McpConnectionError):
+    """The daemon went away during a call. Another can be started."""
+
+
 class Session:
     def __init__(
         self,
@@ -192,7 +196,8 @@ class Session:
             return McpConnectionError(f"{what}. {advice}")
         server, tool = op.server, op.tool
         message = f"{what} during {server}.{tool}. {MAY_HAVE_RUN} {advice}"
-        return McpConnectionError(message, server=server, tool=tool, outcome_unknown=True)
+        kind = McpConnectionError if self.closed or lost.frozen else DaemonLostError
+        return kind(message, server=server, tool=tool, outcome_unknown=True)
 
     async def _request(self, op: Op[Any], on_event: OnEvent | None) -> Frame:
         import asyncio

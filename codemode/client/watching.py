@@ -7,7 +7,7 @@ from typing import Self
 
 from codemode.client.questions import send
 from codemode.client.scopes import Scope
-from codemode.client.sending import READ_RESOURCE, Lane
+from codemode.client.sending import READ_RESOURCE
 from codemode.client.session import Session
 from codemode.client.sync import BLOCKING, Mirrored
 from codemode.display import observer
@@ -77,7 +77,7 @@ class ResourceWatch(Mirrored):
     async def _read(self) -> list[ResourceContents]:
         request = {"server": self._server, "tool": READ_RESOURCE, "method": READ_RESOURCE, "named": {"uri": self._uri}}
         # Outside any job, which would answer with what an earlier run read.
-        contents: list[ResourceContents] = await send(self._session, request, {}, Lane(Scope(), ops.CallOptions()))
+        contents: list[ResourceContents] = await send(self._session, request, {}, Scope())
         return contents
 
     def __repr__(self) -> str:

@@ -68,11 +68,10 @@ def decide(evidence: Evidence, mask: Callable[[str], str] = str) -> Outcome:
         outcome = _of_answer(evidence, evidence.answer, mask)
     else:
         outcome = _without_answer(evidence)
-    earlier = evidence.earlier
-    if earlier and evidence.writes and earlier.state is State.UNKNOWN:
-        # That a later try did nothing says nothing of an earlier one.
-        if outcome.state in (State.FAILED, State.NOT_SENT):
-            return msgspec.structs.replace(outcome, ending=Ending.EARLIER_DOUBT)
+    was_in_doubt = evidence.writes and evidence.earlier is not None and evidence.earlier.state is State.UNKNOWN
+    # That a later try did nothing says nothing of an earlier one.
+    if was_in_doubt and outcome.state in (State.FAILED, State.NOT_SENT):
+        return msgspec.structs.replace(outcome, ending=Ending.EARLIER_DOUBT)
     return outcome
 
 
@@ -159,7 +158,10 @@ def _advice(evidence: Evidence, answer: Answer, ending: Ending, mask: Callable[[
     if match is None and not shown.text.strip():
         return None
     line = mask(contract_line(evidence.tool, "failed", match or signs.match_for_text(shown.text)))
-    return f'If such an answer means that nothing was done, add this to the server\'s entry; if all is well, with "done":\n  {line}'
+    return (
+        "If such an answer means that nothing was done, add this to the server's entry; "
+        f'if all is well, with "done":\n  {line}'
+    )
 
 
 def contract_line(tool: str, verdict: Verdict, match: Match) -> str:

@@ -52,6 +52,6 @@ def why_not(outcome: Outcome, name: str, tool: str) -> str | None:
         return None
     line = contract_line(tool, "rateLimited", signs.match_for_text(outcome.reason or ""))
     return (
-        f"This was not tried again, since {name} may write. If it only reads, list it in its server's `tools.readOnly`. "
+        f"This was not tried again, since {name} may write. If it only reads, pass `read_only=True`. "
         f"If this error means that it did nothing, pass `retry_if`, or add this to the server's entry:\n  {line}"
     )

@@ -42,14 +42,17 @@ _NO_REASON = re.compile(r"\W*(?:error(?: (?:executing|calling) tool \S+)?\W*)?",
 
 _FAILURE_OPENING = re.compile(
     r"[\s\"'*#>(\[]*(?:[❌⛔🚫✗✖]"
-    r"|(?:an? )?(?:[\w.'-]+ ){0,3}[\w.]*(?:error|exception|failure|failed)(?: occurred)?(?: ?\(?\d+\)?)?\s*(?:[:!\]]|\.?$)"
+    r"|(?:an? )?(?:[\w.'-]+ ){0,3}[\w.]*(?:error|exception|failure|failed)(?: occurred)?"
+    r"(?: ?\(?\d+\)?)?\s*(?:[:!\]]|\.?$)"
     r"|(?:an error|error (?:\w+ing|while|in|during|from|\d+)|failed to|failure to|unable to|could ?n[o']t|cannot) "
     r"|(?:fatal|err|traceback \(most recent call last\)):"
     r"|(?:http )?[45]\d\d:? (?:bad|unauth|forb|not|too many|internal|service|gateway|conflict|unproc)"
     r"|(?:rate limit(?:ed| exceeded)|too many requests|(?:permission|access) denied|request timed out)\b)",
     re.IGNORECASE,
 )
-_ALL_CLEAR = re.compile(r"\W*(?:(?:\w+ ){0,2}(?:no|0|zero|without) )|[^:\n]*:\s*(?:0|none|null|false)\s*(?:[,.\n]|$)", re.I)
+_ALL_CLEAR = re.compile(
+    r"\W*(?:(?:\w+ ){0,2}(?:no|0|zero|without) )|[^:\n]*:\s*(?:0|none|null|false)\s*(?:[,.\n]|$)", re.I
+)
 _SUCCESS_FLAGS = ("ok", "success", "successful", "succeeded", "Success")
 _ERROR_FIELDS = ("error", "errors", "isError", "is_error", "errorMessage", "error_message", "errorMessages", "Error")
 _STATUS_FIELDS = ("status", "statusCode", "status_code", "code", "object", "type", "result")
@@ -136,12 +139,18 @@ def _failure_in(report: dict[str, Any]) -> Match | None:
 
 def _has_data(report: dict[str, Any]) -> bool:
     others = (value for name, value in report.items() if name not in ("errors", "extensions"))
-    return any(any(value.values() if isinstance(value, dict) else value) for value in others if type(value) in (dict, list))
+    return any(
+        any(value.values() if isinstance(value, dict) else value) for value in others if type(value) in (dict, list)
+    )
 
 
 def _match_for_error(path: str, error: Any) -> Match:
     while isinstance(error, dict | list) and error:
-        key = 0 if isinstance(error, list) else next((name for name in ("code", "message") if name in error), [*error][0])
+        key = (
+            0
+            if isinstance(error, list)
+            else next((name for name in ("code", "message") if name in error), next(iter(error)))
+        )
         path, error = f"{path}.{key}", error[key]  # type: ignore[index]
     if isinstance(error, str):
         return Match(path=path, text=match_for_text(error).text)

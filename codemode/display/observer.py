@@ -17,6 +17,14 @@ def may_have_run(label: str, count: int = 1) -> str:
     return inert(f"{calls} under way, and may have run. Check the effect before you repeat anything.")
 
 
+class CellRun:
+    """One execution of a notebook's cell. `cell_id` is None where the front end gives none."""
+
+    def __init__(self, cell_id: str | None) -> None:
+        self.cell_id = cell_id
+        self.has_failed = False
+
+
 class Observer:
     def notice(self, text: str) -> None:
         if sys.stderr:
@@ -33,12 +41,16 @@ class Observer:
         warnings.warn(not_run(label), RuntimeWarning, stacklevel=3)
 
     def abandoned(self, label: str, cause: BaseException) -> None:
-        """Mark a call as one that may have run. An interrupt, a cancellation or a callback's error gave it up."""
-        vars(cause)["outcome_unknown"] = True
+        """Say that a call may have run. An interrupt, a cancellation or a callback's error gave it up."""
         cause.add_note(may_have_run(label))
 
-    def remark(self, text: str) -> None:
-        """Say what a person at a notebook should know, and a script's log can do without."""
+    def report(self, text: str) -> None:
+        """Say how a job is going. That is no warning, so a notebook does not show it as one."""
+        self.notice(text)
+
+    def current_cell(self) -> CellRun | None:
+        """The notebook's cell that is running, if any."""
+        return None
 
     def began(self, results: Any) -> None:
         """Hear of the McpResults that a `map`, `pages` or plan has begun to fill."""

@@ -15,6 +15,7 @@ _STATUS_COLOURS = {"connected": GOOD, "connecting": BUSY, "error": BAD}
 _SIGN_IN = {"notRequired": "", "signedOut": "signed out", "signingIn": "signing in", "signedIn": "signed in"}
 _CHANGE_COLOURS = {"added": GOOD, "changed": BUSY, "removed": BAD}
 _MAX_PLANNED_SHOWN = 50
+MAX_RECORDS_SHOWN = 50
 
 
 def view(value: McpServersResult | McpToolsResult | McpToolChange) -> Bundle:
@@ -103,3 +104,12 @@ def plan(calls: Sequence[ToolCall], states: Sequence[str] | None) -> Bundle:
     more = f"… and {len(calls) - len(rows):,} more. " * (len(calls) > len(rows))
     after = f"{more}`.to_frame()` has them in full." + " Nothing is written until `.apply()`." * (not states)
     return bundle(line(heading, "font-weight:600"), table(("", "Tool", "Arguments", "State"), rows), line(after, MUTED))
+
+
+def records(headings: Sequence[str], rows: Sequence[Sequence[str]], total: int) -> Bundle:
+    """The first `rows` of `total` records."""
+    if not total:
+        return message("There are none.")
+    cells = [[Cell(one_line(text, 120)) for text in row] for row in rows]
+    more = [line(f"… and {total - len(rows):,} more. `.to_frame()` has them all.", MUTED)] if total > len(rows) else []
+    return bundle(table(headings, cells), *more)

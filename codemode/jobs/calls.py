@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from codemode.base import names
-from codemode.schema.arguments import Parameters
 from codemode.contracts.answer import Answer
 from codemode.contracts.contract import NO_CONTRACT, Contract
 from codemode.delivery.outcome import Ending, Outcome, State
 from codemode.errors import McpArgumentError, McpConfigError
 from codemode.jobs.formats import Aftermath, Details, Stored, idempotency_key, key_of
 from codemode.jobs.job import Job, superseded
+from codemode.schema.arguments import Parameters
 from codemode.wire.failures import Failure
 from codemode.wire.operations import CallOptions
 from codemode.wire.receipts import Memory
@@ -123,7 +123,9 @@ class Sending:
         """The id of an identical call that failed. This one is its next try."""
         if self._asked.options.key is None and not self._job.may_have_failures:
             return None
-        query = "SELECT id, state FROM calls WHERE key = ? AND (state IN ('failed', 'notSent', 'handled') OR name NOTNULL)"
+        query = (
+            "SELECT id, state FROM calls WHERE key = ? AND (state IN ('failed', 'notSent', 'handled') OR name NOTNULL)"
+        )
         found = self._job.store.read(f"{query} ORDER BY run = ?, id LIMIT 1", (self._identity.key, self._run))
         if found and found[0][1] not in (Stored.FAILED, Stored.NOT_SENT, Stored.HANDLED):
             raise key_in_use(self._asked)
@@ -160,8 +162,14 @@ class Sending:
             # This answer says nothing of the try that is in doubt.
             aftermath.answer = None
         self._job.store.keep(
-            ("UPDATE calls SET state = ?, heard = ?, time = ? WHERE id = ?", (state.value, heard, time.time(), self.call_id)),
-            ("INSERT OR REPLACE INTO endings VALUES (?, ?, ?)", (self.call_id, body, aftermath and msgspec.json.encode(aftermath))),
+            (
+                "UPDATE calls SET state = ?, heard = ?, time = ? WHERE id = ?",
+                (state.value, heard, time.time(), self.call_id),
+            ),
+            (
+                "INSERT OR REPLACE INTO endings VALUES (?, ?, ?)",
+                (self.call_id, body, aftermath and msgspec.json.encode(aftermath)),
+            ),
         )
 
 

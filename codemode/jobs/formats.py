@@ -31,6 +31,7 @@ _FORMAT_2 = """
 ALTER TABLE job ADD facts BLOB;
 -- How many times a write has been about to leave. The job's manifest has the same count.
 ALTER TABLE job ADD intents INTEGER NOT NULL DEFAULT 0;
+-- `run` is negative once a row is entered again in that same run.
 -- The run that last sent it. NULL for a call of format 1.
 ALTER TABLE calls ADD made INTEGER;
 -- The caller's own key; its row of an `agent.map`; and the id of its task's previous call.

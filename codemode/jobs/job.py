@@ -34,7 +34,9 @@ def _plain_command(*words: str) -> str:
 
 
 class Job:
-    def __init__(self, store: JobStore, full_name: JobName | None, command: Callable[..., str] = _plain_command) -> None:
+    def __init__(
+        self, store: JobStore, full_name: JobName | None, command: Callable[..., str] = _plain_command
+    ) -> None:
         """Without `full_name`, the file says whose it is. `command` writes a command line for this job's config."""
         self.store = store
         self._command = command
@@ -166,13 +168,19 @@ class Job:
                 self.save_facts()
             elif written_to := next(filter(self._has_writes, gone), None):
                 self._stop_for_rename(written_to, server)
-        if (known := facts.targets.get(name)) and (changed := targets.differences(known, target)):
-            if facts.state or self.store.read("SELECT 1 FROM calls WHERE server = ? AND state IN ('done', 'sent')", (name,)):
-                self._stop_for_target(name, server, [targets.describe_change(it, known, target) for it in changed], target)
+        known = facts.targets.get(name, target)
+        if (changed := targets.differences(known, target)) and self._depends_on(name):
+            changes = [targets.describe_change(setting, known, target) for setting in changed]
+            self._stop_for_target(name, server, changes, target)
         if facts.targets.get(name) != target:
             facts.targets[name] = target
             self.save_facts()
         return name
+
+    def _depends_on(self, server: str) -> bool:
+        """Whether the job remembers anything that may hold only for this server's earlier target."""
+        query = "SELECT 1 FROM calls WHERE server = ? AND state IN ('done', 'sent') LIMIT 1"
+        return bool(self.facts.state or self.store.read(query, (server,)))
 
     def _has_writes(self, server: str) -> bool:
         query = "SELECT 1 FROM calls WHERE server = ? AND writes AND state IN ('done', 'sent') LIMIT 1"

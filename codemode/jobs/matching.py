@@ -42,12 +42,18 @@ class Matcher:
         if asked.options.again:
             self._redone.append(entry.id)
 
+    def release_row(self, row_id: int, calls_key: str) -> None:
+        """A row is entered again in this run, as by `resume`. What it has done so far counts as an earlier run's."""
+        statement = "UPDATE calls SET run = ? WHERE row_key = ? AND row_id = ? AND run = ?"
+        if self._store.write(statement, (-self._run, calls_key, row_id, self._run)).rowcount:
+            self.has_earlier_calls, self._cursors = True, {}
+
     def reread(self, call_id: int) -> Entry | None:
         return self._first("id = ?", call_id)
 
     def take_failed(self, asked: Asked, identity: Identity) -> Entry | None:
         """An identical write that failed in an earlier run."""
-        entry = self._first("key = ? AND run != ? AND state = 'failed' AND writes", identity.key, self._run)
+        entry = self._first("key = ? AND abs(run) != ? AND state = 'failed' AND writes", identity.key, self._run)
         if entry:
             self.use(entry, asked, identity)
         return entry
@@ -76,7 +82,9 @@ class Matcher:
             self._cursors[key] = oldest.id - 1
         if oldest.after != after and after and has_identical:
             # The `+` keeps SQLite to the index of previous calls, since this key may have thousands.
-            follower = self._first(f"after = ? AND after > 0 AND +key = ? AND run != ? AND {_HAS_LEFT}", after, key, self._run)
+            follower = self._first(
+                f"after = ? AND after > 0 AND +key = ? AND run != ? AND {_HAS_LEFT}", after, key, self._run
+            )
             if follower is None and self._is_for_a_new_row(asked, key):
                 return None
             chosen = follower or oldest

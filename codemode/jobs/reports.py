@@ -35,14 +35,16 @@ def summary(job: Job, *, running: bool) -> JobSummary:
         finished_at=finished_at,
         source=facts.source,
         recurring=facts.recurring,
-        stopped=facts.stop and f"{facts.stop.reason}\n{facts.stop.advice}",
+        stopped=f"{facts.stop.reason}\n{facts.stop.advice}" if facts.stop else None,
     )
 
 
 def details(job: Job, mask: Mask, *, running: bool) -> JobDetails:
     fields: dict[str, Any] = msgspec.structs.asdict(summary(job, running=running))
     unknown = _calls(job, mask, f"state = 'sent' AND id NOT IN ({job.ids_under_way})", sees_all=True)
-    return JobDetails(**fields, unknown_calls=unknown, failed_calls=_calls(job, mask, "state = 'failed'", sees_all=True))
+    return JobDetails(
+        **fields, unknown_calls=unknown, failed_calls=_calls(job, mask, "state = 'failed'", sees_all=True)
+    )
 
 
 def calls_after(job: Job, after: int, mask: Mask, *, sees_all: bool) -> list[JobCall]:

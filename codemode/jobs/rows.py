@@ -10,6 +10,7 @@ import msgspec
 from codemode.errors import McpArgumentError
 from codemode.jobs.formats import Stop
 from codemode.jobs.job import Job
+from codemode.jobs.matching import Matcher
 from codemode.jobs.twins import Earlier, Likeness, Twin, Twins
 from codemode.jobs.vetting import Mask, describe_difference
 from codemode.schema.canonical import canonical_json
@@ -19,7 +20,8 @@ _HAS_WRITTEN = "EXISTS (SELECT 1 FROM calls WHERE row_key = calls_key AND writes
 
 
 class Rows:
-    def __init__(self, job: Job, run: int, mask: Mask) -> None:
+    def __init__(self, job: Job, run: int, matcher: Matcher, mask: Mask) -> None:
+        self._matcher = matcher
         self._job = job
         self._store = job.store
         self._run = run
@@ -52,11 +54,13 @@ class Rows:
         row_id, before, value, when, calls_key = found[0]
         if value is None:
             self._store.write("UPDATE rows SET run = ?, content = ? WHERE id = ?", (self._run, content, row_id))
+            self._matcher.release_row(row_id, calls_key)
             return RowStart(row_id)
         self._store.write("UPDATE rows SET run = ? WHERE id = ?", (self._run, row_id))
         # Or an identical call of another step would be answered by one of these.
         self._store.write(
-            "UPDATE calls SET run = ? WHERE row_key = ? AND row_id = ? AND state != 'failed'", (self._run, calls_key, row_id)
+            "UPDATE calls SET run = ? WHERE row_key = ? AND row_id = ? AND state != 'failed'",
+            (self._run, calls_key, row_id),
         )
         return RowStart(row_id, True, before != content, msgspec.json.decode(value), when)
 
@@ -84,7 +88,9 @@ class Rows:
         job = self._job
         difference = describe_difference(self._mask(before, ""), self._mask(now, ""))
         reason = f"A new row looks like one of an earlier run, and would repeat its writes: {difference}."
-        what_to_do = "Keep the earlier `key`" if likeness is Likeness.SPELLING else 'Say what a row is, as in `key="id"`'
+        what_to_do = (
+            "Keep the earlier `key`" if likeness is Likeness.SPELLING else 'Say what a row is, as in `key="id"`'
+        )
         advice = f"{what_to_do}. To run such rows as new ones, run `{job.command('accept')}`."
         [(last_row,)] = self._store.read("SELECT max(id) FROM rows WHERE run != ?", (self._run,))
         job.stop(Stop(self._run, reason, advice, up_to_row=last_row))

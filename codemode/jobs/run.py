@@ -42,7 +42,7 @@ class Run:
         self._mask = mask
         self._store = job.store
         self._matcher = Matcher(job, number)
-        self.rows = Rows(job, number, mask)
+        self.rows = Rows(job, number, self._matcher, mask)
         self.vetting = Vetting(job, number, self._matcher, notify, mask)
 
     def identify(self, asked: Asked) -> Identity:
@@ -90,7 +90,9 @@ class Run:
         if not self._matcher.find(asked, identity):
             self.vetting.check(asked, identity, in_batch=True)
 
-    def judge(self, asked: Asked, identity: Identity, entry: Entry | None, *, at_once: bool = True) -> Remembered | Sending:
+    def judge(
+        self, asked: Asked, identity: Identity, entry: Entry | None, *, at_once: bool = True
+    ) -> Remembered | Sending:
         """Raises McpError for a call that is held back. Unless `at_once`, it may raise TooEarlyError."""
         if entry is None:
             if not self.job.facts.resend_failed and (failed := self._matcher.take_failed(asked, identity)):
@@ -111,7 +113,9 @@ class Run:
         return Sending(self.job, self.number, asked, identity, entry)
 
     def _has_changed(self, asked: Asked, entry: Entry) -> bool:
-        return asked.options.key is not None and canonical_json(self._arguments_of(entry)) != canonical_json(asked.arguments)
+        return asked.options.key is not None and canonical_json(self._arguments_of(entry)) != canonical_json(
+            asked.arguments
+        )
 
     def _arguments_of(self, entry: Entry) -> dict[str, Any]:
         [(stored,)] = self._store.read("SELECT arguments FROM calls WHERE id = ?", (entry.id,))
@@ -127,7 +131,7 @@ class Run:
             return False
         if entry.state == Stored.SENT:
             return not (asked.options.again or self._has_same_idempotency_key(asked, identity, entry))
-        return entry.state == Stored.FAILED and entry.run != self.number and not self.job.facts.resend_failed
+        return entry.state == Stored.FAILED and abs(entry.run) != self.number and not self.job.facts.resend_failed
 
     def _has_same_idempotency_key(self, asked: Asked, identity: Identity, entry: Entry) -> bool:
         """Whether it would now be sent with the very key that it was sent with before."""
@@ -161,7 +165,9 @@ class Run:
             self.job.may_have_failures = True
             aftermath.outcome = msgspec.structs.replace(aftermath.outcome, ending=outcome.ending, advice=None)
             self._store.write("UPDATE calls SET state = 'failed' WHERE id = ?", (entry.id,))
-            self._store.write("UPDATE endings SET aftermath = ? WHERE id = ?", (msgspec.json.encode(aftermath), entry.id))
+            self._store.write(
+                "UPDATE endings SET aftermath = ? WHERE id = ?", (msgspec.json.encode(aftermath), entry.id)
+            )
             return entry._replace(state=Stored.FAILED)
         return entry
 
@@ -171,7 +177,7 @@ class Run:
         is_unknown = entry.state == Stored.SENT
         sent_with = {name: value for name, value in self._arguments_of(entry).items() if name not in asked.hidden}
         # Within one run, the server may still be at work on it, and a look would prove nothing.
-        held = HeldWrite(entry.id, sent_with) if is_unknown and entry.run != self.number else None
+        held = HeldWrite(entry.id, sent_with) if is_unknown and abs(entry.run) != self.number else None
         memory = Memory(entry.id, entry.time, changed, held)
         if aftermath and aftermath.failure is None:
             return Remembered(body, aftermath.outcome, memory)
@@ -191,10 +197,12 @@ class Run:
         job, shown = self.job, one_line(msgspec.json.encode(self._mask(arguments, asked.server)).decode(), 200)
         said = one_line(answer.decode(errors="replace").partition("\n")[0], 200)
         ending = f"and was answered: {said}" if answer else "and never heard how it ended."
-        error = McpConnectionError(f"Job `{job.name}` has sent {asked.server}.{asked.shown} with {shown} before, {ending}")
+        error = McpConnectionError(
+            f"Job `{job.name}` has sent {asked.server}.{asked.shown} with {shown} before, {ending}"
+        )
         error.add_note(
-            f"Find out whether it ran, and say so: `{job.command('settle', str(entry.id), '--ran')}`, or with --not-run. "
-            f"The option `confirm` can do that for you. `{job.command('retry')}` sends all unknown calls again."
+            f"Find out whether it ran, and say so: `{job.command('settle', str(entry.id), '--ran')}`, or with "
+            f"--not-run. The option `confirm` can do that for you. `{job.command('retry')}` sends all of them again."
         )
         return error
 

@@ -25,7 +25,7 @@ class JobStore:
         self.path = path
         # Counts the transactions that were lost.
         self.rollbacks = 0
-        self.on_transaction: Callable[[], None] = lambda: None
+        self.on_transaction: Callable[[], object] = lambda: None
         self.on_rollback: Callable[[McpConfigError], None] = lambda problem: None
         # What `keep` put in the open transaction, and in lost ones.
         self._kept: list[Statement] = []

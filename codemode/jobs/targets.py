@@ -70,4 +70,6 @@ def differences(before: Target, now: Target) -> list[str]:
 
 def describe_change(name: str, before: Target, now: Target) -> str:
     was, is_now = (target[name].shown if name in target else "not set" for target in (before, now))
-    return f"{name} was {was}, and is now {is_now}" if was != is_now else f"{name} has changed, in a part that is masked"
+    return (
+        f"{name} was {was}, and is now {is_now}" if was != is_now else f"{name} has changed, in a part that is masked"
+    )

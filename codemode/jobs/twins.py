@@ -200,8 +200,8 @@ class Twins:
         if self._by_word is None:
             self._by_word = {}
             for write in self._unmet():
-                for word in _placed_words(self._own(fields_of(write.arguments)) or fields_of(write.arguments)):
-                    self._by_word.setdefault(word, []).append(write.id)
+                for placed in _placed_words(self._own(fields_of(write.arguments))):
+                    self._by_word.setdefault(placed, []).append(write.id)
         words = _placed_words(fields_of(arguments))
         for placed in words:
             sharing = self._by_word.get(placed, [])

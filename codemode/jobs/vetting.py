@@ -24,7 +24,7 @@ _ADVICE = {
     Likeness.TIME_OR_ID: (
         'Say what a row is, with `key="id"` on `map` or `with_options(key=...)`; or keep the value, with `agent.once`.'
     ),
-    Likeness.SHARED_ARGUMENT: 'To leave the finished rows alone and send only the rest, say what a row is, as in `key="id"`.',
+    Likeness.SHARED_ARGUMENT: 'To send only the rest, say what a row is, as in `key="id"`.',
     Likeness.SWAPPED_ANSWER: (
         "Identical calls were answered from memory in another order than before. Run the rows in their earlier order; "
         "and in a new job, keep each row's calls apart with `agent.map(function, rows, key=...)`."
@@ -52,7 +52,9 @@ class Vetting:
     def adopt(self, asked: Asked, identity: Identity) -> Entry | None:
         """The earlier call that this one stands for, if the user has since given it a key, or put it in a row."""
         has_key = asked.options.key is not None
-        if not self._matcher.has_earlier_calls or not (has_key or (identity.row_key is not None and not self._had_rows)):
+        if not self._matcher.has_earlier_calls or not (
+            has_key or (identity.row_key is not None and not self._had_rows)
+        ):
             return None
         in_its_row = [identity.row_key] if identity.row_key is not None and self._had_rows else []
         plain_key = key_of(asked.server, asked.tool, asked.arguments, *in_its_row)
@@ -63,7 +65,8 @@ class Vetting:
         if found is None:
             return None
         self._store.write(
-            "UPDATE calls SET key = ?, name = ?, row_key = ? WHERE id = ?", (identity.key, asked.options.key, identity.row_key, found)
+            "UPDATE calls SET key = ?, name = ?, row_key = ? WHERE id = ?",
+            (identity.key, asked.options.key, identity.row_key, found),
         )
         return self._matcher.reread(found)
 
@@ -86,7 +89,14 @@ class Vetting:
         difference = self._difference(asked, twin.id)
         is_a_next_step = twin.likeness is Likeness.SHARED_ARGUMENT and job.facts.had_finished
         if in_batch or asked.options.batch or not (twin.is_lone or is_a_next_step):
-            job.stop(Stop(self._run, self._reason(asked, twin, difference), self._advice(twin.likeness), up_to_call=job.last_call_id))
+            job.stop(
+                Stop(
+                    self._run,
+                    self._reason(asked, twin, difference),
+                    self._advice(twin.likeness),
+                    up_to_call=job.last_call_id,
+                )
+            )
         if (asked.server, asked.shown) not in self._told:
             self._told.add((asked.server, asked.shown))
             self._notify(
@@ -97,8 +107,8 @@ class Vetting:
     def _reason(self, asked: Asked, twin: Twin, difference: str) -> str:
         name = f"{asked.server}.{asked.shown}"
         if twin.likeness is Likeness.SHARED_ARGUMENT:
-            return f"The finished rows of {name} differ from this run's, and would be sent again: {difference}."
-        return f"A new call of {name} looks like call {twin.id} of an earlier run, and would repeat it: {difference}."
+            return f"The finished rows of {name} differ from this run's, and would be resent: {difference}."
+        return f"A new call of {name} looks like an earlier run's call {twin.id}, and would repeat it: {difference}."
 
     def _advice(self, likeness: Likeness) -> str:
         return f"{_ADVICE[likeness]} To send such calls as new ones, run `{self._job.command('accept')}`."
@@ -182,9 +192,9 @@ class Vetting:
         if not (new and left_out):
             return None
         return (
-            f"Job `{self._job.name}` sent {new:,} new write{'s' * (new > 1)}, and left out {left_out:,} that an earlier "
-            f"run made, such as one of {tool}. If those were meant to be the same, check whether something was written "
-            "twice, and give such calls a `key`."
+            f"Job `{self._job.name}` sent {new:,} new write{'s' * (new > 1)}, and left out {left_out:,} that an "
+            f"earlier run made, such as one of {tool}. If those were meant to be the same, check whether something "
+            "was written twice, and give such calls a `key`."
         )
 
 

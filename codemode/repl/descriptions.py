@@ -28,7 +28,7 @@ agent.view_image(r); agent.send_file(path)  # to you; to the user
 """
 
 _NOTEBOOK = """nb = agent.notebook  # the user's variables: await nb.list(), nb.get("df"), nb.put(name=value)
-The user approves each write, or a plan at once.
+The user approves each write; a map or a plan at once.
 """
 
 _OUTPUT = """

@@ -13,7 +13,7 @@ import msgspec
 from codemode.base.limits import MIB
 from codemode.base.masking import MASKED_NOTE, RECEIVED, masked
 from codemode.base.text import inert, one_line
-from codemode.display.markup import MUTED, Bundle, Piece, block, bundle, line, link
+from codemode.display.markup import BAD, MUTED, Bundle, Piece, block, bundle, line, link
 from codemode.results.data_view import data_view
 
 if TYPE_CHECKING:
@@ -163,5 +163,7 @@ def _drawn(result: McpToolResult) -> tuple[list[Media | Piece], list[Piece]]:
         pieces.append(line(f"… shortened. The result has {size}, whole in .text, .data and .content", MUTED))
     if hid_secret:
         pieces.append(line(MASKED_NOTE, MUTED))
+    if result.failure:
+        return [line("This result counts as a failure: see .failure", f"color:{BAD}"), *pieces], []
     table, notes = ([], []) if hid_secret else data_view(result)
     return [*(pieces or [line("(an empty result)", MUTED)]), *notes], table and table + notes

@@ -140,7 +140,7 @@ class McpToolResult(Value, dict=True):
 
     def __repr__(self) -> str:
         # Short, since `map` gives a thousand of these in one list.
-        return f"<McpToolResult {one_line(self.text or str(self), 200)}>"
+        return f"<McpToolResult {'(a failure) ' if self.failure else ''}{one_line(self.text or str(self), 200)}>"
 
 
 def as_page(result: McpToolResult, read: Callable[[McpToolResult], Table | None]) -> McpToolResult:

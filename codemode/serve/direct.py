@@ -17,6 +17,8 @@ from codemode.base.version import __version__
 from codemode.client.catalog import read_catalog
 from codemode.client.session import Session
 from codemode.client.toolset import Toolset, all_tools, choose, tools_in
+from codemode.delivery.decide import STATE_META_KEY, outcome_of
+from codemode.delivery.outcome import State
 from codemode.errors import McpError, McpInputRequiredError, McpToolError
 from codemode.repl.host import Watch
 from codemode.schema.portable import PortableSchema
@@ -81,7 +83,8 @@ class DirectTools:
             self._calls[state] = asyncio.create_task(self._forward(params.name, params.arguments))
         call = self._calls.get(state)
         if call is None:
-            return reply("That call has ended, and was not sent again. Check its effect first.", error=True)
+            ended = reply("That call has ended, and was not sent again. Check its effect first.", error=True)
+            return _with_state(ended, State.UNKNOWN)
         try:
             questions = await self._host.attend(context, call, state)
         except asyncio.CancelledError:
@@ -100,15 +103,27 @@ class DirectTools:
             if self._toolset is None or name not in tools_in(self._toolset):
                 self._toolset = Toolset(self._session, await choose(self._session, None))
             result = await self._toolset.dispatch(name, arguments)
-        except McpToolError as error:
-            return _result(error.content or [{"type": "text", "text": str(error)}], error.structured_content, True)
-        except McpInputRequiredError as error:
-            asked = " ".join(f"{request.message} {request.url or ''}".strip() for request in error.requests)
-            advice = "This host cannot put that to its user. Run `codemode serve` without --direct to answer it."
-            return reply(f"{error.server}.{error.tool} asks: {asked}\n{advice}", error=True)
         except McpError as error:
-            return reply(f"{type(error).__name__}: {error}", error=True)
-        return _result(result.content, result.structured_content, False)
+            return _with_state(_failed(error), outcome_of(error).state)
+        forwarded = _result(result.content, result.structured_content, False)
+        return _with_state(forwarded, State.UNKNOWN) if result.failure else forwarded
+
+
+def _failed(error: McpError) -> types.CallToolResult:
+    if isinstance(error, McpToolError):
+        content = error.content or [{"type": "text", "text": str(error)}]
+        return _result(content, error.structured_content, True)
+    if isinstance(error, McpInputRequiredError):
+        asked = " ".join(f"{request.message} {request.url or ''}".strip() for request in error.requests)
+        advice = "This host cannot put that to its user. Run `codemode serve` without --direct to answer it."
+        return reply(f"{error.server}.{error.tool} asks: {asked}\n{advice}", error=True)
+    return reply(f"{type(error).__name__}: {error}", error=True)
+
+
+def _with_state(result: types.CallToolResult, state: State) -> types.CallToolResult:
+    """Say in a field how the call ended, for a host that is another codemode."""
+    result.meta = {STATE_META_KEY: state.value}
+    return result
 
 
 def _definition(name: str, tool: McpTool) -> types.Tool:

@@ -1,6 +1,6 @@
 """What the daemon says while a request is open."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -20,7 +20,7 @@ class Progress(Event):
 
 
 class Waiting(Event):
-    """The call has begun to wait, for a person, a slot, a rate limit or its next try; or, with no `cause`, ceased to."""
+    """The call waits for a person, a slot, or a rate limit or its next try. With no `cause`, it waits no longer."""
 
     cause: Literal["approval", "slot", "limit"] | None
     # For `WithdrawCall`. Only a call that cannot have run has one.

@@ -24,9 +24,8 @@ class Failure(msgspec.Struct, omit_defaults=True):
     @classmethod
     def of(cls, error: McpError, message: str) -> Self:
         public = next(kind for kind in type(error).__mro__ if kind in ERRORS.values())
-        defaults = vars(public(""))
-        # An error has its defaults without being told, and version 0.1.0 refuses a field that it does not know.
-        fields = {name: value for name, value in vars(error).items() if name in defaults and value != defaults[name]}
+        known = vars(public(""))
+        fields = {name: value for name, value in vars(error).items() if name in known}
         return cls(public.__name__, message, msgspec.to_builtins(fields), carried_by(error), memory_of(error))
 
     def error(self) -> McpError:
@@ -39,6 +38,13 @@ class Failure(msgspec.Struct, omit_defaults=True):
         if self.memory:
             note_memory(error, self.memory)
         return error
+
+
+def without_defaults(failure: Failure) -> Failure:
+    """The same error in fewer fields. Version 0.1.0 refuses one that it does not know, such as `retry_after_ms`."""
+    defaults = vars(ERRORS[failure.type](""))
+    fields = {name: value for name, value in failure.fields.items() if value != defaults[name]}
+    return msgspec.structs.replace(failure, fields=fields)
 
 
 def note_memory(error: BaseException, memory: Memory) -> None:

@@ -13,7 +13,6 @@ from codemode_daemon.calls.journal import Journal
 from codemode_daemon.calls.parked import ParkedCalls
 from codemode_daemon.calls.pipeline import Pipeline
 from codemode_daemon.calls.recall import Recall
-from codemode_daemon.operations.runs import RunOperations
 from codemode_daemon.clients.approvals import Approvals
 from codemode_daemon.clients.directory import Directory
 from codemode_daemon.clients.notebooks import Notebooks
@@ -25,6 +24,7 @@ from codemode_daemon.operations.calls import CallOperations
 from codemode_daemon.operations.control import ControlOperations
 from codemode_daemon.operations.jobs import JobOperations
 from codemode_daemon.operations.questions import QuestionOperations
+from codemode_daemon.operations.runs import RunOperations
 from codemode_daemon.operations.search import SearchOperations
 from codemode_daemon.operations.search_others import OtherSearchOperations
 from codemode_daemon.operations.servers import ServerOperations
@@ -133,7 +133,9 @@ class Daemon:
         """Let the calls under way finish, for the stated time, and tell each caller how its call ended."""
         self.hub.hold_calls()
         self._pipeline.waits.withdraw_all()
-        private = [server for client in self._directory.clients.values() for server in client.access.private_servers.values()]
+        private = [
+            server for client in self._directory.clients.values() for server in client.access.private_servers.values()
+        ]
         showing_life = spawn(self._show_life())
         await asyncio.gather(self.registry.close(), *(server.end_with_daemon() for server in private))
         await self._services.close()

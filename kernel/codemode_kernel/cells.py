@@ -11,7 +11,7 @@ from weakref import WeakSet
 from codemode.client.agent import agent, session_of
 from codemode.client.browse import within
 from codemode.client.pending import UNSTARTED
-from codemode.display.observer import Observer, not_run
+from codemode.display.observer import CellRun, Observer, not_run
 from codemode.wire import operations as ops
 from codemode_kernel.interrupts import Interrupts
 from codemode_kernel.leftovers import Leftovers
@@ -40,6 +40,7 @@ class CellObserver(Observer):
         self._kernel = getattr(shell, "kernel", None)
         self._boards = Boards(shell) if self._kernel else None
         self._running = 0
+        self._cell = CellRun(None)
         self._held: list[str] = []
         self._dropped: Counter[str] = Counter()
         self._mentioned: set[int] = set()
@@ -50,6 +51,7 @@ class CellObserver(Observer):
 
     def begin(self, info: object) -> None:
         self._running += 1
+        self._cell = CellRun(getattr(info, "cell_id", None))
         self.leftovers = Leftovers()
         self.abandoned_calls.clear()
         self._earlier_tasks = WeakSet(asyncio.all_tasks() if self._kernel else ())
@@ -58,6 +60,7 @@ class CellObserver(Observer):
         _fetch_notices()
 
     def end(self, result: object) -> None:
+        self._cell.has_failed = not getattr(result, "success", True)
         if self._boards:
             self._boards.flush()
         dropped, self._dropped = self._dropped, Counter()
@@ -95,11 +98,16 @@ class CellObserver(Observer):
         self._dropped[label] += 1
 
     def abandoned(self, label: str, cause: BaseException) -> None:
-        vars(cause)["outcome_unknown"] = True
         self.abandoned_calls[label] += 1
 
-    def remark(self, text: str) -> None:
-        self.notice(text)
+    def report(self, text: str) -> None:
+        if self._running and self._kernel:
+            self.tell(text)
+        else:
+            self.notice(text)
+
+    def current_cell(self) -> CellRun | None:
+        return self._cell if self._running else None
 
     def began(self, results: Any) -> None:
         self.leftovers.note(results, stopped=False)

@@ -2,30 +2,45 @@
 
 import ast
 import re
-from typing import Any
 
 from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
 
-from codemode.client.agent import agent
+from codemode.client.agent import agent, session_of
+from codemode.client.jobs import Job
+from codemode.display import observer
 from codemode.system import commands
 
 _FIRST_LINE = re.compile(r"%%job(?:\s+(.*?))?\s*")
+_PLACEHOLDER = re.compile(r"\{[^{}]+\}")
 _VALUE = "_codemode_job_value"
 # Not a name in the namespace, which a cell could delete.
 _START = f"__import__({__name__!r}).job_cells.start"
 
 
 def job(line: str, cell: str) -> None:
-    """Run this cell as a job: `%%job NAME`. Running it again sends only the calls that are left. See `agent.job?`."""
+    """Run this cell as a job: `%%job NAME`. Running it again sends only the calls that are left.
+
+    Its counts are in the variable `job`, unless you use that name. See `agent.job?`.
+    """
     raise UsageError("`%%job NAME` must be the first line of a cell.")
 
 
-def start(line: str) -> Any:
+def start(line: str) -> Job:
+    """The job of a cell. Its name has `{variables}` filled in, as the line of any other magic has."""
+    shell = InteractiveShell.instance()
     try:
-        [name] = commands.split(line, comments=True)
+        [written] = commands.split(line, comments=True)
     except ValueError:
         raise UsageError("Give the job one name: %%job NAME") from None
-    return agent.job(name)
+    name = shell.var_expand(written)
+    if name == written and (unfilled := _PLACEHOLDER.search(name)):
+        observer.current.notice(f"{unfilled[0]} has no value, so the job is called `{name}`, with the braces.")
+    started = Job(session_of(agent), name, has_bar=True)
+    # A variable of the user's is never replaced.
+    if isinstance(shell.user_ns.get("job", started), Job):
+        shell.user_ns["job"] = started
+    return started
 
 
 def mark(lines: list[str]) -> list[str]:

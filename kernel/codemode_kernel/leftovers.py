@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
+import linecache
+import traceback
 from itertools import count
 from typing import Any
 
 from codemode.client.many.results import McpResults, account_of, is_complete, resumes_blocking
 
 _MAX_FINISHED = 20
+_GIVE_RESULTS = ("map", "pages", "apply", "resume")
 
 
 class Leftovers:
@@ -34,7 +39,11 @@ class Leftovers:
         if isinstance(earlier, McpResults) and not any(earlier is it for it in begun):
             lines += [f"The earlier `_results` is now `{_name(earlier, namespace)}`."]
         if len(begun) == 1:
-            return [*lines, f"{account_of(main)}. That is kept as `_results`. To go on:", _resume("_results", main)]
+            return [
+                *lines,
+                f"{account_of(main)}. That is kept as `_results`. To go on:",
+                _resume("_results", main, _assigned_name(error)),
+            ]
         named = {_name(it, namespace): it for it in begun}
         return [
             *lines,
@@ -50,7 +59,26 @@ def _name(results: McpResults, namespace: dict[str, Any]) -> str:
     return next(name for n in count(1) if namespace.setdefault(name := f"_results_{n}", results) is results)
 
 
-def _resume(name: str, results: McpResults) -> str:
+def _resume(name: str, results: McpResults, variable: str | None = None) -> str:
+    assignment = f"{variable} = " if variable else ""
     left = [state for state in ("failed", "unknown") if state in results.states]
     also = f"  # With {', '.join(f'{state}=True' for state in left)}, those rows too." if left else ""
-    return f"    {'await ' * (not resumes_blocking(results))}{name}.resume(){also}"
+    return f"    {assignment}{'await ' * (not resumes_blocking(results))}{name}.resume(){also}"
+
+
+def _assigned_name(error: BaseException) -> str:
+    """The variable that the interrupted line of the cell would have assigned. Its value is stale."""
+    for frame, line_number in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name != "<module>":
+            continue
+        with contextlib.suppress(SyntaxError, ValueError):
+            cell = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
+            for node in ast.walk(cell):
+                match node:
+                    case ast.Assign(
+                        [ast.Name(name)],
+                        ast.Await(ast.Call(ast.Attribute(attr=method))) | ast.Call(ast.Attribute(attr=method)),
+                    ):
+                        if method in _GIVE_RESULTS and node.lineno <= line_number <= (node.end_lineno or 0):
+                            return name
+    return "results"

@@ -123,8 +123,7 @@ ROWS = "[{'customer': customer} for customer in range(first, first + 30)]"
 # Each ends with the number of rows that were sent.
 AS_ONE = {
     "plan": f"async with agent.plan() as plan:\n    await agent.mcp.crm.charge.map({ROWS})\nlen(await plan.apply())",
-    "rows": "from codemode.wire.people import ApproveRows\n"
-    f"await agent._session.request(ApproveRows('crm', 'charge', {ROWS}))\nlen(await agent.mcp.crm.charge.map({ROWS}))",
+    "rows": f"len(await agent.mcp.crm.charge.map({ROWS}))",
 }
 
 

@@ -4,10 +4,13 @@ import json
 
 import click
 
-from codemode.base.text import inert_json, one_line
+from codemode.base.text import inert, inert_json, one_line
 from codemode.cli.output import ask_daemon, json_option, note, open_agent, print_json, print_table, say
+from codemode.client.stored_values import as_tool_result
+from codemode.jobs.job import JobName
+from codemode.system import commands
 from codemode.wire import operations as ops
-from codemode.wire.jobs import JobSummary
+from codemode.wire.jobs import JobDetails, JobSummary, Verdict
 
 _profile_option = click.option("--profile", metavar="NAME", help="The profile that the job ran under.")
 _user_option = click.option("--user", metavar="NAME", help="The user of `serve --http` whose job it is.")
@@ -16,7 +19,7 @@ _MAX_FAILURES_SHOWN = 20
 
 @click.group()
 def jobs() -> None:
-    """Look at what jobs remember, and have them forget."""
+    """Look at what jobs remember, and settle what they do not know."""
 
 
 @jobs.command("list")
@@ -42,35 +45,111 @@ def _table(found: list[JobSummary]) -> None:
             it.failed,
             it.unknown,
             it.under_way,
-            it.time[:19].replace("T", " ") + " (running)" * it.running,
+            it.time[:19].replace("T", " "),
+            _status(it),
+            it.source or "-",
         )
         for it in found
     ]
-    print_table(("JOB", "USER", "PROFILE", "DONE", "FAILED", "UNKNOWN", "UNDER WAY", "LATEST RUN"), rows)
+    print_table(
+        ("JOB", "USER", "PROFILE", "DONE", "FAILED", "UNKNOWN", "UNDER WAY", "LATEST RUN", "STATUS", "FROM"), rows
+    )
+
+
+def _status(job: JobSummary) -> str:
+    if job.running:
+        return "running"
+    return "finished" if job.finished else "stopped" if job.stopped else "unfinished"
 
 
 @jobs.command()
 @click.argument("name")
 @_profile_option
 @_user_option
+@click.option("--check", is_flag=True, help="Exit with 1 if anything is failed, unknown or unfinished.")
 @json_option
-def show(name: str, profile: str | None, user: str | None, as_json: bool) -> None:
+def show(name: str, profile: str | None, user: str | None, check: bool, as_json: bool) -> None:
     """Show a job's calls that failed, or whose outcome is unknown."""
     job = ask_daemon(open_agent(starts_servers=False), ops.ShowJob(name, profile, user))
     if as_json:
         print_json(job)
-        return
+    else:
+        _print_details(job)
+    if check and not job.finished:
+        raise SystemExit(1)
+
+
+def _print_details(job: JobDetails) -> None:
     _table([job])
+    if job.stopped:
+        say(f"\nStopped: {inert(job.stopped)}")
     for heading, calls in (("Failed", job.failed_calls[:_MAX_FAILURES_SHOWN]), ("Unknown", job.unknown_calls)):
         if calls:
             say(f"\n{heading}:")
         for call in calls:
-            say(f"  {call.server}.{call.tool} {inert_json(json.dumps(call.arguments, ensure_ascii=False))}")
+            key = f"  key {one_line(call.key, 80)}" if call.key else ""
+            arguments = inert_json(json.dumps(call.arguments, ensure_ascii=False))
+            say(f"  {call.id}  {call.server}.{call.tool} {arguments}{key}")
             say(f"    {one_line(call.error or 'The daemon ended while it was under way.', 200)}")
     if job.failed > _MAX_FAILURES_SHOWN:
         note(f"\n--json has the other {job.failed - _MAX_FAILURES_SHOWN:,} failures.")
+    settle = commands.join(
+        ["codemode", "jobs", "settle", job.name, "ID", *JobName(job.name, job.profile, job.user).options]
+    )
     if job.unknown:
-        note("\nUnknown calls may have run. If you find that they did not, `codemode jobs retry` has them sent again.")
+        note(f"\nUnknown calls may have run. Find out, and then say so: `{settle} --ran`, or with --not-run.")
+    if job.failed:
+        note(f"\nA failed call stays until a run sends it again. If none will, leave it out: `{settle} --skip`.")
+
+
+@jobs.command()
+@click.argument("name")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True, type=click.IntRange(0, 2**62))
+@click.option("--ran", is_flag=True, help="They did run, and count as done.")
+@click.option("--not-run", is_flag=True, help="They did not run, so the next run sends them.")
+@click.option("--skip", is_flag=True, help="Leave them out, whether or not they ran.")
+@click.option("--result", metavar="TEXT", help="With --ran: the text or JSON that stands as their result.")
+@_profile_option
+@_user_option
+def settle(
+    name: str,
+    ids: tuple[int, ...],
+    ran: bool,
+    not_run: bool,
+    skip: bool,
+    result: str | None,
+    profile: str | None,
+    user: str | None,
+) -> None:
+    """Say how some calls really ended. `jobs show` has their ids."""
+    if ran + not_run + skip != 1:
+        raise click.UsageError("Give one of --ran, --not-run and --skip.")
+    if result is not None and not ran:
+        raise click.UsageError("Only a call that ran has a --result.")
+    verdict: Verdict = "ran" if ran else "notRun" if not_run else "skip"
+    body = None if result is None else as_tool_result("--result", result)
+    ask_daemon(open_agent(starts_servers=False), ops.SettleCalls(name, list(ids), verdict, body, profile, user))
+    note(f"Settled {len(set(ids)):,} call{'s' * (len(set(ids)) != 1)}. Run the job again.")
+
+
+@jobs.command()
+@click.argument("name")
+@_profile_option
+@_user_option
+def accept(name: str, profile: str | None, user: str | None) -> None:
+    """Let a job go on whose rerun was stopped as not to be trusted."""
+    accepted = ask_daemon(open_agent(starts_servers=False), ops.AcceptJob(name, profile, user))
+    note(f"Accepted: {accepted}\nRun the job again." if accepted else "Its latest run was not stopped.")
+
+
+@jobs.command("forget-reads")
+@click.argument("name")
+@_profile_option
+@_user_option
+def forget_reads(name: str, profile: str | None, user: str | None) -> None:
+    """Have a job's next run make its reads again. Its writes stay remembered."""
+    count = ask_daemon(open_agent(starts_servers=False), ops.ForgetReads(name, profile, user))
+    note(f"Forgot {count:,} read{'s' * (count != 1)}.")
 
 
 @jobs.command()
@@ -78,7 +157,7 @@ def show(name: str, profile: str | None, user: str | None, as_json: bool) -> Non
 @_profile_option
 @_user_option
 def retry(name: str, profile: str | None, user: str | None) -> None:
-    """Forget a job's unknown calls, so that its next run sends them again."""
+    """Take all of a job's unknown calls as not run, so that its next run sends them again."""
     count = ask_daemon(open_agent(starts_servers=False), ops.RetryJob(name, profile, user))
     note(
         f"Forgot {count:,} unknown call{'s' * (count != 1)}. Run the job again." if count else "It has no unknown call."

@@ -1,6 +1,7 @@
 """`codemode tools`."""
 
 import click
+import msgspec
 
 from codemode.cli.arguments import split_tool
 from codemode.cli.output import (
@@ -75,7 +76,14 @@ def show(tool: str, as_json: bool) -> None:
     server, name = split_tool(agent, tool)
     entry = ask_daemon(agent, ops.GetTool(server, name))
     [found] = entry.tools or []
-    print_json(found) if as_json else say(describe_tool(entry.name, found, entry.observed.get(found.name)))
+    clauses = ask_daemon(agent, ops.GetContract(entry.name, found.name)).clauses
+    if as_json:
+        print_json(found.to_dict() | ({"contract": msgspec.to_builtins(clauses)} if clauses else {}))
+        return
+    say(describe_tool(entry.name, found, entry.observed.get(found.name)))
+    for clause in clauses:
+        origin = "shipped with codemode" if clause.source == "shipped" else "from the config"
+        say(f"\nContract, {origin}: {msgspec.json.encode({clause.pattern: clause.terms}).decode()}")
 
 
 @tools.command()

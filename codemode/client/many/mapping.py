@@ -1,11 +1,13 @@
-"""`tool.map`: one call for each row."""
+"""`tool.map` and `agent.map`: they check their arguments and read all the rows before any is sent."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from codemode.client import catalog, jobs
 from codemode.client.call import request_for
 from codemode.client.many.batch import Batch
+from codemode.client.many.function_rows import FunctionRows
+from codemode.client.many.keys import Key, keys_of
 from codemode.client.many.results import McpResults, RowState
 from codemode.client.many.rows import (
     Arguments,
@@ -17,6 +19,7 @@ from codemode.client.many.rows import (
     refusal,
 )
 from codemode.client.many.table import RowLedger
+from codemode.client.many.tool_rows import ToolRows
 from codemode.client.session import Session
 from codemode.errors import McpArgumentError
 
@@ -31,10 +34,12 @@ async def map_tool(
     return_exceptions: bool,
     arguments: Arguments,
     job: str | None,
+    key: Key = None,
 ) -> McpResults:
     try:
-        if isinstance(concurrency, bool) or not hasattr(concurrency, "__index__") or concurrency < 1:
-            raise refusal(f"`concurrency` must be a whole number from 1 up, not {concurrency!r}")
+        _check_concurrency(concurrency)
+        if "key" in options:
+            raise refusal('The option `key` names one call. For rows, pass `map(rows, key="id")`')
         if not (arguments is None or callable(arguments) or isinstance(arguments, Mapping)):
             raise refusal(f"`arguments` is a dict, or a function from a row to one; not a {type(arguments).__name__}")
         rows, parameter, from_index = read_rows(given), None, []
@@ -45,17 +50,36 @@ async def map_tool(
                 parameter = only_parameter(f"{server}.{tool}", schema, [*(arguments or ()), *from_index])
                 rows = rows._replace(name=rows.name or parameter)
         each = arguments_of(rows, arguments, parameter, from_index)
+        keys = keys_of(rows, key)
         job = None if job is None else jobs.checked_name(job)
     except McpArgumentError as error:
         error.server, error.tool = server, tool
         raise
     ledger = RowLedger(f"{server}.{tool}.map", rows, [RowState.NOT_SENT] * len(each), [None] * len(each))
-    return await Batch(
-        session,
-        ledger,
-        lambda index: request_for(server, tool, (), each[index]),
-        options,
-        job,
-        concurrency=concurrency,
-        return_exceptions=return_exceptions,
-    ).start()
+    work = ToolRows(server, tool, lambda index: request_for(server, tool, (), each[index]), options, keys)
+    return await Batch(session, ledger, work, job, concurrency=concurrency, return_exceptions=return_exceptions).start()
+
+
+async def map_function(
+    session: Session,
+    function: Callable[[Any], Any],
+    given: Any,
+    key: Key,
+    concurrency: int,
+    return_exceptions: bool,
+    job: str | None,
+) -> McpResults:
+    if not callable(function):
+        raise refusal(f"`agent.map` takes a function of one row first, not a {type(function).__name__}")
+    _check_concurrency(concurrency)
+    rows = read_rows(given)
+    work = FunctionRows(function, rows, keys_of(rows, key))
+    job = None if job is None else jobs.checked_name(job)
+    count = len(rows.items)
+    ledger = RowLedger(f"{work.name}.map", rows, [RowState.NOT_SENT] * count, [None] * count)
+    return await Batch(session, ledger, work, job, concurrency=concurrency, return_exceptions=return_exceptions).start()
+
+
+def _check_concurrency(concurrency: int) -> None:
+    if isinstance(concurrency, bool) or not hasattr(concurrency, "__index__") or concurrency < 1:
+        raise refusal(f"`concurrency` must be a whole number from 1 up, not {concurrency!r}")

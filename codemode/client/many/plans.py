@@ -9,11 +9,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from codemode.client import jobs, scopes
 from codemode.client.many.batch import Batch
+from codemode.client.many.passes import Pass
 from codemode.client.many.results import McpResults, RowState
 from codemode.client.many.rows import Rows
 from codemode.client.many.table import RowLedger
+from codemode.client.many.tool_rows import CallRows, guarded
+from codemode.client.options import wire_options
 from codemode.client.pending import PendingCall
 from codemode.client.scopes import PlanState, RunState
+from codemode.client.sending import Call
 from codemode.client.session import Session
 from codemode.client.sync import BLOCKING, run_blocking
 from codemode.errors import McpArgumentError, McpConnectionError
@@ -22,6 +26,27 @@ from codemode.wire import operations as ops
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+class _PlannedRows(CallRows):
+    def __init__(self, plan: PlanState) -> None:
+        super().__init__()
+        self._plan = plan
+
+    async def prepare(self, this_pass: Pass, indexes: list[int]) -> list[int]:
+        run = this_pass.scope.run
+        assert run
+        await this_pass.session.request(ops.ApprovePlan(run.id, [self._plan.calls[index].call for index in indexes]))
+        run.unapplied_plans.discard(self._plan)
+        return indexes
+
+    def call_for(self, this_pass: Pass, index: int) -> Call:
+        planned, given, row = self._plan.calls[index]
+        # The arguments are final, and are not checked or converted again.
+        options = guarded(this_pass, given | {"check": False})
+        request = {"server": planned.server, "tool": planned.tool, "named": planned.arguments}
+        wire = wire_options(options, this_pass.scope, batch=this_pass.name)
+        return Call(this_pass.session, request, options, wire, this_pass.scope).with_wire(row=row)
 
 
 class Plan:
@@ -50,7 +75,9 @@ class Plan:
     @property
     def calls(self) -> list[ToolCall]:
         """What would be sent, in order, each with `server`, `tool` and `arguments`. Changing them changes nothing."""
-        return [ToolCall(it.server, it.tool, json.loads(json.dumps(it.arguments))) for it in self._state.calls]
+        return [
+            ToolCall(call.server, call.tool, json.loads(json.dumps(call.arguments))) for call, _, _ in self._state.calls
+        ]
 
     def to_frame(self) -> DataFrame:
         """The calls as a pandas DataFrame: `server`, `tool`, and a column for each argument."""
@@ -90,17 +117,8 @@ class Plan:
                 vars(error)["results"] = self._batch.results
                 raise error
             return await self._batch.resume(failed=True, unknown=False)
-        calls = self._state.calls
-
-        async def approve(run: RunState, indexes: list[int]) -> None:
-            await self._session.request(ops.ApprovePlan(run.id, [calls[index] for index in indexes]))
-
-        def request(index: int) -> dict[str, Any]:
-            return {"server": calls[index].server, "tool": calls[index].tool, "named": calls[index].arguments}
-
         name = self._job(None if job is None else jobs.checked_name(job), around.run)
-        # The arguments are final, and are not checked or converted again.
-        batch = Batch(self._session, self._ledger(), request, {"check": False}, name, before=approve)
+        batch = Batch(self._session, self._ledger(), _PlannedRows(self._state), name)
         self._batches[self._session.offline] = batch
         return await batch.start()
 
@@ -119,7 +137,7 @@ class Plan:
             )
         if run := next(filter(None, runs.values()), None):
             return run if jobs.is_latest(self._session, run) else run.id.job
-        return named or running or f"plan-{os.urandom(4).hex()}"
+        return named or running or RunState(f"plan-{os.urandom(4).hex()}", temporary=True)
 
     def _ledger(self) -> RowLedger:
         def row(call: ToolCall) -> dict[str, Any]:

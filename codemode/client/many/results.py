@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Coroutine, Iterable, Mapping
-from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Protocol
 
+from codemode.base.text import inert, one_line
 from codemode.client.pending import PendingCall
 from codemode.client.sync import run_blocking
+from codemode.delivery.outcome import State
 from codemode.errors import McpArgumentError
 from codemode.results.tool_result import McpToolResult
 
@@ -16,11 +17,9 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class RowState(StrEnum):
-    DONE = "done"
-    FAILED = "failed"
-    UNKNOWN = "unknown"
-    NOT_SENT = "notSent"
+# Pickles of version 0.2.0 look for it here.
+RowState = State
+_MAX_ITEMS_SHOWN = 20
 
 
 class Ledger(Protocol):
@@ -62,7 +61,7 @@ class McpResults(list[McpToolResult]):
 
     @property
     def states(self) -> list[str]:
-        """For each item: "done", "failed", "unknown" (it may have run) or "notSent"."""
+        """For each item: "done", "failed", "unknown" (it may have run) or "notSent"; or "planned" or "skipped"."""
         return [state.value for state in self._ledger.states]
 
     def resume(self, *, failed: bool = False, unknown: bool = False) -> Any:
@@ -94,6 +93,18 @@ class McpResults(list[McpToolResult]):
         All are read with one layout. Warns with McpIncompleteWarning if a row has no result, or a result lacks rows.
         """
         return self._ledger.concat(path, layout)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """In a notebook or a model's cell, a long list is shown as its counts and its first items."""
+        if len(self) <= _MAX_ITEMS_SHOWN:
+            printer.pretty(list(self))
+            return
+        states = self._ledger.states
+        places = [place for place, state in enumerate(states) if state is not State.DONE][:3]
+        shown = sorted({0, 1, 2, *places}) if len(states) == len(self) else range(3)
+        lines = [f"  [{place}] {one_line(repr(self[place]), 200)}" for place in shown]
+        more = f"  … {len(self) - len(lines):,} more. See .to_frame() and .states, or list(...) for all."
+        printer.text("\n".join([inert(account_of(self)), *lines, more]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # As state, since an error among the items refers back to this list.

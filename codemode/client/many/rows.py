@@ -185,6 +185,14 @@ def _all_made_by(
     ]
 
 
+def rows_for_a_function(rows: Rows) -> list[Any]:
+    """The rows as a user's function gets them: empty cells are None, and columns can be read as attributes."""
+    if rows.plain:
+        return rows.items
+    levels = index_columns(rows)
+    return [_row_of(item, {name: cells[at] for name, cells in levels.items()}) for at, item in enumerate(rows.items)]
+
+
 def _row_of(item: Mapping[Any, Any], index_cells: dict[str, Any]) -> _Row:
     row = _Row({key: None if is_missing(cell) else cell for key, cell in item.items()})
     row.index_cells = {name: None if is_missing(cell) else cell for name, cell in index_cells.items()}

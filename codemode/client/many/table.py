@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from codemode.client.many.results import RowState
 from codemode.client.many.rows import Rows
+from codemode.client.stored_values import as_tool_result
+from codemode.results.tool_result import McpToolResult
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_NO_RESULT = {RowState.NOT_SENT: "Not sent.", RowState.UNKNOWN: "It was under way, and may have run."}
+_NO_RESULT = {
+    RowState.NOT_SENT: "Not sent.",
+    RowState.UNKNOWN: "It was under way, and may have run.",
+    RowState.PLANNED: "It is only planned.",
+    RowState.SKIPPED: "It was skipped.",
+}
+_ANSWERED = (RowState.FAILED, RowState.UNKNOWN)
+_NOTHING_LEFT = (RowState.DONE, RowState.PLANNED, RowState.SKIPPED)
 
 
 @dataclass
@@ -22,10 +31,12 @@ class RowLedger:
     states: list[RowState]
     # A result or an error for each row, or None. Apart from the list, which its user may sort or cut.
     outcomes: list[Any]
+    # For `agent.map`: why a row is unfinished whose function returned.
+    reasons: dict[int, str] = field(default_factory=dict)
 
     @property
     def complete(self) -> bool:
-        return all(state is RowState.DONE for state in self.states)
+        return all(state in _NOTHING_LEFT for state in self.states)
 
     def to_frame(self, path: str | None, layout: Mapping[str, Any] | None = None) -> DataFrame:
         from codemode.results.frames import import_pandas, plain_errors
@@ -38,22 +49,36 @@ class RowLedger:
         if "error" in frame.columns:
             frame = frame.rename(columns={"error": _free_name("error", "_input", frame.columns)})
         pairs = list(zip(self.states, self.outcomes, strict=True))
-        results = [outcome if state is RowState.DONE else None for state, outcome in pairs]
+        results = [_as_result(outcome) if state is RowState.DONE else None for state, outcome in pairs]
         inputs = [[item] if self.rows.plain else list(item.values()) for item in self.rows.items]
         with plain_errors():
             columns = result_columns(self.label, results, inputs, path, layout)
         added = _under_free_names(columns.items(), {*frame.columns, "error"})
-        added["error"] = pandas.Series([_error(state, outcome) for state, outcome in pairs], dtype=object)
+        added["error"] = pandas.Series([self._error(place) for place in range(len(pairs))], dtype=object)
         joined: DataFrame = pandas.concat([frame, pandas.DataFrame(added)], axis=1)
         joined.index = index
         return joined
+
+    def _error(self, place: int) -> str | None:
+        state, outcome = self.states[place], self.outcomes[place]
+        if state is RowState.DONE:
+            return None
+        why = _NO_RESULT.get(state, "It failed.")
+        if isinstance(outcome, BaseException):
+            why = str(outcome) or type(outcome).__name__
+        elif state in _ANSWERED:
+            # A pickle of version 0.2.0 has no reasons.
+            why = vars(self).get("reasons", {}).get(place) or getattr(outcome, "failure", None) or why
+        return f"unknown: {why}" if state is RowState.UNKNOWN else why
 
     def concat(self, path: str | None, layout: Mapping[str, Any] | None = None) -> DataFrame:
         from codemode.results.concatenation import concatenated
         from codemode.results.frames import import_pandas, plain_errors
 
         pandas = import_pandas()
-        done = {place: self.outcomes[place] for place, state in enumerate(self.states) if state is RowState.DONE}
+        done = {
+            place: _as_result(self.outcomes[place]) for place, state in enumerate(self.states) if state is RowState.DONE
+        }
         with plain_errors():
             rows, places = concatenated(self.label, done, len(self.states), path, layout)
         frame = self.input_frame().iloc[places]
@@ -99,7 +124,9 @@ def _free_name(name: Any, suffix: str, taken: Any) -> Any:
     return name
 
 
-def _error(state: RowState, outcome: Any) -> str | None:
-    if state is RowState.DONE:
-        return None
-    return _NO_RESULT[state] if outcome is None else str(outcome) or type(outcome).__name__
+def _as_result(outcome: Any) -> McpToolResult:
+    """What a function of `agent.map` returned is read as a tool's result would be."""
+    if isinstance(outcome, McpToolResult):
+        return outcome
+    written = as_tool_result("the row's value", outcome)
+    return McpToolResult(written["content"], written.get("structuredContent"))

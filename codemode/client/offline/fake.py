@@ -1,9 +1,12 @@
 """`agent.fake`: answers from Python functions and values, for tests."""
 
+import asyncio
 import contextlib
 import copy
 import inspect
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,17 +16,23 @@ from codemode.base.patterns import Names, Pattern
 from codemode.client.interception import Forward, Interceptor, OnEvent
 from codemode.client.offline import stand_in
 from codemode.client.offline.handle import Handle
-from codemode.client.offline.lines import exchange_for
+from codemode.client.offline.lines import exchange_for, spelt
+from codemode.client.offline.rules import Rules, Served, Standing
+from codemode.client.stored_values import as_tool_result
 from codemode.client.sync import BLOCKING, run_elsewhere
-from codemode.errors import McpArgumentError, McpError, McpNotFoundError
+from codemode.contracts.contract import NO_CONTRACT, Contract
+from codemode.delivery.outcome import WRITE_DONE
+from codemode.errors import MAY_HAVE_RUN, McpArgumentError, McpError, McpNotFoundError, McpTimeoutError
+from codemode.jobs.calls import Asked, bind_for_job
 from codemode.results.tool_result import McpToolResult
 from codemode.schema.arguments import Parameters
-from codemode.schema.jsonable import jsonable_argument
 from codemode.schema.packing import unpacked_plainly
-from codemode.values import McpTool, ToolCall
+from codemode.values import CatalogEntry, McpTool, ToolCall
 from codemode.wire import operations as ops
 from codemode.wire.frames import Frame
+from codemode.wire.receipts import Receipt
 
+_TOO_LATE = object()
 _SOURCE = "the fakes"
 
 
@@ -34,9 +43,15 @@ class Fake(Handle):
     """
 
     def __init__(
-        self, chain: list[Interceptor], tools: Mapping[str, Any], read_only: Iterable[str], *, over_another: bool
+        self,
+        chain: list[Interceptor],
+        tools: Mapping[str, Any],
+        read_only: Iterable[str],
+        *,
+        beneath: Sequence[Interceptor],
+        has_daemon: bool,
     ) -> None:
-        faker = _Faker(tools, read_only, over_another=over_another)
+        faker = _Faker(tools, read_only, beneath, has_daemon=has_daemon)
         self.calls = faker.calls
         super().__init__(chain, faker)
 
@@ -47,11 +62,19 @@ class Fake(Handle):
 class _Faker:
     offline = True
 
-    def __init__(self, tools: Mapping[str, Any], read_only: Iterable[str], *, over_another: bool) -> None:
+    def __init__(
+        self, tools: Mapping[str, Any], read_only: Iterable[str], beneath: Sequence[Interceptor], *, has_daemon: bool
+    ) -> None:
         if not isinstance(tools, Mapping) or not all(isinstance(key, str) and "." in key.strip(".") for key in tools):
             raise McpArgumentError('`fake` takes a dict such as {"SERVER.TOOL": function_or_value}.')
         self.calls: list[ToolCall] = []
-        self._over_another = over_another
+        shared_rules = stand_in.rules_of(beneath)
+        self.rules = shared_rules or Rules()
+        self._over_another = shared_rules is not None
+        # A daemon that is there anyway knows the real tools. None is started for that.
+        is_over_a_fake = any(isinstance(link, _Faker) for link in beneath)
+        self._may_ask_beneath = (self._over_another or has_daemon) and not is_over_a_fake
+        self._real: dict[tuple[str, str], tuple[McpTool | None, Contract]] = {}
         self._answers: dict[tuple[str, str], Any] = {}
         self._definitions: dict[str, dict[str, McpTool]] = {}
         for key, answer in tools.items():
@@ -73,7 +96,7 @@ class _Faker:
             with contextlib.suppress(McpNotFoundError):
                 if self._over_another:
                     return await forward(op, on_event)
-            return stand_in.answer_from(self._definitions, _SOURCE, op)
+            return stand_in.answer_from(self._definitions, _SOURCE, op, self.rules)
         asked = exchange_for(op, self._definitions)
         key, name = (asked.server, asked.tool), f"{asked.server}.{asked.tool}"
         if key not in self._answers and self._over_another:
@@ -83,24 +106,52 @@ class _Faker:
             raise McpNotFoundError(
                 f"{name} has no fake, and no real server was asked.{hint}", server=key[0], tool=key[1]
             )
-        answer = self._answers[key]
-        arguments = (
-            _bound(name, self._definitions[asked.server][asked.tool], op)
-            if callable(answer)
-            else unpacked_plainly(asked.arguments)
+        answer, options = self._answers[key], op.options
+        real, contract = await self._real_tool(key, forward)
+        contract = contract.under_option(options.contract, *key)
+        writes = op.method == "tools/call" and key not in self._read_only and not options.read_only
+        key_parameter = contract.idempotency_key if writes and (options.run or options.planning) else None
+        if real and options.check:
+            _bound(name, real, op, key_parameter)
+        if callable(answer):
+            arguments = _bound(f"The fake of {name}", self._definitions[asked.server][asked.tool], op, key_parameter)
+        else:
+            arguments = unpacked_plainly(asked.arguments)
+        receipt = Receipt(["src:mcp"], WRITE_DONE, layout=contract.table)
+        serve = partial(self._serve, op, key)
+        standing = Standing(
+            Asked(*key, key[1], arguments, writes, options, contract), serve, receipt, op.method == "tools/call"
         )
-        if op.options.planning and op.method == "tools/call" and key not in self._read_only:
-            return stand_in.planned(*key, arguments, on_event)
+        return await self.rules.call(standing, on_event)
+
+    async def _real_tool(self, key: tuple[str, str], forward: Forward) -> tuple[McpTool | None, Contract]:
+        """The definition and the contract of the tool that is faked, if a recording or a stored listing has them."""
+        if key not in self._real:
+            tool, contract = None, NO_CONTRACT
+            with contextlib.suppress(McpError):
+                if self._may_ask_beneath:
+                    [entry] = msgspec.convert(
+                        (await forward(ops.ReadCatalog(key[0]), None))[0].data, list[CatalogEntry]
+                    )
+                    listed = {found.name: found for found in entry.tools or ()}
+                    tool = listed.get(spelt(key[1], listed))
+                    contract = msgspec.convert((await forward(ops.GetContract(*key), None))[0].data, Contract)
+            self._real[key] = tool, contract
+        return self._real[key]
+
+    async def _serve(self, op: ops.MakeCall, key: tuple[str, str], arguments: dict[str, Any]) -> Served:
         self.calls.append(ToolCall(*key, copy.deepcopy(arguments)))
         try:
-            value = await _outcome(answer, arguments)
-        except McpError as error:
-            error.server, error.tool = error.server or key[0], error.tool or key[1]
-            raise
-        return stand_in.reply(["src:mcp"], msgspec.json.encode(_as_result(op, value)))
+            value = await _outcome(self._answers[key], copy.deepcopy(arguments), op.options.timeout_ms, ".".join(key))
+            return Served(_as_result(op, value))
+        except Exception as error:
+            if isinstance(error, McpError):
+                error.server, error.tool = error.server or key[0], error.tool or key[1]
+            return Served(error=error)
 
     def close(self) -> None:
-        pass
+        if not self._over_another:
+            self.rules.jobs.close()
 
 
 def _definition(name: str, answer: Any) -> McpTool:
@@ -118,32 +169,47 @@ def _definition(name: str, answer: Any) -> McpTool:
     return McpTool(name, description=inspect.getdoc(answer) or "", input_schema=schema)
 
 
-def _bound(name: str, tool: McpTool, op: ops.MakeCall) -> dict[str, Any]:
+def _bound(name: str, tool: McpTool, op: ops.MakeCall, key_parameter: str | None) -> dict[str, Any]:
+    parameters = Parameters(tool.input_schema)
+    positional, named = unpacked_plainly(op.positional), unpacked_plainly(op.named)
     try:
-        return Parameters(tool.input_schema).bind(unpacked_plainly(op.positional), unpacked_plainly(op.named))
+        if key_parameter in parameters.properties:
+            return bind_for_job(parameters.bind, parameters, positional, named, key_parameter, name)
+        return parameters.bind(positional, named)
     except McpArgumentError as error:
-        raise McpArgumentError(f"The fake of {name} {error.args[0]}") from None
+        raise McpArgumentError(f"{name} {error.args[0]}", server=op.server, tool=op.tool) from None
 
 
-async def _outcome(answer: Any, arguments: dict[str, Any]) -> Any:
+async def _outcome(answer: Any, arguments: dict[str, Any], timeout_ms: float | None, name: str) -> Any:
+    limit_s = None if timeout_ms is None else timeout_ms / 1000
+    began = time.monotonic()
     value = answer(**arguments) if callable(answer) else answer
     if inspect.isawaitable(value):
-        value = run_elsewhere(value) if BLOCKING.get() else await value
+        value = run_elsewhere(_within(limit_s, value)) if BLOCKING.get() else await _within(limit_s, value)
+    # A function that blocks cannot be cut off, so its answer comes too late.
+    if value is _TOO_LATE or (limit_s is not None and time.monotonic() - began > limit_s):
+        raise McpTimeoutError(f"{name} gave no result for {limit_s:g} s. {MAY_HAVE_RUN}", outcome_unknown=True)
     if isinstance(value, BaseException):
         raise copy.copy(value)
     return value
 
 
+async def _within(limit_s: float | None, answer: Awaitable[Any]) -> Any:
+    try:
+        async with asyncio.timeout(limit_s) as clock:
+            return await answer
+    except TimeoutError:
+        if not clock.expired():
+            raise
+        return _TOO_LATE
+
+
 def _as_result(op: ops.MakeCall, value: Any) -> Any:
     """What a server would have sent, so that `.data` is `value`."""
-    if isinstance(value, McpToolResult):
-        return {"content": value.content, "structuredContent": value.structured_content, "_meta": value.meta}
-    value = unpacked_plainly(jsonable_argument("the fake's answer", value))
-    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    written = as_tool_result("the fake's answer", value)
+    if op.method == "tools/call" or isinstance(value, McpToolResult):
+        return written
+    text = written["content"][0]["text"] if written["content"] else "null"
     if op.method == "resources/read":
         return {"contents": [{"uri": op.named["uri"], "text": text}]}
-    if op.method == "prompts/get":
-        return {"messages": [{"role": "user", "content": {"type": "text", "text": text}}]}
-    content = [] if value is None else [{"type": "text", "text": text}]
-    is_in_text = value is None or isinstance(value, str | dict | list)
-    return {"content": content} | ({} if is_in_text else {"structuredContent": {"result": value}})
+    return {"messages": [{"role": "user", "content": {"type": "text", "text": text}}]}

@@ -8,14 +8,16 @@ from codemode.client.interception import Interceptor
 class Handle:
     """In effect from when it is made until `stop()`, or the end of its `with` block."""
 
-    def __init__(self, chain: list[Interceptor], interceptor: Interceptor) -> None:
+    def __init__(self, chain: list[Interceptor], interceptor: Interceptor | None) -> None:
+        """With no `interceptor`, it does nothing."""
         self._chain = chain
         self._interceptor = interceptor
-        chain.append(interceptor)
+        if interceptor:
+            chain.append(interceptor)
 
     def stop(self) -> None:
         """End it. This is safe to repeat."""
-        if self._interceptor in self._chain:
+        if self._interceptor and self._interceptor in self._chain:
             self._chain.remove(self._interceptor)
             self._interceptor.close()
 

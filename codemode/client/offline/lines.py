@@ -11,13 +11,15 @@ import msgspec
 from codemode.base import names
 from codemode.base.limits import MAX_DEPTH, too_deep
 from codemode.base.masking import MASK
+from codemode.contracts.contract import NO_CONTRACT, Contract
+from codemode.delivery.outcome import Outcome
 from codemode.errors import ERRORS, McpArgumentError, McpConfigError
 from codemode.schema.arguments import Parameters
 from codemode.values import McpTool
 from codemode.wire import operations as ops
 from codemode.wire.failures import Failure
 
-FORMAT = 1
+FORMAT = 2
 Definitions = Mapping[str, Mapping[str, McpTool]]
 
 
@@ -32,6 +34,8 @@ class Header(_Line, tag="recording", omit_defaults=False, forbid_unknown_fields=
 class Definition(_Line, tag="definition"):
     server: str
     tool: McpTool
+    # Since format 2.
+    contract: Contract = NO_CONTRACT
 
 
 class Exchange(_Line, tag="call"):
@@ -49,6 +53,12 @@ class Exchange(_Line, tag="call"):
     labels: Any = None
     result: Any = None
     error: Failure | None = None
+    # Since format 2. A call of format 1 has its outcome decided as it is replayed.
+    outcome: Outcome | None = None
+    has_pages: bool = False
+    layout: dict[str, Any] | None = None
+    # Its job answered it, from what an earlier run had left.
+    remembered: bool = False
 
     @property
     def key(self) -> str:

@@ -6,10 +6,13 @@ import contextlib
 import itertools
 import math
 import os
+import sys
 import threading
 from collections import defaultdict, deque
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -17,15 +20,18 @@ from codemode.client.interception import Forward, Interceptor, OnEvent
 from codemode.client.offline import lines
 from codemode.client.offline.handle import Handle
 from codemode.client.offline.lines import Definition, Exchange, Header
+from codemode.contracts.contract import NO_CONTRACT, Contract
+from codemode.delivery.decide import outcome_of
 from codemode.display import observer
+from codemode.display.observer import CellRun
 from codemode.errors import McpConfigError, McpError
 from codemode.system.files import write_atomically
 from codemode.values import CatalogEntry, McpTool
 from codemode.wire import operations as ops
-from codemode.wire.events import AnyEvent, NotSent, Planned
-from codemode.wire.failures import Failure
+from codemode.wire.failures import Failure, memory_of, without_defaults
 from codemode.wire.frames import Frame
 from codemode.wire.lenient import decode_leniently
+from codemode.wire.receipts import Memory, Receipt
 
 # Beside calls. The rest is about this machine, or can be told from the definitions.
 _RECORDED = (
@@ -37,83 +43,125 @@ _ANYTHING = msgspec.json.Decoder()
 
 class Recording(Handle):
     """Writes each call to `path` as it ends. `stop()`, or the end of the process, sorts the file, so that it is the
-    same whichever of some gathered calls ended first."""
+    same whichever of some gathered calls ended first. An earlier recording is only replaced then, by a whole one."""
 
-    def __init__(self, chain: list[Interceptor], path: str | os.PathLike[str]) -> None:
+    def __init__(self, chain: list[Interceptor], path: str | os.PathLike[str], *, under_replay: bool = False) -> None:
         self.path = Path(path).expanduser().absolute()
-        super().__init__(chain, _Recorder(self.path))
+        # The cell that began the recording may be run again.
+        for earlier in [link for link in chain if isinstance(link, _Recorder) and link.path == self.path]:
+            chain.remove(earlier)
+            earlier.close()
+        self._recorder = None if under_replay else _Recorder(self.path)
+        super().__init__(chain, self._recorder)
+
+    def __exit__(self, *exception: object) -> None:
+        if self._recorder and exception and exception[0]:
+            self._recorder.is_whole = False
+        self.stop()
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.__exit__(*exception)
 
     def __repr__(self) -> str:
         return f"<recording to {self.path.name}>"
+
+
+class _Written(NamedTuple):
+    """A line of a call: its place among all the calls that were made, and the cell that made it."""
+
+    number: int
+    cell: CellRun | None
+    # Its job held it back, and its `confirm` may yet settle it.
+    is_held: bool
 
 
 class _Recorder:
     offline = False
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = self._draft = path
+        self.is_whole = True
         self._definitions: dict[str, dict[str, McpTool]] = {}
         self._looked_up: set[tuple[str, str]] = set()
         self._writing = threading.Lock()
         self._has_masked = False
         self._numbers = itertools.count()
-        # By what was asked: the place of each such call among all that were made, in the order of their lines.
-        self._places: dict[int, deque[int]] = defaultdict(deque)
+        # By what was asked, in the order of their lines.
+        self._written: dict[int, deque[_Written]] = defaultdict(deque)
+        self._superseded: set[int] = set()
         self._pid = os.getpid()
         try:
             if path.is_file() and path.stat().st_size:
                 with path.open("rb") as file:
                     if b'"recording"' not in file.readline(200):
                         raise McpConfigError(f"{path} exists, and is not a recording. Name another file.")
-            write_atomically(path, lines.encoded(Header(lines.FORMAT)))
+                self._draft = path.with_name(f"{path.name}.draft")
+            write_atomically(self._draft, lines.encoded(Header(lines.FORMAT)))
         except OSError as error:
             raise McpConfigError(f"Cannot record in {path}: {error.strerror}. Name another file.") from None
-        atexit.register(self.close)
+        atexit.register(self._close_at_exit)
 
     async def exchange(self, op: ops.Op[Any], on_event: OnEvent | None, forward: Forward) -> Frame:
         if not isinstance(op, _RECORDED):
             return await forward(op, on_event)
-        events: set[type] = set()
-        number = next(self._numbers)
-
-        def hear(event: AnyEvent) -> Any:
-            events.add(type(event))
-            return on_event(event) if on_event else None
-
+        write = partial(self._write, op, next(self._numbers), observer.current.current_cell(), forward)
         try:
-            head, body = reply = await forward(op, hear)
+            head, body = reply = await forward(op, on_event)
         except McpError as error:
-            if NotSent not in events:
-                await self._write(op, number, forward, error=_failure(error))
+            # A row that was taken back is made again.
+            if not (
+                isinstance(op, ops.MakeCall)
+                and op.options.batch
+                and observer.current.is_interrupted()
+                and outcome_of(error).never_left
+            ):
+                await write(memory_of(error), error=_failure(error))
             raise
         except asyncio.CancelledError:
             # What a person interrupts they run again, and the replay is of that.
             if isinstance(op, ops.MakeCall) and not (op.options.batch or observer.current.is_interrupted()):
-                await self._write(op, number, forward, cancelled=True)
+                await write(None, cancelled=True)
             raise
-        if Planned in events:
-            await self._write(op, number, forward, planned=True)
-        elif isinstance(op, ops.MakeCall):
-            with contextlib.suppress(ValueError, RecursionError):
-                await self._write(op, number, forward, labels=head.data, result=decode_leniently(_ANYTHING, body))
+        if not isinstance(op, ops.MakeCall):
+            await write(None, result=head.data | {"changes": []} if isinstance(op, ops.ListTools) else head.data)
+        elif (receipt := msgspec.convert(head.data, Receipt)).planned:
+            await write(None, planned=True)
         else:
-            await self._write(
-                op, number, forward, result=head.data | {"changes": []} if isinstance(op, ops.ListTools) else head.data
-            )
+            facts = {name: getattr(receipt, name) for name in ("labels", "outcome", "has_pages", "layout")}
+            with contextlib.suppress(ValueError, RecursionError):
+                await write(receipt.memory, result=decode_leniently(_ANYTHING, body), **facts)
         return reply
 
-    async def _write(self, op: ops.Op[Any], number: int, forward: Forward, **ending: Any) -> None:
+    async def _write(
+        self, op: ops.Op[Any], number: int, cell: CellRun | None, forward: Forward, memory: Memory | None, **ending: Any
+    ) -> None:
         """The call has ended, so its caller gets that end whatever goes wrong here."""
         try:
             found = await self._new_definitions(op, forward) if isinstance(op, ops.MakeCall) else []
-            exchange = msgspec.structs.replace(lines.exchange_for(op, self._definitions), **ending)
+            is_settled = isinstance(op, ops.MakeCall) and op.options.finding is not None
+            remembered = bool(memory and memory.time) and not is_settled
+            exchange = msgspec.structs.replace(
+                lines.exchange_for(op, self._definitions), remembered=remembered, **ending
+            )
             new: list[Definition | Exchange] = [*found, exchange]
-            new = [await self._masked(it, forward) for it in new]
-            with self._writing, self._path.open("ab") as file:
+            new = [await self._masked(line, forward) for line in new]
+            with self._writing, self._draft.open("ab") as file:
                 file.write(b"".join(map(lines.encoded, new)))
-                self._places[hash(_asked(new[-1]))].append(number)
+                self._note(_Written(number, cell, bool(memory and memory.held)), hash(_asked(new[-1])), is_settled)
         except (OSError, McpError) as error:
-            observer.current.notice(f"A call is missing from the recording {self._path}: {error}")
+            self.is_whole = False
+            observer.current.notice(f"A call is missing from the recording {self.path}: {error}")
+
+    def _note(self, written: _Written, asked: int, is_settled: bool) -> None:
+        """A cell that is run again is replayed as it last ran: its new calls stand for the identical earlier ones."""
+        earlier, cell = self._written[asked], written.cell
+        if is_settled and earlier and earlier[-1].is_held:
+            self._superseded.add(earlier[-1].number)
+        if cell and earlier and earlier[-1].cell is not cell:
+            for other in earlier:
+                if other.cell and (other.cell.has_failed or (cell.cell_id and other.cell.cell_id == cell.cell_id)):
+                    self._superseded.add(other.number)
+        earlier.append(written)
 
     async def _new_definitions(self, op: ops.MakeCall, forward: Forward) -> list[Definition]:
         if (op.server, op.tool) in self._looked_up:
@@ -125,7 +173,10 @@ class _Recorder:
         known, offered = self._definitions.setdefault(entry.name, {}), {it.name: it for it in entry.tools or ()}
         tool = offered.get(lines.spelt(op.tool, offered))
         self._looked_up.update([(op.server, op.tool)] if tool or op.method != "tools/call" else ())
-        return [Definition(entry.name, tool)] if tool and known.setdefault(tool.name, tool) is tool else []
+        if tool is None or known.setdefault(tool.name, tool) is not tool:
+            return []
+        contract = msgspec.convert((await forward(ops.GetContract(entry.name, tool.name), None))[0].data, Contract)
+        return [Definition(entry.name, tool, contract if contract.clauses else NO_CONTRACT)]
 
     async def _masked(self, line: Definition | Exchange, forward: Forward) -> Definition | Exchange:
         """Only the daemon knows the secrets."""
@@ -138,27 +189,41 @@ class _Recorder:
             return line
         if not self._has_masked:
             self._has_masked = True
-            observer.current.notice(lines.masks_in(self._path))
+            observer.current.notice(lines.masks_in(self.path))
         if isinstance(line, Definition):
-            return Definition(
-                line.server, msgspec.structs.replace(line.tool, input_schema=shown[0], output_schema=shown[1])
-            )
+            tool = msgspec.structs.replace(line.tool, input_schema=shown[0], output_schema=shown[1])
+            return Definition(line.server, tool, line.contract)
         if line.error and shown[3]:
             line.error.fields["requests"] = shown[3]
         return msgspec.structs.replace(line, arguments=shown[0], answers=shown[1], result=shown[2])
 
-    def close(self) -> None:
-        atexit.unregister(self.close)
-        # A forked child shares the file, and leaves the sorting to its parent.
-        with contextlib.suppress(OSError, McpError), self._writing:
-            if os.getpid() == self._pid:
-                found = sorted(lines.read_lines(self._path), key=self._place)
-                write_atomically(self._path, b"".join(map(lines.encoded, (Header(lines.FORMAT), *found))))
+    def _close_at_exit(self) -> None:
+        # Python sets this when a script ends in an exception. A kernel sets it whenever a cell has.
+        self.is_whole &= not hasattr(sys, "last_value") or any(
+            line.cell for same in self._written.values() for line in same
+        )
+        self.close()
 
-    def _place(self, line: Definition | Exchange) -> tuple[object, ...]:
-        """Like calls stand in the order in which they were made, which is how a replay hands out their answers."""
-        places = self._places.get(hash(asked := _asked(line)))
-        return asked, places.popleft() if places else math.inf
+    def close(self) -> None:
+        atexit.unregister(self._close_at_exit)
+        # A forked child shares the file, and leaves the sorting to its parent.
+        if os.getpid() != self._pid:
+            return
+        with contextlib.suppress(OSError, McpError), self._writing:
+            found = lines.read_lines(self._draft)
+            if self._draft == self.path or (self.is_whole and found):
+                placed = [(self._place(line), line) for line in found]
+                kept = [line for place, line in sorted(placed, key=itemgetter(0)) if place[1] not in self._superseded]
+                write_atomically(self.path, b"".join(map(lines.encoded, (Header(lines.FORMAT), *kept))))
+            elif found:
+                observer.current.notice(f"{self.path.name} is kept as it was, since its new recording was cut short.")
+            if self._draft != self.path:
+                self._draft.unlink()
+
+    def _place(self, line: Definition | Exchange) -> tuple[tuple[object, ...], float]:
+        """Identical calls stand in the order in which they were made, which is how a replay hands out their answers."""
+        written = self._written.get(hash(asked := _asked(line)))
+        return asked, written.popleft().number if written else math.inf
 
 
 def _asked(line: Definition | Exchange) -> tuple[object, ...]:
@@ -168,9 +233,9 @@ def _asked(line: Definition | Exchange) -> tuple[object, ...]:
 
 
 def _failure(error: McpError) -> Failure:
-    failure = Failure.of(error, error.args[0])
-    defaults = vars(type(failure.error())(""))
-    failure.fields = {name: it for name, it in failure.fields.items() if it != defaults[name]}
+    failure = without_defaults(Failure.of(error, error.args[0]))
+    # Its place in a job is not the same in a replay.
+    failure.memory = None
     # Real ids are random.
     for number, request in enumerate(failure.fields.get("requests", ()), 1):
         request["id"] = f"q{number}"

@@ -1,12 +1,13 @@
 """`agent.replay`: answers from a recording, and from nothing else."""
 
 import asyncio
-import copy
 import difflib
 import functools
 import json
 import os
 from collections import Counter
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,21 @@ from codemode.client.interception import Forward, Interceptor, OnEvent
 from codemode.client.offline import lines, stand_in
 from codemode.client.offline.handle import Handle
 from codemode.client.offline.lines import Definition, Exchange
+from codemode.client.offline.local_jobs import OF_A_JOB, OF_A_RUN
+from codemode.client.offline.rules import Rules, Served, Standing
 from codemode.client.sync import BLOCKING
+from codemode.contracts.contract import NO_CONTRACT, Contract
+from codemode.delivery.decide import outcome_of
+from codemode.delivery.outcome import READ_DONE, Ending, Outcome
 from codemode.display import observer
-from codemode.errors import McpNotFoundError
+from codemode.errors import McpError, McpNotFoundError, McpProtocolError, McpToolError
+from codemode.jobs.calls import Asked
 from codemode.schema.canonical import canonical_json
 from codemode.values import McpTool
 from codemode.wire import operations as ops
 from codemode.wire.failures import Failure
-from codemode.wire.frames import Frame, Head, Kind
+from codemode.wire.frames import Frame
+from codemode.wire.receipts import Receipt
 
 _MAX_COMPARED = 2000
 _CANCELLED_WITHIN_S = 60
@@ -36,7 +44,7 @@ class Replay(Handle):
 
     def __init__(self, chain: list[Interceptor], path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
-        player = Player(self.path)
+        player = Player(self.path, stand_in.rules_of(chain))
         # Now, so that a wrong file is this line's error.
         player.load()
         super().__init__(chain, player)
@@ -48,7 +56,10 @@ class Replay(Handle):
 class Player:
     offline = True
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, rules: Rules | None = None) -> None:
+        self.rules = rules or Rules()
+        self._owns_rules = rules is None
+        self._contracts: dict[tuple[str, str], Contract] = {}
         self._path = path
         self._source = f"the recording {path.name}"
         self._definitions: dict[str, dict[str, McpTool]] = {}
@@ -63,6 +74,7 @@ class Player:
                 tools = self._definitions.setdefault(line.server, {}) if line.server else {}
                 if isinstance(line, Definition):
                     tools[line.tool.name] = line.tool
+                    self._contracts[line.server, line.tool.name] = line.contract
                 else:
                     exchanges.setdefault(_key(line), []).append(line)
             self._exchanges = exchanges
@@ -71,37 +83,84 @@ class Player:
     async def exchange(self, op: ops.Op[Any], on_event: OnEvent | None, forward: Forward) -> Frame:
         self.load()
         asked = lines.exchange_for(op, self._definitions)
-        is_call = isinstance(op, ops.MakeCall)
-        if (
-            isinstance(op, ops.MakeCall)
-            and op.options.planning
-            and self._find(msgspec.structs.replace(asked, planned=True))
-        ):
-            return stand_in.planned(asked.server, asked.tool, asked.arguments, on_event)
-        if (key := self._find(asked)) is None:
-            if is_call:
-                raise self._missing(asked)
-            return stand_in.answer_from(self._definitions, self._source, op)
-        # Like calls get their answers in turn, and then the last, so that a cell can be run again.
+        if isinstance(op, ops.MakeCall):
+            return await self.rules.call(self._standing(op, asked), on_event)
+        if isinstance(op, ops.GetContract):
+            tool = lines.spelt(op.tool, self._definitions.get(asked.server, {}))
+            contract = self._contracts.get((asked.server, tool), NO_CONTRACT)
+            return stand_in.reply(contract.under_option(op.option, asked.server, tool))
+        if isinstance(op, OF_A_RUN | OF_A_JOB) or (key := self._find(asked)) is None:
+            return stand_in.answer_from(self._definitions, self._source, op, self.rules)
+        found = self._play(key)
+        if found.error:
+            raise _error_in(found.error)
+        return stand_in.reply(found.result)
+
+    def _standing(self, op: ops.MakeCall, asked: Exchange) -> Standing:
+        """The call, with what the recording knows of its tool."""
+        options, key = op.options, self._find(asked)
+        planned = options.planning and self._find(msgspec.structs.replace(asked, planned=True))
+        if not (key or planned):
+            raise self._missing(asked)
+        line = self._next(key or planned or "")
+        tool = self._definitions.get(asked.server, {}).get(asked.tool)
+        is_a_read = (
+            op.method != "tools/call"
+            or options.read_only
+            or (tool and (tool.annotations or {}).get("readOnlyHint") is True)
+        )
+        outcome = line.outcome or (line.error and line.error.outcome)
+        writes = (
+            bool(planned)
+            if options.planning
+            else outcome.writes
+            if outcome and not outcome.never_left
+            else not is_a_read
+        )
+        contract = self._contracts.get((asked.server, asked.tool), NO_CONTRACT).under_option(
+            options.contract, asked.server, asked.tool
+        )
+        if asked.answers:
+            # It continues a call that its job already knows.
+            options = msgspec.structs.replace(options, again=True)
+        return Standing(
+            Asked(asked.server, asked.tool, asked.tool, asked.arguments, writes, options, contract),
+            partial(self._serve, asked, key or ""),
+            Receipt(list(line.labels or ()), READ_DONE, line.has_pages, line.layout or contract.table),
+            op.method == "tools/call",
+            partial(self._pass_over_remembered, key),
+        )
+
+    def _next(self, key: str) -> Exchange:
+        """Identical calls get their answers in turn, and then the last, so that a cell can be run again."""
         recorded = self.load()[key]
-        found = recorded[min(self._played[key], len(recorded) - 1)]
+        return recorded[min(self._played[key], len(recorded) - 1)]
+
+    def _play(self, key: str) -> Exchange:
+        found = self._next(key)
         self._played[key] += 1
+        return found
+
+    def _pass_over_remembered(self, key: str | None) -> None:
+        if key and self._next(key).remembered:
+            self._played[key] += 1
+
+    async def _serve(self, asked: Exchange, key: str, arguments: dict[str, Any]) -> Served:
+        found = self._play(key)
         if found.cancelled:
             await _await_cancellation()
-            raise McpNotFoundError(
-                f"In {self._source}, this call was cancelled and has no answer:\n  {_written(asked)}\nRecord again.",
-                server=asked.server,
-                tool=asked.tool,
+            message = (
+                f"In {self._source}, this call was cancelled and has no answer:\n  {_written(asked)}\nRecord again."
             )
+            return Served(error=McpNotFoundError(message, server=asked.server, tool=asked.tool))
         if found.error:
-            raise msgspec.json.decode(msgspec.json.encode(found.error), type=Failure).error()
-        if not is_call:
-            return stand_in.reply(found.result)
-        body = msgspec.json.encode(found.result)
-        if not self._has_told_of_masks and MASK.encode() in body:
+            error = _error_in(found.error)
+            # The retries that it had are over.
+            return Served(error=error, outcome=found.error.outcome or _outcome_in_format_1(error))
+        if not self._has_told_of_masks and MASK.encode() in msgspec.json.encode(found.result):
             self._has_told_of_masks = True
             observer.current.notice(lines.masks_in(self._path))
-        return Head(0, Kind.RESULT, copy.copy(found.labels)), body
+        return Served(found.result, outcome=found.outcome)
 
     def _find(self, asked: Exchange) -> str | None:
         if (key := _key(asked)) in self.load():
@@ -125,7 +184,22 @@ class Player:
         )
 
     def close(self) -> None:
-        pass
+        if self._owns_rules:
+            self.rules.jobs.close()
+
+
+def is_replaying(chain: Iterable[Interceptor]) -> bool:
+    return any(isinstance(link, Player) for link in chain)
+
+
+def _error_in(failure: Failure) -> McpError:
+    """A new error each time, since its caller may change it."""
+    return msgspec.json.decode(msgspec.json.encode(failure), type=Failure).error()
+
+
+def _outcome_in_format_1(error: McpError) -> Outcome:
+    is_an_answer = isinstance(error, McpToolError | McpProtocolError) and not error.outcome_unknown
+    return Outcome(Ending.TURNED_DOWN) if is_an_answer else outcome_of(error)
 
 
 async def _await_cancellation() -> None:

@@ -1,43 +1,40 @@
 """Answers in the daemon's place what can be told from some tools' definitions."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
-from codemode.client.interception import OnEvent
 from codemode.client.offline.lines import Definitions, spelt
+from codemode.client.offline.local_jobs import OF_A_JOB, OF_A_RUN
+from codemode.client.offline.rules import Rules
 from codemode.contracts.contract import NO_CONTRACT
 from codemode.errors import McpNotFoundError
 from codemode.values import CatalogEntry, McpServersResult, McpServerStatus, McpToolsResult, SearchResult, ServerSummary
 from codemode.wire import operations as ops
-from codemode.wire.events import Planned
 from codemode.wire.frames import Frame, Head, Kind
 
-# Nothing is sent, so there is nothing to remember, approve or end.
-_NEEDLESS = (
-    ops.BeginRun,
-    ops.EndRun,
-    ops.ApprovePlan,
-    ops.WithdrawBatch,
-    ops.FetchNotices,
-    ops.Goodbye,
-    ops.CheckQuestion,
-)
+# Nothing is sent, so there is nothing to approve or take back.
+_NEEDLESS = (ops.ApprovePlan, ops.WithdrawBatch, ops.FetchNotices, ops.Goodbye, ops.CheckQuestion)
+
+
+def rules_of(chain: Iterable[object]) -> Rules | None:
+    """Those of the stand-in that is there already. One that is put over it shares its jobs."""
+    return next((rules for link in chain if isinstance(rules := getattr(link, "rules", None), Rules)), None)
 
 
 def reply(data: Any, body: bytes = b"") -> Frame:
     return Head(0, Kind.RESULT, msgspec.to_builtins(data)), body
 
 
-def planned(server: str, tool: str, arguments: dict[str, Any], on_event: OnEvent | None) -> Frame:
-    if on_event:
-        on_event(Planned(server, tool, arguments, ""))
-    return reply([], b"{}")
-
-
-def answer_from(definitions: Definitions, source: str, op: ops.Op[Any]) -> Frame:
+def answer_from(definitions: Definitions, source: str, op: ops.Op[Any], rules: Rules) -> Frame:
     """Raises McpNotFoundError for whatever would need a server. `source` names what stands in."""
     if isinstance(op, _NEEDLESS):
+        return reply(None)
+    if isinstance(op, OF_A_RUN | OF_A_JOB | ops.ListJobs):
+        return reply(rules.jobs.answer(op))
+    if isinstance(op, ops.JudgeRetry):
+        rules.verdicts[op.ticket] = op.retry
         return reply(None)
     entries = {name: CatalogEntry(name, tools=list(tools.values())) for name, tools in definitions.items()}
     server = spelt(getattr(op, "server", None) or "", entries)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 
 from codemode.client import background
+from codemode.client.panel.jobs import JobsPart
 from codemode.client.panel.servers import ServersPart
 from codemode.client.panel.waiting import WaitingPart
 from codemode.client.session import Session
@@ -25,6 +26,7 @@ class Panel:
         self._control = Control(background.loop())
         self._waiting = WaitingPart(session, self._redraw)
         self._servers = ServersPart(session, self._redraw)
+        self._jobs = JobsPart(session, self._redraw)
         self._closed = False
         self._seen = Activity()
         background.run(self._refresh())
@@ -49,12 +51,18 @@ class Panel:
             await self._waiting.refresh()
         if now.servers != before.servers:
             await self._servers.refresh()
+        if now.jobs != before.jobs:
+            await self._jobs.refresh()
         self._seen = now
         self._redraw()
 
     def _sections(self) -> list[Section]:
         waiting = [*self._waiting.cards(), *self._servers.sign_ins()]
-        sections = [Section("Waiting for you", waiting), Section("Servers", self._servers.cards())]
+        sections = [
+            Section("Waiting for you", waiting),
+            Section("Servers", self._servers.cards()),
+            Section("Jobs", self._jobs.cards()),
+        ]
         return [section for section in sections if section.cards]
 
     def _redraw(self) -> None:

@@ -17,7 +17,7 @@ _CHECKS = 4
 class Inbox:
     """The frames of one request. Its own task takes them, so that callbacks and output run in the caller's cell."""
 
-    __slots__ = ("frames", "id", "lost", "offset", "size", "waiter")
+    __slots__ = ("cancellations", "frames", "id", "lost", "offset", "size", "task", "waiter")
 
     offset: float
 
@@ -27,6 +27,13 @@ class Inbox:
         self.frames: deque[Frame] = deque()
         self.lost: LinkLostError | None = None
         self.waiter: asyncio.Future[None] | None = None
+        self.task = asyncio.current_task()
+        self.cancellations = self.task.cancelling() if self.task else 0
+
+    @property
+    def is_given_up(self) -> bool:
+        """Whether its task has been cancelled since it made the request."""
+        return self.task is not None and self.task.cancelling() > self.cancellations
 
     def wake(self) -> None:
         if self.waiter and not self.waiter.done():
@@ -102,7 +109,7 @@ class AsyncLink:
             return []
         self._swept = True
         self.loop.call_soon(setattr, self, "_swept", False)
-        cancelled = [it for it in self._inboxes.values() if it.waiter and it.waiter.cancelled()]
+        cancelled = [it for it in self._inboxes.values() if it.is_given_up]
         return [self._inboxes.pop(it.id) for it in cancelled]
 
     def _read(self) -> bool:

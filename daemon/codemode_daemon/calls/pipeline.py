@@ -4,12 +4,10 @@ import logging
 from collections.abc import Awaitable, Sequence
 from functools import partial
 
+from codemode.delivery.outcome import attach
 from codemode.errors import McpError, McpNotFoundError
 from codemode.wire.operations import MakeCall
 from codemode.wire.receipts import Receipt
-from codemode.delivery.outcome import attach
-from codemode_daemon.calls.waits import Waits
-from codemode_daemon.calls.stages.judge import judge
 from codemode_daemon.calls.journal import Journal
 from codemode_daemon.calls.parked import ParkedCalls
 from codemode_daemon.calls.replies import Reply
@@ -19,6 +17,7 @@ from codemode_daemon.calls.stages.check_result import check_result
 from codemode_daemon.calls.stages.collect import Collect
 from codemode_daemon.calls.stages.deadline import deadline
 from codemode_daemon.calls.stages.intend import intend
+from codemode_daemon.calls.stages.judge import judge
 from codemode_daemon.calls.stages.record import Record
 from codemode_daemon.calls.stages.remember import Remember
 from codemode_daemon.calls.stages.resolve import locate, resolve
@@ -28,6 +27,7 @@ from codemode_daemon.calls.stages.send import Send
 from codemode_daemon.calls.stages.throttle import throttle
 from codemode_daemon.calls.stages.trace import trace
 from codemode_daemon.calls.stages.withdraw import Withdraw
+from codemode_daemon.calls.waits import Waits
 from codemode_daemon.clients.approvals import Approvals
 from codemode_daemon.clients.client import Caller
 from codemode_daemon.jobs.runs import Jobs

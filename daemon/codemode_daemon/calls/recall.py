@@ -49,7 +49,9 @@ class Recall:
                 if op.vet:
                     runner.run.vet(asked)
                 elif remembered := runner.run.recall(asked):
-                    entry = self._journal.begin(caller.client, call.server, asked.shown, [*target.tool.unbound(call.arguments)], opened.job.name)
+                    entry = self._journal.begin(
+                        caller.client, call.server, asked.shown, [*target.tool.unbound(call.arguments)], opened.job.name
+                    )
                     self._journal.end(entry, Status.REMEMBERED)
                     guards.received.update(target.tool.labels if has_guards else ())
                     answered.places.append(place)

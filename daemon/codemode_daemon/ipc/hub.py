@@ -9,11 +9,10 @@ from typing import Any
 
 from codemode.base.version import __version__, is_older
 from codemode.delivery.outcome import NOT_SENT, attach
-from codemode_daemon.servers.server import daemon_stopping
 from codemode.errors import McpConnectionError, McpError
 from codemode.system.listener import Listener
 from codemode.wire import operations as ops
-from codemode.wire.failures import outdated_client
+from codemode.wire.failures import outdated_client, without_defaults
 from codemode.wire.frames import Head
 from codemode_daemon.calls.pipeline import Pipeline
 from codemode_daemon.clients.client import Client
@@ -22,6 +21,7 @@ from codemode_daemon.ipc.link import Link, Request
 from codemode_daemon.operations.table import Operations, read, require, unknown
 from codemode_daemon.policy.identity import Role
 from codemode_daemon.runtime.wording import failure, fault
+from codemode_daemon.servers.server import daemon_stopping
 
 log = logging.getLogger(__name__)
 _MAX_LINKS_OF_A_KERNEL = 256
@@ -62,7 +62,7 @@ class Hub:
             else:
                 request.finish(await self._run(link, request, head))
         except McpError as error:
-            request.fail(failure(error))
+            request.fail(failure(error) if link.client else without_defaults(failure(error)))
         except Exception as error:
             log.exception("Operation %r failed", head.kind[:40])
             request.fail(failure(fault(error)))

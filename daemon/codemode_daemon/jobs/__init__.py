@@ -1,1 +1,1 @@
-"""The jobs that this daemon has open: their files, their commits and who is running each. The rules are in `codemode.jobs`."""
+"""The files, commits and running clients of this daemon's jobs. Their rules are in `codemode.jobs`."""

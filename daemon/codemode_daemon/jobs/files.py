@@ -1,7 +1,7 @@
 """Where a config's jobs are kept, and the manifest of each.
 
-A manifest lies outside the config's folder of jobs, and says how many writes its job has begun. So a store that is lost,
-emptied or out of date does not pass for a new job, and a project that is renamed finds its jobs again.
+A manifest lies outside the config's folder of jobs, and says how many writes its job has begun. So a store that is
+lost, emptied or out of date does not pass for a new job, and a project that is renamed finds its jobs again.
 """
 
 import contextlib

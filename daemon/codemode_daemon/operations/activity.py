@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 
+import msgspec
+
 from codemode.wire import people
 from codemode.wire.operations import ReadJournal
 from codemode_daemon.calls.journal import Journal
@@ -31,10 +33,13 @@ class ActivityOperations:
     @handles(people.AwaitActivity, Role.OWNER)
     async def await_activity(self, op: people.AwaitActivity, caller: Caller) -> people.Activity:
         caller.client.only_watches = True
+        has_waited = False
         while True:
             marks = self._marks()
-            if marks != op.seen:
+            # A running job changes all the time, and counting its calls is work.
+            if (marks if has_waited else msgspec.structs.replace(marks, jobs=op.seen.jobs)) != op.seen:
                 return marks
+            has_waited = True
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_EVERY_S):
                     await self._approvals.changed.wait()

@@ -8,9 +8,9 @@ import msgspec
 from codemode.values import CallRecord, Prompt, Resource, ResourceTemplate
 from codemode.wire import operations as ops
 from codemode.wire.events import Ready
+from codemode.wire.receipts import Answered
 from codemode_daemon.calls.journal import Journal, record_of
 from codemode_daemon.calls.pipeline import Pipeline
-from codemode.wire.receipts import Answered
 from codemode_daemon.calls.recall import Recall
 from codemode_daemon.calls.stage import Call
 from codemode_daemon.clients.cell import RunningCell

@@ -56,6 +56,9 @@ def idle_filters(server: str, exposed: ExposedTools) -> Iterator[Idle]:
     for number, (key, text) in enumerate(exposed.idle_filters):
         said = _unmatched(f"`tools.{key}`", text, text.removeprefix(f"{server}."), {server: exposed}, number)
         yield Idle((server, key, text), said)
+    for number, text in enumerate(exposed.idle_contract_patterns()):
+        said = _unmatched("`contract`", text, text.removeprefix(f"{server}."), {server: exposed}, number)
+        yield Idle((server, "contract", text), said)
 
 
 def idle_rules(grants: Grants, exposures: Mapping[str, ExposedTools]) -> Iterator[Idle]:

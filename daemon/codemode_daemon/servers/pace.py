@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import OrderedDict, deque
+from collections.abc import Callable
 
 from codemode.config.rates import Rate
 
@@ -11,6 +12,8 @@ _MARGIN = 1.025
 # How far calls that are late, because the daemon was busy, may close up.
 _CATCH_UP_S = 0.03
 _COUNTING_S = 10.0
+# A daemon takes longer than a shorter interval to start.
+_SLOW_INTERVAL_S = 0.2
 # A rate that was learnt from a refusal grows by this much for each length of the pause: quickly after the first,
 # which gives only a rough guess, and slowly after others. Past the last figure it is forgotten.
 _FIRST_GROWTH, _LATER_GROWTH, _SLOWDOWN, _FORGET_AT_RATE = 1.25, 1.03, 0.8, 20_000
@@ -19,7 +22,10 @@ _FIRST_GROWTH, _LATER_GROWTH, _SLOWDOWN, _FORGET_AT_RATE = 1.25, 1.03, 0.8, 20_0
 class Pace:
     """Spaces calls evenly. Clients that wait take turns, so that one with many calls keeps no other waiting."""
 
-    def __init__(self) -> None:
+    def __init__(self, last_sent: float | None = None, on_sent: Callable[[float], None] | None = None) -> None:
+        """Under a slow rate, `on_sent` hears when each call leaves. The next daemon gets that as `last_sent`."""
+        self._last_sent = last_sent
+        self._on_sent = on_sent
         self._rate: Rate | None = None
         self._sent: deque[float] = deque(maxlen=1)
         self._waiting: OrderedDict[object, deque[asyncio.Future[None]]] = OrderedDict()
@@ -32,10 +38,17 @@ class Pace:
     def set_rate(self, rate: Rate | None) -> None:
         if rate != self._rate:
             self._rate, self._sent, self._next = rate, deque(self._sent, maxlen=rate.calls if rate else 1), 0
+            if rate and self._last_sent:
+                left_s = min(self._last_sent - time.time(), 0) + rate.period_s * _MARGIN / rate.calls
+                self._next = time.monotonic() + left_s if left_s > 0 else 0
             self._release()
 
     def forget_refusals(self) -> None:
-        self._learnt, self._paused_until, self._next = None, 0, 0
+        # The wait that the entry's own rate asks for stays.
+        self._next = (
+            min(self._next, time.monotonic() + self._rate.period_s * _MARGIN / self._rate.calls) if self._rate else 0
+        )
+        self._learnt, self._paused_until = None, 0
         self._release()
 
     @property
@@ -102,6 +115,8 @@ class Pace:
         if (wait_s := self._window_opens() - (now := time.monotonic())) > 0:
             return wait_s
         self._sent.append(now)
+        if self._on_sent and self._rate.period_s / self._rate.calls >= _SLOW_INTERVAL_S:
+            self._on_sent(time.time())
         return 0
 
     def accepted(self, sent_at: float) -> None:

@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Awaitable, Callable, Mapping
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -84,7 +85,11 @@ class Server:
         self.error: McpError | None = None
         self.sign_in: SignIn | None = None
         self.slots = Slots()
-        self.pace = Pace()
+        self.pace = (
+            Pace()
+            if private
+            else Pace(services.store.get("pace", name, float), partial(services.store.put, "pace", name))
+        )
         self.log = ServerLog(name, None if private else services.log_folder / _log_name(name))
         self.catalog = Catalog(name, None if private else services.store, lambda old: owner.tools_changed(self, old))
         self.folder = folder
@@ -315,7 +320,7 @@ class Server:
         attempt, patience_s = self._connecting, self._services.limits.stop_ms / 1000
         self.pace.forget_refusals()
         self.reconnect_later()
-        if ending := [*(former.close(patience_s) for former in self._former), *([attempt] if attempt else [])]:
+        if ending := [*(former.stop(patience_s) for former in self._former), *([attempt] if attempt else [])]:
             await asyncio.wait(ending)
 
     def remove(self) -> None:

@@ -76,7 +76,7 @@ class Connection:
         # How many of those are calls, and not watches.
         self.calls = 0
         self.last_used = time.monotonic()
-        self.has_served = False
+        self.has_served = self.is_being_stopped = False
         self.closing: asyncio.Task[None] | None = None
         # How long the latest listing of tools may be relied on, where the server has said.
         self.tools_fresh_s = math.inf
@@ -109,8 +109,12 @@ class Connection:
         if not self.users:
             self.close()
 
+    def stop(self, patience_s: float) -> asyncio.Task[None]:
+        """Close, also with calls under way. They get `patience_s` to finish."""
+        self.is_being_stopped = True
+        return self.close(patience_s)
+
     def close(self, patience_s: float = 0) -> asyncio.Task[None]:
-        """The calls under way get `patience_s` to finish."""
         if self._subscription:
             self._subscription.cancel()
         self.closing = self.closing or spawn(self._close_after_calls(patience_s))

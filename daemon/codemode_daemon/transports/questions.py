@@ -82,6 +82,10 @@ class QuestionRouter:
                 _asker(call).miss_question()
             question.answer({"action": "cancel"})
 
+    def calls_that_wait(self) -> int:
+        """How many open calls wait for a person's answer."""
+        return sum(_asker(exchange).waiting for exchange in self.channel.pending.values() if exchange.listener)
+
     def withdraw(self, request_id: object) -> None:
         if isinstance(request_id, int | str):
             self.open.pop(request_id, None)

@@ -7,11 +7,11 @@ from unittest import mock
 
 import msgspec
 import pytest
+from codemode_daemon.calls.delivery import Delivery
 
 from codemode import McpConnectionError, McpError, McpPermissionError, McpTimeoutError, McpTool, McpToolError
 from codemode.config.models import ServerEntry
 from codemode.wire.operations import CallOptions
-from codemode_daemon.calls.delivery import Delivery
 from codemode_daemon.calls.journal import Journal
 from codemode_daemon.calls.parked import ParkedCalls
 from codemode_daemon.calls.pipeline import chain

@@ -64,7 +64,7 @@ def _of_error(error: BaseException, reply: Reply | None, call: Call, context: Co
         call.tool,
         call.arguments,
         target.contract,
-        server_is_stopping=bool(attempt.connection and attempt.connection.closing),
+        server_is_stopping=bool(attempt.connection and attempt.connection.is_being_stopped),
         turned_away_with=error.body if is_turned_away and isinstance(error, HttpStatusError) else None,
         earlier=attempt.earlier,
     )

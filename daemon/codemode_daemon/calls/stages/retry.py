@@ -57,7 +57,9 @@ class Retry:
             earlier = context.attempt.earlier
         by_callers_word = step is NextStep.ASK_CALLER or call.options.read_only or bool(call.options.contract)
         is_plain_limit = outcome.rate_limited and outcome.ending is not Ending.DECLARED_RATE_LIMITED
-        context.tries.vouched_for += by_callers_word and not (outcome.never_left or is_plain_limit or target.is_harmless)
+        context.tries.vouched_for += by_callers_word and not (
+            outcome.never_left or is_plain_limit or target.is_harmless
+        )
         context.tries.may_have_run += outcome.ending is Ending.NO_ANSWER
         context.attempt = Attempt(earlier)
         return True

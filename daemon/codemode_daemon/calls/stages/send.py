@@ -70,7 +70,11 @@ class Send:
                 connection.calls -= 1
 
     async def _send_on(self, connection: Connection, call: Call, context: Context, headers: Headers | None) -> Reply:
-        name, snapshot, before = context.target.tool.name, context.target.server.catalog.snapshot, context.attempt.delivery
+        name, snapshot, before = (
+            context.target.tool.name,
+            context.target.server.catalog.snapshot,
+            context.attempt.delivery,
+        )
         as_task = not connection.modern and snapshot and call.method == TOOL_CALL and call.tool in snapshot.needs_task
         request = OpenRequest(self._parked, connection, call, context)
         if before is Delivery.NOT_SENT:

@@ -1,0 +1,205 @@
+"""The rows of `agent.map`: the user's function, entered once for each row that its job has not finished."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import hashlib
+import inspect
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from codemode.client import scopes
+from codemode.client.many.passes import Pass
+from codemode.client.many.rows import Rows, refusal, rows_for_a_function
+from codemode.client.many.tool_rows import changed_rows
+from codemode.client.scopes import RowScope, RunState
+from codemode.client.stored_values import storable
+from codemode.delivery.outcome import WRITE_DONE, State, carried_by
+from codemode.display import observer
+from codemode.errors import McpArgumentError, McpError, McpJobError
+from codemode.schema.canonical import canonical_json
+from codemode.wire import operations as ops
+from codemode.wire.jobs import UNKEYED, RowEnd, RowInput
+
+_ROWS_AT_A_TIME = 500
+# Finished rows are stored together. One that is lost is entered again, and its calls are answered from memory.
+_STORE_EVERY_S = 0.05
+
+
+class FunctionRows:
+    def __init__(self, function: Callable[[Any], Any], rows: Rows, keys: list[str] | None) -> None:
+        self._function = function
+        self._rows = rows_for_a_function(rows)
+        self._keys = keys
+        self.name = getattr(_inner(function), "__name__", "function")
+        self._step: str | None = None
+        self._inputs: list[RowInput] = []
+        self._ids: dict[int, int] = {}
+        self._finished: list[RowEnd] = []
+        self._storing: asyncio.Task[None] | None = None
+        self._warned_of: set[str] = set()
+        # A function that blocks gets threads. One that turns out to give a coroutine needs none.
+        self._blocks = not inspect.iscoroutinefunction(_inner(function))
+        self._threads: ThreadPoolExecutor | None = None
+
+    async def prepare(self, this_pass: Pass, indexes: list[int]) -> list[int]:
+        if (run := this_pass.scope.run) is None:
+            return indexes
+        if self._step is None:
+            self._inputs = self._read_inputs(this_pass.scope.row)
+            self._step = _step_in(run, self._function, [row.key for row in self._inputs])
+        left, changed = [], []
+        for start in range(0, len(indexes), _ROWS_AT_A_TIME):
+            chunk = indexes[start : start + _ROWS_AT_A_TIME]
+            found = await this_pass.session.request(
+                ops.BeginRows(run.id, self._step, [self._inputs[at] for at in chunk])
+            )
+            for index, row in zip(chunk, found, strict=True):
+                if row.finished:
+                    this_pass.settle(index, State.DONE, row.value, is_remembered=True)
+                    run.count(WRITE_DONE, row.time)
+                    changed += [self._inputs[index].key] if row.changed else []
+                else:
+                    self._ids[index] = row.id
+                    left.append(index)
+        if changed:
+            observer.current.notice(changed_rows(this_pass.ledger.label, changed))
+        if left and run.has_earlier_runs and not this_pass.scope.row:
+            await this_pass.session.request(ops.VetRows(run.id, self._step))
+        return left
+
+    def _read_inputs(self, outer: RowScope | None) -> list[RowInput]:
+        """Without a key, a row is known by its content, and by how often that has come before."""
+        inputs, seen = [], Counter[str]()
+        for index, row in enumerate(self._rows):
+            try:
+                content = storable(f"row {index}", dict(row) if isinstance(row, dict) else row)
+            except McpArgumentError as error:
+                if self._keys is None:
+                    raise refusal(f"{error} Give `key=`, so that the job need not store the row") from None
+                content = None
+            if self._keys is None:
+                digest = hashlib.sha256(canonical_json(content)).hexdigest()[:32]
+                seen[digest] += 1
+                key = f"{UNKEYED}{digest}-{seen[digest]}"
+            else:
+                key = self._keys[index]
+            # The rows of a map inside a row are that row's alone.
+            inputs.append(RowInput(f"{key} in row {outer.id}" if outer else key, content))
+        return inputs
+
+    async def do(self, this_pass: Pass, index: int) -> None:
+        states, run = this_pass.ledger.states, this_pass.scope.run
+        before = states[index]
+        row = RowScope(self._ids.get(index), self._warned_of, again=before is State.UNKNOWN)
+        states[index] = State.UNKNOWN
+        try:
+            with scopes.inside(this_pass.session, this_pass.scope._replace(row=row)):
+                value = await self._enter(self._rows[index], this_pass.concurrency)
+            if run and State.PLANNED not in row.states:
+                value = storable(f"what `{self.name}` returns", value)
+        except Exception as error:
+            state = _state_after(error, row)
+            is_skipped = state is State.SKIPPED
+            this_pass.settle(index, before if before is State.UNKNOWN else state, None if is_skipped else error)
+            return
+        except BaseException:
+            has_left = row.calls_under_way or State.UNKNOWN in row.states or (row.has_written and run is None)
+            states[index] = State.UNKNOWN if has_left else before
+            raise
+        finally:
+            row.open = False
+        self._end(this_pass, index, row, value)
+
+    def _end(self, this_pass: Pass, index: int, row: RowScope, value: Any) -> None:
+        if row.uncaught:
+            state = State.UNKNOWN if State.UNKNOWN in row.states else State.FAILED
+            this_pass.settle(index, state, value)
+            this_pass.ledger.reasons[index] = row.uncaught.reason or ""
+        elif row.calls_under_way:
+            this_pass.settle(
+                index, State.UNKNOWN, McpError("It returned while calls of its own were under way. Await them.")
+            )
+        elif State.PLANNED in row.states:
+            this_pass.settle(index, State.PLANNED, value)
+        else:
+            this_pass.settle(index, State.DONE, value)
+            if row.id is not None and not this_pass.scope.plan:
+                self._finished.append(RowEnd(row.id, value))
+                self._storing = self._storing or asyncio.ensure_future(self._store_soon(this_pass))
+
+    async def _enter(self, row: Any, concurrency: int) -> Any:
+        if self._blocks:
+            self._threads = self._threads or ThreadPoolExecutor(concurrency, "codemode-map")
+            entering = partial(contextvars.copy_context().run, self._function, row)
+            value = await asyncio.get_running_loop().run_in_executor(self._threads, entering)
+        else:
+            value = self._function(row)
+        if isinstance(value, Awaitable):
+            self._blocks = False
+            return await value
+        return value
+
+    async def _store_soon(self, this_pass: Pass) -> None:
+        await asyncio.sleep(_STORE_EVERY_S)
+        self._storing = None
+        await self._store(this_pass)
+
+    async def _store(self, this_pass: Pass) -> None:
+        while self._finished and this_pass.scope.run:
+            # They stay listed until they are stored, so that the last call of this leaves none behind.
+            rows = self._finished[:_ROWS_AT_A_TIME]
+            with contextlib.suppress(McpError):
+                await this_pass.session.request(ops.EndRows(this_pass.scope.run.id, rows))
+            stored = {row.id for row in rows}
+            self._finished = [row for row in self._finished if row.id not in stored]
+
+    async def finish(self, this_pass: Pass) -> None:
+        if self._threads:
+            self._threads.shutdown(wait=False)
+        if self._storing:
+            self._storing.cancel()
+        self._threads = self._storing = None
+        self._warned_of.clear()
+        await self._store(this_pass)
+
+
+def _state_after(error: Exception, row: RowScope) -> State:
+    """The state of a row whose function has raised."""
+    if State.UNKNOWN in row.states or row.calls_under_way:
+        return State.UNKNOWN
+    if State.SKIPPED in row.states and not isinstance(error, McpJobError):
+        # It needed the result of a call that the user has left out.
+        return State.SKIPPED
+    outcome = carried_by(error)
+    return State.NOT_SENT if outcome and outcome.state is State.NOT_SENT and not row.has_written else State.FAILED
+
+
+def _inner(function: Any) -> Any:
+    return _inner(function.func) if isinstance(function, partial) else function
+
+
+def _step_in(run: RunState, function: Callable[[Any], Any], keys: list[str]) -> str:
+    """What tells this map's rows from those of the job's other maps: its function's name.
+
+    If that is renamed, the rows are entered again, and their calls are still answered from memory.
+    """
+    inner = _inner(function)
+    name = str(getattr(inner, "__name__", type(inner).__name__))
+    if name == "<lambda>":
+        name += " " + " ".join(inner.__code__.co_names)
+    earlier_function, used = run.steps.setdefault(name, (function, set()))
+    if earlier_function != function and (repeated := next((key for key in keys if key in used), None)) is not None:
+        row = "one of these rows" if repeated.startswith(UNKEYED) else f"the key {repeated!r:.80}"
+        raise refusal(
+            f"Another function called `{name.split()[0]}` has had {row} in "
+            "this run, and the job could not tell them apart. Give each its own name, or its own keys"
+        )
+    used.update(keys)
+    run.steps[name] = function, used
+    return name

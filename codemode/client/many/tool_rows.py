@@ -1,0 +1,218 @@
+"""The rows of `tool.map` and of a plan: one call for each."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from codemode.client import chain
+from codemode.client.many.passes import Pass
+from codemode.client.options import wire_options
+from codemode.client.questions import make
+from codemode.client.sending import Call, read
+from codemode.delivery.decide import outcome_of
+from codemode.delivery.outcome import Outcome, State
+from codemode.display import observer
+from codemode.errors import McpArgumentError, McpInputRequiredError, McpProtocolError
+from codemode.wire import operations as ops
+from codemode.wire.events import AnyEvent, Waiting
+from codemode.wire.people import ApproveRows
+from codemode.wire.receipts import Answered
+
+_ROWS_AT_A_TIME = 500
+_MAX_APPROVED_ROWS = 10_000
+_BODIES = msgspec.json.Decoder(list[msgspec.Raw])
+
+
+class CallRows:
+    """What `tool.map` and a plan have in common. A subclass says which call each row is."""
+
+    def __init__(self) -> None:
+        self._has_warned = False
+        # The keys of the finished rows that have changed.
+        self._changed: list[str] = []
+
+    def call_for(self, this_pass: Pass, index: int) -> Call:
+        raise NotImplementedError
+
+    async def do(self, this_pass: Pass, index: int) -> None:
+        states = this_pass.ledger.states
+        before = states[index]
+        try:
+            call = self.call_for(this_pass, index)
+            call.on_event = partial(_note_wait, this_pass, index)
+            if before is State.UNKNOWN:
+                call = call.with_wire(again=True)
+            states[index] = State.UNKNOWN
+            value, receipt = await make(call)
+        except Exception as error:
+            state = outcome_of(error).state
+            this_pass.questions += [index] if isinstance(error, McpInputRequiredError) else []
+            # That this try did nothing says nothing of the earlier one.
+            this_pass.settle(index, before if before is State.UNKNOWN else state, error)
+            return
+        except BaseException as error:
+            states[index] = before if outcome_of(error).never_left else State.UNKNOWN
+            raise
+        finally:
+            this_pass.waiting.discard(index)
+        outcome, memory = receipt.outcome, receipt.memory
+        state = before if before is State.UNKNOWN and outcome.state is State.FAILED else outcome.state
+        this_pass.settle(index, state, value, is_remembered=bool(memory and memory.time))
+        if memory and memory.changed:
+            self._changed.append(call.wire.key or "")
+        if outcome.reason:
+            self._warn(this_pass, call.label, outcome)
+
+    def _warn(self, this_pass: Pass, label: str, outcome: Outcome) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            try:
+                chain.warn_of_failure(label, outcome)
+            except Warning as error:
+                this_pass.halt(error)
+
+    async def finish(self, this_pass: Pass) -> None:
+        self._has_warned = False
+        self._tell_of_changed_rows(this_pass)
+
+    def _tell_of_changed_rows(self, this_pass: Pass) -> None:
+        changed, self._changed = self._changed, []
+        if changed:
+            observer.current.notice(changed_rows(this_pass.ledger.label, changed))
+
+
+def changed_rows(label: str, keys: list[str]) -> str:
+    rows = (
+        "1 finished row has changed, and is" if len(keys) == 1 else f"{len(keys):,} finished rows have changed, and are"
+    )
+    examples = ", ".join(f"{key!r:.60}" for key in keys[:3]) + (", …" if len(keys) > 3 else "")
+    return f"{label}: {rows} left alone: {examples}. To send a change, make it part of the `key`."
+
+
+def _note_wait(this_pass: Pass, index: int, event: AnyEvent) -> None:
+    if isinstance(event, Waiting):
+        if event.cause == "limit":
+            this_pass.waiting.add(index)
+        else:
+            this_pass.waiting.discard(index)
+        this_pass.changed()
+
+
+def guarded(this_pass: Pass, options: dict[str, Any]) -> dict[str, Any]:
+    """The options of a batch's calls. They have no bars, and an error of their callbacks cuts none of them off."""
+    callbacks = {
+        name: _Callback(this_pass, name, options[name]) for name in ("on_progress", "retry_if") if name in options
+    }
+    return {"on_progress": lambda *report: None} | options | callbacks
+
+
+class _Callback:
+    def __init__(self, this_pass: Pass, name: str, function: Callable[..., Any]) -> None:
+        self._pass = this_pass
+        self._name = name
+        self._function = function
+        self._has_failed = False
+
+    def __call__(self, *arguments: Any) -> Any:
+        with self._noting_failure():
+            value = self._function(*arguments)
+            return self._awaited(value) if isinstance(value, Awaitable) else value
+        return None
+
+    async def _awaited(self, value: Awaitable[Any]) -> Any:
+        with self._noting_failure():
+            return await value
+        return None
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._has_failed:
+                self._has_failed = True
+                self._pass.callback_failed(error, self._name)
+
+
+class ToolRows(CallRows):
+    """`request_for(index)` makes a row's request, and raises McpArgumentError if its values cannot be sent."""
+
+    def __init__(
+        self,
+        server: str,
+        tool: str,
+        request_for: Callable[[int], dict[str, Any]],
+        options: dict[str, Any],
+        keys: list[str] | None,
+    ) -> None:
+        super().__init__()
+        self._server, self._tool = server, tool
+        self._request_for = request_for
+        self._given_options = self._options = options
+        self._keys = keys
+        self._wire = ops.CallOptions()
+
+    async def prepare(self, this_pass: Pass, indexes: list[int]) -> list[int]:
+        session, scope = this_pass.session, this_pass.scope
+        self._options = guarded(this_pass, self._given_options)
+        self._wire = wire_options(self._options, scope, batch=this_pass.name)
+        # A recording has a line for each call, and a fake answers each.
+        if scope.run and scope.run.has_earlier_runs and not (session.all_interceptors or scope.row):
+            indexes = await self._recall(this_pass, indexes)
+            self._tell_of_changed_rows(this_pass)
+            if not scope.plan:
+                await self._vet(this_pass, indexes)
+        if (
+            session.profile_socket
+            and not (scope.plan or session.all_interceptors)
+            and 1 < len(indexes) <= _MAX_APPROVED_ROWS
+        ):
+            rows = [request["named"] for _, request in self._requests(indexes)]
+            await session.request(ApproveRows(self._server, self._tool, rows, self._wire.check))
+        return indexes
+
+    def call_for(self, this_pass: Pass, index: int) -> Call:
+        wire = self._wire if self._keys is None else msgspec.structs.replace(self._wire, key=self._keys[index])
+        return Call(this_pass.session, self._request_for(index), self._options, wire, this_pass.scope)
+
+    def _requests(self, indexes: list[int]) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Those that can be made. Each of the others fails in its turn."""
+        for index in indexes:
+            with contextlib.suppress(McpArgumentError):
+                yield index, self._request_for(index)
+
+    def _chunks(self, indexes: list[int], *, vet: bool) -> Iterator[tuple[list[int], ops.RecallCalls]]:
+        for start in range(0, len(indexes), _ROWS_AT_A_TIME):
+            requests = dict(self._requests(indexes[start : start + _ROWS_AT_A_TIME]))
+            rows = [request["named"] for request in requests.values()]
+            keys = None if self._keys is None else [self._keys[index] for index in requests]
+            yield list(requests), ops.RecallCalls(self._server, self._tool, self._wire, rows, keys, vet)
+
+    async def _recall(self, this_pass: Pass, indexes: list[int]) -> list[int]:
+        """Take from the job's memory all that it has, so that the job knows which earlier calls no row stands for."""
+        run, states, answered_rows = this_pass.scope.run, this_pass.ledger.states, set()
+        assert run
+        request = {"server": self._server, "tool": self._tool}
+        for chunk, op in self._chunks([index for index in indexes if states[index] is not State.UNKNOWN], vet=False):
+            head, body = await this_pass.session.exchange(op)
+            answered = msgspec.convert(head.data, Answered)
+            if (receipt := answered.receipt) is None:
+                continue
+            for place, raw in zip(answered.places, _BODIES.decode(body), strict=True):
+                answered_rows.add(chunk[place])
+                try:
+                    this_pass.settle(chunk[place], State.DONE, read(request, receipt, raw), is_remembered=True)
+                except McpProtocolError as error:
+                    this_pass.settle(chunk[place], State.UNKNOWN, error, is_remembered=True)
+            self._changed += [(op.keys or [])[place] for place in answered.changed]
+            run.count(receipt.outcome, receipt.memory.time if receipt.memory else None, len(answered.places))
+        return [index for index in indexes if index not in answered_rows]
+
+    async def _vet(self, this_pass: Pass, indexes: list[int]) -> None:
+        for _, op in self._chunks(indexes, vet=True):
+            await this_pass.session.exchange(op)
