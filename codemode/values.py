@@ -158,6 +158,7 @@ class ToolResultLike(Protocol):
     structured_content: Any
     meta: dict[str, Any]
     layout: dict[str, Any] | None
+    failure: str | None
 
     @property
     def text(self) -> str: ...

@@ -22,6 +22,8 @@ from mcp.server.mcpserver.utilities.types import Audio, Image
 
 from codemode.base.names import snake_case, suggestion
 from codemode.base.version import __version__
+from codemode.delivery.decide import STATE_META_KEY
+from codemode.delivery.outcome import State
 from codemode.errors import McpArgumentError, McpConfigError
 
 ToolSpec = Callable[..., Any] | Mapping[str, Any]
@@ -151,7 +153,10 @@ class FunctionTool:
             return failure(str(error))
         except (Exception, SystemExit) as error:
             traceback.print_exc()
-            return failure(f"{type(error).__name__}: {error}".encode(errors="replace").decode())
+            failed = failure(f"{type(error).__name__}: {error}".encode(errors="replace").decode())
+            if getattr(error, "outcome_unknown", False):
+                failed.meta = {STATE_META_KEY: State.UNKNOWN.value}
+            return failed
 
 
 def _evaluated(handler: Callable[..., Any]) -> inspect.Signature:

@@ -58,12 +58,15 @@ def _chain(needs: tuple[bool, ...]) -> Send:
 
 
 async def collect_in_plan(send: Send, call: Call) -> Ended:
+    plan = call.scope.plan
+    assert plan
+    number = next(plan.numbers)
     ended = await send(call)
-    if ended.receipt.planned and call.scope.plan:
+    if ended.receipt.planned:
         options = {name: call.options[name] for name in _KEPT_IN_A_PLAN if name in call.options}
         if call.wire.key is not None:
             options["key"] = call.wire.key
-        call.scope.plan.add(PlannedCall(ended.receipt.planned, options, call.wire.row), call.scope.run)
+        plan.add(PlannedCall(ended.receipt.planned, options, call.wire.row, number), call.scope.run)
     return ended
 
 

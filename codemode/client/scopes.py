@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
+import itertools
 import os
 import threading
 import time
@@ -13,8 +15,8 @@ from typing import Any, NamedTuple
 from codemode.client import subprocesses
 from codemode.delivery.outcome import Outcome, State
 from codemode.display import observer
-from codemode.system.forks import after_fork
 from codemode.errors import McpArgumentError, McpError
+from codemode.system.forks import after_fork
 from codemode.wire.jobs import RunId
 from codemode.wire.receipts import Planned
 
@@ -110,12 +112,15 @@ class PlannedCall(NamedTuple):
     # Those that it must be applied with, and its row.
     options: dict[str, Any]
     row: int | None
+    number: int
 
 
 class PlanState:
     def __init__(self, *, is_open: bool = True) -> None:
         self.open = is_open
+        # In the order in which they were made, whichever was answered first.
         self.calls: list[PlannedCall] = []
+        self.numbers = itertools.count()
         # By name, the latest run of each job that its calls were made in. None is for those made in no job.
         self.runs: dict[str | None, RunState | None] = {}
 
@@ -127,7 +132,7 @@ class PlanState:
                 "its thread or process. Await a plan's tasks inside its block, and start threads with "
                 "`asyncio.to_thread`."
             )
-        self.calls.append(planned)
+        bisect.insort(self.calls, planned, key=lambda other: other.number)
         self.runs[run.id.job if run else None] = run
         if run:
             run.unapplied_plans.add(self)

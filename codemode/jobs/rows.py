@@ -69,7 +69,9 @@ class Rows:
         if row.key.startswith(UNKEYED):
             return None
         if step not in self._unkeyed:
-            self._unkeyed[step] = self._twins(step, f"unicode(key) = {ord(UNKEYED)}")
+            self._unkeyed[step] = self._twins(
+                step, f"unicode(key) = {ord(UNKEYED)} AND (value NOTNULL OR {_HAS_WRITTEN})"
+            )
         twins = self._unkeyed[step]
         twin = twins and twins.find(row.content, self._load)
         return twin if twin and twin.is_certain else None
@@ -100,6 +102,8 @@ class Rows:
         return Twins(unmet, met) if next(unmet(), None) else None
 
     def _earlier(self, step: str, condition: str, is_met: bool) -> Iterator[Earlier]:
+        # One that was met under a new key does not show that its content is the same on every run.
+        condition += " AND key = calls_key" if is_met else ""
         query = f"SELECT id, made, content FROM rows WHERE step = ? AND (run = ?) = ? AND id > ? AND {condition}"
         for row_id, run, content in self._store.scan(query, (step, self._run, is_met, self._job.facts.accepted_rows)):
             yield Earlier(row_id, run, msgspec.json.decode(content))

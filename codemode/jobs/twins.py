@@ -5,14 +5,17 @@ argument that all rows share, or which of several identical calls got which answ
 """
 
 import re
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from datetime import datetime
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 # A value's place among the arguments, and the value as text.
 Fields = dict[str, str]
 _MAX_VALUE_CHARS = 4000
+_RECENT_S = 3 * 24 * 3600
 _TIME = (
     r"\d{4}[-/]\d\d[-/]\d\d(?:[T _-]\d\d[:-]?\d\d(?:[:-]?\d\d)?(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?)?"
     r"|\d\d?[./]\d\d?[./]\d{4}|\d\d?:\d\d(?::\d\d)?(?:[.,]\d+)?|20\d{6}[T_-]\d{4,6}"
@@ -89,21 +92,36 @@ class _Outline(NamedTuple):
     taken_out: list[tuple[str, str]]
     # The fields that held any.
     kind: frozenset[str]
+    # Whether one of the times could be that of the run itself, and not data.
     has_time: bool
 
 
 def _outline(fields: Fields) -> _Outline:
     taken_out: list[tuple[str, str]] = []
+    times: list[str] = []
     masked = {}
     for path, text in fields.items():
 
         def mark(found: re.Match[str], path: str = path) -> str:
             taken_out.append((path, found[0]))
+            times.extend(filter(None, [found["time"]]))
             return _TIME_MARK if found["time"] else _RANDOM_MARK
 
         masked[path] = _VOLATILE.sub(mark, text[:_MAX_VALUE_CHARS]) + text[_MAX_VALUE_CHARS:]
-    has_time = any(_TIME_MARK in text for text in masked.values())
+    has_time = any(map(_could_be_now, times))
     return _Outline(hash(frozenset(masked.items())), taken_out, frozenset(path for path, _ in taken_out), has_time)
+
+
+def _could_be_now(written: str) -> bool:
+    """False for a date, or a number of seconds since 1970, that is days away."""
+    try:
+        if seconds := re.fullmatch(r"(\d{10})\d*(?:\.\d+)?", written):
+            return abs(int(seconds[1]) - time.time()) < _RECENT_S
+        if date := re.match(r"(\d{4})[-/]?(\d\d)[-/]?(\d\d)", written):
+            return abs(datetime(int(date[1]), int(date[2]), int(date[3])).timestamp() - time.time()) < _RECENT_S
+    except (ValueError, OverflowError, OSError):
+        return False
+    return True
 
 
 class Twins:

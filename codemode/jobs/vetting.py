@@ -100,7 +100,7 @@ class Vetting:
         if (asked.server, asked.shown) not in self._told:
             self._told.add((asked.server, asked.shown))
             self._notify(
-                f"Job `{job.name}` sends {asked.server}.{asked.shown} again, since it differs from an earlier run's: "
+                f"Job `{job.name}` sends {asked.server}.{asked.shown} again. It differs from an earlier run's: "
                 f"{difference}. To send it only once, give it `with_options(key=...)`."
             )
 
@@ -152,10 +152,10 @@ class Vetting:
             self._twins[which] = Twins(unmet, met) if next(unmet(), None) else None
         if (twins := self._twins[which]) is None:
             return None
-        doubtful = self._matcher.doubtful_words
-        return twins.find(asked.arguments, self._load) or (
-            twins.find_swapped(asked.arguments, doubtful, self._load) if doubtful else None
-        )
+        # An identical call is no twin: the matcher has found it to be another task's.
+        load, doubtful = partial(self._load, identity.key), self._matcher.doubtful_words
+        swapped = twins.find_swapped(asked.arguments, doubtful, load) if doubtful else None
+        return swapped or twins.find(asked.arguments, load)
 
     def _only_write_of_its_row(self, asked: Asked, row_key: str) -> Twin | None:
         unmet = self._store.read(
@@ -172,8 +172,8 @@ class Vetting:
         values = server, tool, self._run, self._run, is_met, self._job.facts.accepted_calls
         return map(_as_earlier, self._store.scan(f"{_EARLIER} WHERE {condition}", values))
 
-    def _load(self, call_id: int) -> Earlier | None:
-        found = self._store.read(f"{_EARLIER} WHERE id = ? AND run != ?", (call_id, self._run))
+    def _load(self, unless_key: bytes, call_id: int) -> Earlier | None:
+        found = self._store.read(f"{_EARLIER} WHERE id = ? AND run != ? AND key != ?", (call_id, self._run, unless_key))
         return _as_earlier(found[0]) if found else None
 
     def _difference(self, asked: Asked, call_id: int) -> str:

@@ -139,7 +139,7 @@ def test_a_disconnected_private_server_stays_gone_under_a_new_daemon(configure, 
 def test_every_error_pickles_whole():
     kinds = [kind for _, kind in inspect.getmembers(codemode, inspect.isclass) if issubclass(kind, McpError)]
     errors = [kind("what", server="s", tool="t") for kind in kinds] + [McpTimeoutError("late", outcome_unknown=True)]
-    assert len(kinds) == 12
+    assert len(kinds) == 13
     for error in errors:
         copy = pickle.loads(pickle.dumps(error))
         assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))

@@ -54,7 +54,7 @@ def test_the_first_release_is_told_to_restart_by_the_daemon_that_it_started(proj
     with first_release(project) as ask:
         assert ask("hello", {"version": "0.1.0"}) == ["result", {"version": codemode.__version__}]
         kind, error = ask("stop", {"if_idle": True})
-        assert (kind, error["type"], error["fields"]["outcome_unknown"]) == ("error", "McpConnectionError", False)
+        assert (kind, error["type"], error["fields"]) == ("error", "McpConnectionError", {})
         assert "Restart the kernel" in error["message"]
     with first_release(project) as ask:
         assert ask("status")[1]["pid"] == daemon

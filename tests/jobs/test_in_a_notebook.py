@@ -69,11 +69,27 @@ def test_each_map_has_a_bar(nb):
     assert len(bars) == 3 and "1 failed" in bars[0] and "3/3" in bars[2]
 
 
-def test_a_job_cell_says_what_came_from_memory(nb, ledger):
-    code = "%%job cell\nresult = await crm.charge(1)\nresult.data"
+def shown(cell):
+    return "\n".join(output["data"]["text/plain"] for output in cell.of("display_data", "update_display_data"))
+
+
+def test_the_advised_line_assigns_the_stale_variable_and_a_long_list_shows_its_counts(nb):
+    stopped = nb.run("enriched = await crm.enrich.map([*range(30), -1, 5], 1)").traceback
+    assert stopped.splitlines()[-1].strip().startswith("enriched = await _results.resume()")
+    summary = nb.run("enriched = await _results.resume()\nenriched").value
+    assert summary.startswith("crm.enrich.map: 31 done, 1 failed") and len(summary.splitlines()) < 8
+
+
+def test_a_job_cell_has_its_name_filled_in_and_shows_its_counts(nb, ledger):
+    code = "%%job rent-{month}\nresult = await crm.charge(1)\nresult.data"
+    nb.run("month = 'march'")
     first, second = nb.run(code), nb.run(code)
     assert first.value == second.value and ledger.charged() == [1]
-    assert "1 answer came from memory" in second.stream("stderr") and not first.stream("stderr")
+    assert "`rent-march`: starting" in shown(first) and "1 answer came from memory" in shown(second)
+    assert "job rent-march" in shown(second) and not second.stream("stderr")
+    assert nb.run("month = 'april'; job.counts.remembered").value == "1"
+    nb.run(code)
+    assert ledger.charged() == [1, 1]
     assert "one name" in nb.run("%%job\n1").stream("stderr")
 
 
@@ -87,3 +103,12 @@ await plan.apply(job="boxed")
     async with Repl(config=shared_project.config) as repl:
         assert "'done', 'done', 'done'" in (await repl.run(code)).text
     assert ledger.charged() == [1, 2, 3]
+
+
+def test_a_cell_that_is_run_again_is_replayed_as_it_last_ran(nb, ledger, tmp_path):
+    code = "(await crm.charge(1, busy=1)).data['receipt'][:2]"
+    nb.run(f"recording = agent.record({str(tmp_path / 'calls.jsonl')!r})")
+    assert "busy" in nb.run(code).traceback and nb.run(code).value == "'r1'"
+    nb.run("recording.stop(); replay = agent.replay(recording.path)")
+    assert nb.run(code).value == "'r1'"
+    nb.run("replay.stop()")

@@ -1,5 +1,9 @@
 """What the unruly server says has happened to it."""
 
+import json
+import sys
+from pathlib import Path
+
 from support.project import eventually
 from support.servers import crm, unruly
 
@@ -14,6 +18,14 @@ class Ledger:
 
     def crm(self, *flags, **entry):
         return crm("--ledger", self.path, *flags, **entry)
+
+    def bank(self, *flags, **entry):
+        script = Path(__file__).with_name("bank_server.py")
+        return {"command": sys.executable, "args": [str(script), "--ledger", str(self.path), *flags], **entry}
+
+    def plan_endings(self, endings):
+        """By customer, how the bank's charges end, one after another. Later ones work."""
+        Path(f"{self.path}.endings").write_text(json.dumps(endings))
 
     def charged(self):
         return sorted(self.pids("charge"))

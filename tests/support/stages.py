@@ -70,7 +70,7 @@ def context_for(caller=None, tool=None, server=None, **entry):
     context.entry = JournalEntry(1, "id", 0, "tester", "s", "write", [])
     server = server or SimpleNamespace(connection=None, name="s", slots=Slots(), pace=Pace())
     context.target = Target(
-        server, tool or exposed().by_name["write"], ServerEntry.model_validate({"command": "x", **entry})
+        server, tool or exposed().by_name["write"], ServerEntry.model_validate({"command": "x", **entry}), True
     )
     context.clock = Clock(60_000, 60_000)
     return context

@@ -41,7 +41,7 @@ class _PlannedRows(CallRows):
         return indexes
 
     def call_for(self, this_pass: Pass, index: int) -> Call:
-        planned, given, row = self._plan.calls[index]
+        planned, given, row, _ = self._plan.calls[index]
         # The arguments are final, and are not checked or converted again.
         options = guarded(this_pass, given | {"check": False})
         request = {"server": planned.server, "tool": planned.tool, "named": planned.arguments}
@@ -76,7 +76,7 @@ class Plan:
     def calls(self) -> list[ToolCall]:
         """What would be sent, in order, each with `server`, `tool` and `arguments`. Changing them changes nothing."""
         return [
-            ToolCall(call.server, call.tool, json.loads(json.dumps(call.arguments))) for call, _, _ in self._state.calls
+            ToolCall(call.server, call.tool, json.loads(json.dumps(call.arguments))) for call, *_ in self._state.calls
         ]
 
     def to_frame(self) -> DataFrame:

@@ -10,7 +10,7 @@ from functools import partial
 from codemode.base.text import one_line
 from codemode.client import background
 from codemode.client.session import Session
-from codemode.display.controls.cards import Button, Card, Code, Text
+from codemode.display.controls.cards import Button, Card, Code, Part, Text
 from codemode.errors import McpNotFoundError
 from codemode.wire import operations as ops
 from codemode.wire.jobs import JobCall, JobSummary, Verdict
@@ -31,7 +31,7 @@ class JobsPart:
     async def refresh(self) -> None:
         found = await self._session.request(ops.ListJobs())
         # Those that need somebody first, and then the latest.
-        self._jobs = sorted(reversed(found), key=lambda job: job.finished)[:_MAX_JOBS]
+        self._jobs = sorted(found, key=lambda job: (not job.finished, job.time), reverse=True)[:_MAX_JOBS]
         self._left_out = len(found) - len(self._jobs)
         unknown = []
         for job in self._jobs:
@@ -75,7 +75,7 @@ class JobsPart:
         # With its time, so that a late press cannot settle a later try of the same call.
         card_id = f"call {job.name} {job.profile} {job.user} {call.id} {call.time}"
         title = f"Did {call.server}.{call.tool} run?"
-        parts = [shown, *([Text(one_line(call.error, 300), "muted")] if call.error else [])]
+        parts: list[Part] = [shown, *([Text(one_line(call.error, 300), "muted")] if call.error else [])]
         return Card(card_id, title, Text("unknown", "bad"), parts, (), buttons, "row")
 
     async def _ask(self, op: ops.SettleCalls | ops.AcceptJob, entries: object) -> None:

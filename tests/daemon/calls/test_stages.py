@@ -7,10 +7,10 @@ from unittest import mock
 
 import msgspec
 import pytest
-from codemode_daemon.calls.delivery import Delivery
 
 from codemode import McpConnectionError, McpError, McpPermissionError, McpTimeoutError, McpTool, McpToolError
 from codemode.config.models import ServerEntry
+from codemode.delivery.decide import Delivery
 from codemode.wire.operations import CallOptions
 from codemode_daemon.calls.journal import Journal
 from codemode_daemon.calls.parked import ParkedCalls
@@ -19,6 +19,7 @@ from codemode_daemon.calls.stage import Call
 from codemode_daemon.calls.stages.authorize import Authorize
 from codemode_daemon.calls.stages.check_result import check_result
 from codemode_daemon.calls.stages.deadline import deadline
+from codemode_daemon.calls.stages.judge import judge
 from codemode_daemon.calls.stages.record import Record
 from codemode_daemon.calls.stages.resolve import resolve
 from codemode_daemon.calls.stages.rounds import Rounds
@@ -54,9 +55,9 @@ async def test_stages_run_in_the_order_of_their_list():
 )
 async def test_record_tells_the_journal_what_the_error_tells_the_caller(ending, delivery, outcome):
     context, journal = context_for(), Journal(MemoryStore())
-    context.delivery = delivery
+    context.attempt.delivery = delivery
     with contextlib.suppress(McpError, asyncio.CancelledError):
-        await Record(journal)(answering(ending), CALL, context)
+        await chain([Record(journal), judge], answering(ending))(CALL, context)
     assert (context.entry.outcome, journal.running) == (outcome, 0)
     assert not isinstance(ending, McpError) or ending.outcome_unknown == (outcome == "unknown")
 
@@ -93,7 +94,7 @@ async def test_resolve_passes_on_real_names_and_final_arguments_and_notices_an_e
 async def test_authorize_counts_and_labels_only_a_call_that_was_sent(delivery):
     caller, tool = FakeCaller("p"), exposed(guards=[{"maxCalls": 1}]).by_name["write"]
     context = context_for(caller, tool)
-    context.delivery = delivery
+    context.tries.has_left = delivery is not Delivery.NOT_SENT
     with pytest.raises(McpError):
         await Authorize(Approvals(1, ""))(answering(McpError("ended")), CALL, context)
     was_sent = delivery is not Delivery.NOT_SENT
@@ -122,9 +123,11 @@ async def test_throttle_lends_a_paused_calls_slot_and_rechecks_one_that_queued()
         async with context.paused():
             order.append("asking")
         order.append("answered")
+        return DONE
 
     async def quick(call, context):
         order.append("second")
+        return DONE
 
     await asyncio.gather(throttle(asking, CALL, first), throttle(quick, CALL, second))
     assert order == ["asking", "rechecked", "second", "answered"]
@@ -146,12 +149,10 @@ async def test_deadline_runs_only_from_the_start_of_the_clock_and_not_while_paus
     assert send.went_on and late.value.outcome_unknown and not asyncio.current_task().cancelling()
 
 
-async def test_check_result_raises_a_tools_error_and_mentions_a_misfit():
+async def test_judge_raises_a_tools_error_and_check_result_mentions_a_misfit():
     context = context_for(tool=exposed([McpTool("write", output_schema={"required": ["id"]})]).by_name["write"])
     with pytest.raises(McpToolError, match="no funds"):
-        await check_result(
-            answering(reply(isError=True, content=[{"type": "text", "text": "no funds"}])), CALL, context
-        )
+        await judge(answering(reply(isError=True, content=[{"type": "text", "text": "no funds"}])), CALL, context)
     await check_result(answering(reply(structuredContent={"name": "a"})), CALL, context)
     assert "does not fit its own output schema" in context.caller.client.notices.take()[0]
 
@@ -192,11 +193,11 @@ async def test_send_repeats_only_on_proof_and_records_what_is_known(endings, eff
         exchange.done, exchange.error, exchange.result = True, left.pop(0), DONE.raw
         return exchange
 
-    connection = mock.MagicMock(start=start, uses_headers=False)
+    connection = mock.MagicMock(start=start, uses_headers=False, calls=0)
     server = SimpleNamespace(
         connection=connection, catalog=mock.Mock(), pace=Pace(), is_read_only=effect == "read_only"
     )
     context = context_for(server=server, effect=effect)
     with pytest.raises(McpError) if endings[-1] else contextlib.nullcontext():
         await Send(Journal(MemoryStore()), None)(None, CALL, context)
-    assert (left, context.delivery) == ([], delivery)
+    assert (left, context.attempt.delivery) == ([], delivery)

@@ -1,0 +1,127 @@
+"""`agent.map`: a function of several steps for each row."""
+
+import time
+
+import pandas
+import pytest
+
+from codemode import McpArgumentError, McpError, McpJobError, Repl
+
+NO_FUNDS = {"writes": False, "error": "No funds"}
+
+
+@pytest.fixture
+def bill(bank):
+    async def bill(row):
+        bill.entered.append(row["id"])
+        invoice = (await bank.mcp.bank.new_invoice()).data["invoice"]
+        await bank.mcp.bank.charge(row["id"], invoice=invoice, note=await bank.once("stamp", time.time))
+        return {"invoice": invoice}
+
+    bill.entered = []
+    return bill
+
+
+async def test_rows_may_be_reordered_added_and_edited(bank, bill, ledger, name, capsys):
+    ledger.plan_endings({2: [NO_FUNDS]})
+    rows = pandas.DataFrame({"id": range(5), "name": list("abcde")})
+    first = await bank.map(bill, rows, key="id", return_exceptions=True, job=name)
+    assert first.states == ["done", "done", "failed", "done", "done"]
+    bill.entered.clear()
+    rows = pandas.DataFrame({"id": range(7), "name": list("Abcdefg")})[::-1]
+    frame = (await bank.map(bill, rows, key="id", job=name)).to_frame()
+    assert sorted(bill.entered) == [2, 5, 6] and "1 finished row has changed" in capsys.readouterr().err
+    assert list(frame.columns) == ["id", "name", "invoice", "error"] and frame["invoice"][0] == first[0]["invoice"]
+    assert ledger.charged() == list(range(7)) and len(ledger.lines("invoice")) == frame["invoice"].nunique() == 7
+
+
+async def test_resume_and_a_renamed_function_repeat_no_step(bank, bill, ledger, name):
+    ledger.plan_endings({1: [NO_FUNDS]})
+    rows = [{"id": 0}, {"id": 1}]
+    results = await bank.map(bill, rows, return_exceptions=True, job=name)
+    assert (await results.resume(failed=True)).states == ["done", "done"]
+    assert await bank.map(lambda row: bill(row), rows, job=name) == results
+    assert ledger.charged() == [0, 1] and len(ledger.lines("invoice")) == 2
+
+
+async def test_two_maps_of_one_job_may_share_their_keys(bank, ledger, name):
+    async def open_account(row):
+        await bank.mcp.bank.charge(row)
+
+    async def close_account(row):
+        await bank.mcp.bank.charge(row)
+
+    for _ in range(2):
+        async with bank.job(name):
+            for step in (open_account, close_account):
+                await bank.map(step, [1, 2], key=int)
+    assert ledger.charged() == [1, 1, 2, 2]
+
+
+@pytest.mark.filterwarnings("ignore::codemode.McpFailureWarning")
+async def test_a_row_is_unfinished_after_a_write_that_it_did_not_catch(bank, ledger, name):
+    ledger.plan_endings({0: [NO_FUNDS], 1: [{"writes": False, "result": "Error: locked"}], 2: [{"error": "timed out"}]})
+
+    async def charge(customer):
+        try:
+            return await bank.mcp.bank.charge(customer)
+        except McpError as error:
+            if error.outcome_unknown:
+                raise
+            return "declined"
+
+    for _ in range(2):
+        results = await bank.map(charge, range(4), return_exceptions=True, job=name)
+        assert results.states == ["done", "unknown", "unknown", "done"] and results[3] == {"receipt": "r3"}
+    assert "locked" in results.to_frame()["error"][1] and len(ledger.lines("try")) == 4
+
+
+async def test_an_unfinished_row_that_would_repeat_a_step_is_held_back(bank, ledger, name):
+    async def steps(customer):
+        await bank.mcp.bank.sql(f"insert {customer} at {time.time()}")
+        await bank.mcp.bank.charge(customer)
+
+    ledger.plan_endings({1: [NO_FUNDS]})
+    await bank.map(steps, [0, 1], return_exceptions=True, job=name)
+    results = await bank.map(steps, [0, 1, 2], return_exceptions=True, job=name)
+    assert results.states == ["done", "failed", "done"] and "agent.once" in str(results[1])
+    assert len(ledger.lines("sql")) == 3
+
+
+async def test_rows_that_hold_the_time_stop_until_they_have_a_key(bank, bill, ledger, name):
+    def rows():
+        return [{"id": number, "fetched": time.time()} for number in range(4)]
+
+    await bank.map(bill, rows(), job=name)
+    with pytest.raises(McpJobError, match="`fetched` was"):
+        await bank.map(bill, rows(), job=name)
+    await bank.map(bill, rows(), key="id", job=name)
+    assert ledger.charged() == list(range(4))
+
+
+def test_a_blocking_function_and_a_value_that_is_no_json(bank, ledger, name):
+    def charge(customer):
+        bank.sync.mcp.bank.charge(customer, note=bank.sync.once("stamp", time.time))
+        return object() if customer == 2 else customer
+
+    for _ in range(2):
+        results = bank.sync.map(charge, range(3), return_exceptions=True, job=name)
+        assert results[:2] == [0, 1] and isinstance(results[2], McpArgumentError)
+    assert ledger.charged() == [0, 1, 2]
+    assert bank.sync.map(lambda number: number * 2, [1, 2]) == [2, 4] and bank.sync.once("n", lambda: 3) == 3
+
+
+async def test_a_sandboxed_cell_has_all_of_it(configure, shared_project, ledger, name):
+    configure({"bank": ledger.bank()})
+    ledger.plan_endings({1: [{"error": "timed out"}]})
+    cell = f"""
+async def step(row):
+    await agent.mcp.bank.charge(row)
+print((await agent.map(step, [0, 1], key=str, return_exceptions=True, job={name!r})).states)
+"""
+    async with Repl(config=shared_project.config) as repl:
+        assert "['done', 'unknown']" in str(await repl.run(cell))
+        unknown = f"[call.id for call in await agent.jobs.calls({name!r}) if call.state == 'unknown']"
+        await repl.run(f"await agent.jobs.settle({name!r}, {unknown}, 'ran')")
+        assert "['done', 'done']" in str(await repl.run(cell))
+    assert ledger.charged() == [0, 1]
