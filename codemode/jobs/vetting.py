@@ -117,8 +117,8 @@ class Vetting:
         """Hold a row back that has already made a write with this tool, which it has not come to in this run."""
         job = self._job
         unmet = self._store.read(
-            f"SELECT id, row_id, arguments FROM calls WHERE row_key = ? AND server = ? AND tool = ? AND {_MAY_HAVE_RUN} "
-            "AND run != ? AND id > ? AND name ISNULL",
+            f"SELECT id, row_id, arguments FROM calls WHERE row_key = ? AND server = ? AND tool = ? "
+            f"AND {_MAY_HAVE_RUN} AND run != ? AND id > ? AND name ISNULL",
             (row_key, asked.server, asked.shown, self._run, job.facts.accepted_calls),
         )
         for call_id, row_id, arguments in unmet:
