@@ -9,7 +9,7 @@ SPARE_GRAMMAR := "$(BIN)/python" -m pip uninstall --quiet --yes rfc3987-syntax 2
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test test-lowest test-browser test-servers test-frameworks lint conformance bench soak node-packages
+.PHONY: install demo test test-lowest test-browser test-servers test-frameworks lint conformance bench soak soak-rows node-packages
 
 install: $(VENV)/.base
 
@@ -27,8 +27,8 @@ test-lowest: $(VENV)/lowest.txt
 test-browser: $(VENV)/.browser
 	"$(BIN)/pytest" -m browser tests/browser $(ARGS)
 
-test-servers: $(VENV)/.test node-packages $(VENV)/.data-servers
-	"$(BIN)/pytest" -m servers tests/results $(ARGS)
+test-servers: $(VENV)/.test node-packages $(VENV)/.data-servers $(VENV)/.databases
+	"$(BIN)/pytest" -m servers tests/results tests/jobs $(ARGS)
 
 # Each mostly waits for its slow cell.
 test-frameworks: $(VENV)/.test $(VENV)/.frameworks $(VENV)/.llama
@@ -48,8 +48,11 @@ conformance: $(VENV)/.base tests/conformance/node_modules/.package-lock.json
 bench: $(VENV)/.test node-packages $(VENV)/.fastmcp
 	"$(BIN)/python" -m benchmarks --fastmcp "$(VENV)/fastmcp/bin/python" $(ARGS)
 
-soak: $(VENV)/.test
+soak: soak-rows
 	cd tests && "$(BIN)/python" -m soak $(ARGS)
+
+soak-rows: $(VENV)/.test $(VENV)/.dbos
+	cd tests && "$(BIN)/python" -m soak.rows --dbos "$(abspath $(VENV))/dbos/bin/python"
 
 $(VENV)/.base: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "codemode needs Python 3.11 or later: set PYTHON=")'
@@ -94,6 +97,19 @@ $(VENV)/.data-servers: | $(VENV)/.base
 	$(call server,markitdown-mcp,0.0.1a8)
 	$(call server,excel-mcp-server,2.2.2)
 	$(call server,mcp-alchemy,2026.10.15.202659)
+	@touch $@
+
+# Postgres and Redis, and their MCP servers, of which one needs Python 3.12.
+$(VENV)/.databases: | $(VENV)/.base
+	@command -v micromamba >/dev/null || { echo "This needs micromamba, to install Postgres and Redis."; exit 1; }
+	micromamba create --quiet --yes --prefix "$(abspath $(VENV))/databases" --channel conda-forge python=3.12 postgresql redis-server
+	"$(VENV)/databases/bin/python" -m pip install --quiet --no-deps postgres-mcp==0.3.0
+	"$(VENV)/databases/bin/python" -m pip install --quiet redis-mcp-server==0.5.1 "mcp[cli]<2" "pglast>=7.2,<8" \
+	  "psycopg[binary]" psycopg-pool humanize attrs instructor
+	@touch $@
+
+$(VENV)/.dbos: | $(VENV)/.base
+	$(call framework,dbos,dbos mcp)
 	@touch $@
 
 framework = $(PYTHON) -m venv --without-pip "$(VENV)/$(1)" && \

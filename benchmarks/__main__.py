@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 
-from benchmarks import hosting, jobs, kernel, many, neighbours, scale, sharing, tables
+from benchmarks import first_release, hosting, jobs, kernel, many, neighbours, scale, sharing, tables
 from benchmarks.measure import ROOT, interleaved, report
 from support.project import BIN, Project
 from support.servers import everything_over, npm, unruly
@@ -57,6 +57,7 @@ def awaiting(part):
 
 PARTS = {
     "calls": calls,
+    "first-release": awaiting(first_release.main),
     "many": awaiting(many.main),
     "commands": commands,
     "kernel": kernels,

@@ -42,18 +42,18 @@ async def turned_away(project, how, ledger, entry):
     print(f"retries=5, {how:<13} {done:,} of 2,000 done in {taken:.1f} s; {refused / (refused + done):.1%} turned away")
 
 
-async def growth(project, job):
+async def growth(project, label, run):
     project.write({"everything": npm("everything")})
     taken, peaks = [], []
     for count in (20_000, 200_000):
         async with Agent() as agent:
             await agent.mcp.everything.echo("warm")
             rows = [f"row {it}" for it in range(count)]
-            taken.append(await seconds(agent.mcp.everything.echo.map(rows, 64, job=job and f"{job} {count}")))
+            taken.append(await seconds(run(agent, rows)))
             peaks.append(peak_mb(project.daemon_pid))
         project.stop_daemon()
     print(
-        f"{'A job' if job else 'map':<5} of 20,000, 200,000 {taken[0]:.1f} s, {taken[1]:.1f} s "
+        f"{label:<9} of 20,000, 200,000 {taken[0]:.1f} s, {taken[1]:.1f} s "
         f"({taken[1] / taken[0]:.1f}x); the daemon's peak {peaks[0]:.0f}, {peaks[1]:.0f} MB"
     )
 
@@ -67,6 +67,14 @@ async def limits(project):
         await turned_away(project, "HTTP 429", ledger, {"url": url})
 
 
+def as_rows_of_a_function(agent, rows):
+    async def echo(row):
+        return (await agent.mcp.everything.echo(row)).text
+
+    return agent.map(echo, rows, key=str, concurrency=64, job=f"function {len(rows)}")
+
+
 async def growths(project):
-    await growth(project, None)
-    await growth(project, "job")
+    await growth(project, "map", lambda agent, rows: agent.mcp.everything.echo.map(rows, 64))
+    await growth(project, "A job", lambda agent, rows: agent.mcp.everything.echo.map(rows, 64, job=f"job {len(rows)}"))
+    await growth(project, "agent.map", as_rows_of_a_function)

@@ -46,3 +46,13 @@ async def main(project):
             "replay": replay,
         }
         report("2,000 rows", await interleaved({k: timed(v) for k, v in contenders.items()}, 9, 2), "SDK")
+
+    async def one_call(row):
+        return (await echo(row)).text
+
+    for work, job in (("agent.map", lambda: None), ("agent.map, as a job", lambda: f"new {next(names)}")):
+        contenders = {
+            "tool.map": lambda job=job: echo.map(ROWS, 64, job=job()),
+            "agent.map": lambda job=job: agent.map(one_call, ROWS, concurrency=64, job=job()),
+        }
+        report(work, await interleaved({k: timed(v) for k, v in contenders.items()}, 9, 2), "tool.map")

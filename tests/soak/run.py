@@ -35,6 +35,8 @@ FAULTS = {
     "expire session": 3,
     "kill daemon": 1,
     "kill kernel": 1,
+    "stop daemon": 1,
+    "restart server": 2,
     "expire token": 1,
     "sign in again": 2,
 }
@@ -95,7 +97,7 @@ class Soak:
             self.frozen.append(server := self.own_server())
             server.suspend()
         elif fault == "edit config":
-            self.servers[self.dice.choice("abc")] = self.ledger.server("--edit", self.dice.random())
+            self.servers[self.dice.choice("abc")] = self.ledger.server(env={"API_TOKEN": f"t{self.dice.random()}"})
             self.project.write(self.servers)
         elif fault == "break config":
             self.project.config.write_text('{"mcpServers": {"a": ')
@@ -113,6 +115,10 @@ class Soak:
         elif fault == "kill daemon":
             self.project.write(self.servers)
             psutil.Process(self.project.daemon_pid or 2**30).kill()
+        elif fault == "stop daemon":
+            self.project.write(self.servers).stop_daemon()
+        elif fault == "restart server":
+            self.owner.servers[self.dice.choice("abc")].restart()
         else:
             self.kill_kernel()
         self.faults.append((time.time(), fault))
