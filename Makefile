@@ -9,7 +9,7 @@ SPARE_GRAMMAR := "$(BIN)/python" -m pip uninstall --quiet --yes rfc3987-syntax 2
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(BIN):$(PATH)
 
-.PHONY: install demo test test-lowest test-browser test-servers test-frameworks lint conformance bench soak soak-rows node-packages
+.PHONY: install demo test test-lowest test-browser test-servers test-frameworks test-windows lint conformance bench soak soak-rows node-packages
 
 install: $(VENV)/.base
 
@@ -33,6 +33,10 @@ test-servers: $(VENV)/.test node-packages $(VENV)/.data-servers $(VENV)/.databas
 # Each mostly waits for its slow cell.
 test-frameworks: $(VENV)/.test $(VENV)/.frameworks $(VENV)/.llama
 	"$(BIN)/pytest" -n 4 --dist loadgroup -m frameworks tests/frameworks $(ARGS)
+
+# The tests read their own files as UTF-8. The processes that they start get Windows' code page.
+test-windows: $(VENV)/.windows
+	WINDOWS="$(VENV)/windows" tests/windows/wine -X utf8 -m pytest -p no:cacheprovider $(ARGS)
 
 lint: $(VENV)/.lint
 	"$(BIN)/ruff" check .
@@ -73,6 +77,10 @@ $(VENV)/.browser: $(VENV)/.test
 
 $(VENV)/.lint: $(VENV)/.test
 	$(PIP) --group lint
+	@touch $@
+
+$(VENV)/.windows: pyproject.toml tests/windows/set-up tests/node/node_modules/.package-lock.json | $(VENV)/.base
+	tests/windows/set-up "$(VENV)/windows"
 	@touch $@
 
 # Each floor that pyproject.toml declares, as a pin.
