@@ -11,9 +11,16 @@ LINUX_ONLY = {
 }
 
 POSIX_ONLY = {
+    "system/test_servers.py::test_a_detached_process*": "Windows cannot fork",
     "system/test_locks.py::test_a_lock_is_an_flock*": "Windows has no flock",
     "system/test_locks.py::test_a_file_that_its_holder_removed*": "Windows cannot remove an open file",
     "daemon/test_upgrades.py": "the earlier releases did not run on Windows",
+}
+
+WINDOWS_ONLY = {
+    "system/test_access_lists.py": "only Windows has such access lists",
+    "system/test_sockets.py::test_a_pipe_that_another*": "only Windows uses a named pipe",
+    "system/test_servers.py::test_a_server_starts_through_uvx": "only on Windows do the tests install uv",
 }
 
 BROKEN_IN_WINE = {
@@ -24,7 +31,7 @@ BROKEN_IN_WINE = {
 def reason_to_skip(test_id):
     tables = [
         *([LINUX_ONLY] if sys.platform != "linux" else []),
-        *([POSIX_ONLY] if sys.platform == "win32" else []),
+        *([POSIX_ONLY] if sys.platform == "win32" else [WINDOWS_ONLY]),
         *([BROKEN_IN_WINE] if "WINEDEBUG" in os.environ else []),
     ]
     reasons = (reason for table in tables for start, reason in table.items() if matches(test_id, start))

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,8 @@ class KernelProcess:
     def __init__(
         self, command: Sequence[str], cwd: Path | None, env: Mapping[str, str], stdin: int | None, *, confined: bool
     ) -> None:
+        # pyzmq warns that it needs a thread on the default loop, and then works.
+        warnings.filterwarnings("ignore", "Proactor event loop does not implement add_reader", RuntimeWarning)
         self._job = new_job(lets_daemons_leave=True)
         # ipykernel waits for this event, in place of SIGINT.
         self._interrupts = win32event.CreateEvent(None, False, False, None)
