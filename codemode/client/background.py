@@ -16,6 +16,7 @@ from codemode.client.transport.handshake import MUTED
 from codemode.errors import McpError, McpPermissionError
 from codemode.system.forks import after_fork
 from codemode.system.sockets import dial_daemon
+from codemode.system.waiting import wait_interruptibly
 
 T = TypeVar("T")
 _LOOK_FOR_DAEMON_S = 1
@@ -51,6 +52,9 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
     """`start`, and wait for the result."""
     future = start(coroutine)
     try:
+        ended = threading.Event()
+        future.add_done_callback(lambda _: ended.set())
+        wait_interruptibly(ended.wait)
         return future.result()
     finally:
         future.cancel()

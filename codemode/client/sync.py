@@ -8,6 +8,8 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
+from codemode.system.waiting import wait_interruptibly
+
 T = TypeVar("T")
 # Set while `agent.sync` drives a coroutine: requests then block instead of suspending.
 BLOCKING = contextvars.ContextVar("codemode_blocking", default=False)
@@ -60,7 +62,7 @@ def run_elsewhere(awaitable: Awaitable[T], on_interrupt: Callable[[], None] | No
     task = loop.create_task(run(), context=contextvars.copy_context())
     threading.Thread(target=turn_loop, daemon=True).start()
     try:
-        ended.wait()
+        wait_interruptibly(ended.wait)
     except BaseException:
         if on_interrupt:
             on_interrupt()

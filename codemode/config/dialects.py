@@ -101,7 +101,7 @@ DIALECTS = (
     Dialect(
         "zed",
         "Zed",
-        (".zed/settings.json", "~/.config/zed/settings.json"),
+        (".zed/settings.json", "~/.config/zed/settings.json", "%/Zed/settings.json"),
         top_keys=("context_servers",),
         switch_files=(".zed/settings.json",),
     ),

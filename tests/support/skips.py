@@ -11,6 +11,7 @@ LINUX_ONLY = {
 }
 
 POSIX_ONLY = {
+    "kernel/test_interrupts.py::test_output_goes_on_wherever*": "Windows has no timer signal to land an interrupt with",
     "system/test_servers.py::test_a_detached_process*": "Windows cannot fork",
     "system/test_locks.py::test_a_lock_is_an_flock*": "Windows has no flock",
     "system/test_locks.py::test_a_file_that_its_holder_removed*": "Windows cannot remove an open file",
