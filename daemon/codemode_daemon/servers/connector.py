@@ -6,6 +6,7 @@ import importlib
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
@@ -16,13 +17,15 @@ from codemode_daemon.auth.sign_in import SignIn
 from codemode_daemon.runtime.background import spawn
 from codemode_daemon.runtime.server_log import ServerLog
 from codemode_daemon.servers.services import Services
-from codemode_daemon.transports.channel import Channel, HttpStatusError, UndeliveredError
+from codemode_daemon.transports.channel import Channel, HttpStatusError, RpcError, UndeliveredError
 from codemode_daemon.transports.handshake import GREETINGS, LEGACY, MODERN, Greeting, Handshake
 from codemode_daemon.transports.stdio import StdioChannel
 
 # A server that was upgraded gets its new era after this long.
 _REMEMBER_S = 7 * 24 * 3600
 _TRIAL_S = 10.0
+# How long a transport may be silent before the other is tried beside it, or it is given up as a guess.
+_TRANSPORT_PATIENCE_S = 4.0
 
 
 def digest(*values: object) -> str:
@@ -74,16 +77,11 @@ class Connector:
     async def _first_that_works(self, era: str, greetings: Sequence[Greeting]) -> tuple[Channel, ServerInfo]:
         if self.launch.type == "sse":
             return await self._open("legacy", greetings, sse=True)
+        if self.launch.url and self.launch.type is None and era != "modern":
+            return await self._over_either_transport(era, greetings)
         try:
             return await self._open(era, greetings, sse=False)
         except McpError as error:
-            if self.launch.url and self.launch.type is None and era != "modern" and _is_wrong_endpoint(error):
-                try:
-                    return await self._open("legacy", greetings, sse=True)
-                except McpAuthRequiredError:
-                    raise
-                except McpError:
-                    raise error from None
             if not (self.launch.command and isinstance(error, McpConnectionError)):
                 raise
             # Some old servers exit on the probe, and some on reading a greeting that is too new for them.
@@ -92,6 +90,34 @@ class Connector:
             if not (era == "legacy" and error.outcome_unknown and greetings[0].questions == "detailed"):
                 raise
         return await self._open("legacy", greetings[1:], sse=False)
+
+    async def _over_either_transport(self, era: str, greetings: Sequence[Greeting]) -> tuple[Channel, ServerInfo]:
+        """Try Streamable HTTP. However that fails or stalls, try SSE, whose servers answer a POST in any way."""
+        attempts = [http := asyncio.create_task(self._open(era, greetings, sse=False))]
+        winner = None
+        try:
+            await asyncio.wait(attempts, timeout=_TRANSPORT_PATIENCE_S)
+            if not http.done() or _may_be_sse(http.exception()):
+                attempts.append(sse := asyncio.create_task(self._open("legacy", greetings, sse=True)))
+                await asyncio.wait(attempts, return_when=asyncio.FIRST_COMPLETED)
+                if http.done() and _may_be_sse(http.exception()):
+                    is_likely = _is_wrong_endpoint(http.exception())
+                    await asyncio.wait([sse], timeout=None if is_likely else _TRANSPORT_PATIENCE_S)
+                    if is_likely and isinstance(sse.exception(), McpAuthRequiredError):
+                        return sse.result()
+                if _has_succeeded(sse) and not _has_succeeded(http):
+                    winner = sse
+            winner = winner or http
+            return await winner
+        finally:
+            for attempt in attempts:
+                if attempt is not winner:
+                    self._discard(attempt)
+
+    def _discard(self, attempt: asyncio.Task[tuple[Channel, ServerInfo]]) -> None:
+        if _has_succeeded(attempt):
+            spawn(self.services.close_channel(attempt.result()[0]))
+        attempt.cancel()
 
     async def _open(self, era: str, greetings: Sequence[Greeting], *, sse: bool) -> tuple[Channel, ServerInfo]:
         channel = await self._channel(sse)
@@ -150,7 +176,19 @@ async def _load(module: str) -> None:
     await asyncio.to_thread(importlib.import_module, module)
 
 
-def _is_wrong_endpoint(error: McpError) -> bool:
+def _has_succeeded(attempt: asyncio.Task[Any]) -> bool:
+    return attempt.done() and not attempt.cancelled() and attempt.exception() is None
+
+
+def _may_be_sse(error: BaseException | None) -> bool:
+    """Whether a server was reached, and neither wants a sign-in, nor limits our rate, nor answered in JSON-RPC."""
+    if isinstance(error, HttpStatusError):
+        return error.status != 429
+    was_reached = isinstance(error, McpConnectionError | McpProtocolError) and error.outcome_unknown
+    return was_reached and not isinstance(error, RpcError)
+
+
+def _is_wrong_endpoint(error: BaseException | None) -> bool:
     return isinstance(error, HttpStatusError) and error.status in (200, 400, 404, 405, 406, 415)
 
 

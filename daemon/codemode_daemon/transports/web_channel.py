@@ -49,7 +49,8 @@ class WebChannel(Channel):
         self._try_new_session = try_new_session
         self._endpoint = web.url
         self._forgotten = False
-        self._has_served = False
+        # The methods that this session has answered, after its handshake.
+        self._served: set[str] = set()
         # While it runs, only its own request goes out.
         self._checking: asyncio.Task[None] | None = None
         self._check_id = 0
@@ -113,21 +114,32 @@ class WebChannel(Channel):
     ) -> contextlib.AbstractAsyncContextManager[httpx2.Response]:
         write_id = exchange.id if exchange and exchange.may_write else None
         # Where the session is what is refused, more new tokens would only make the issuer wary.
-        renewals = 1 if self._has_session and self._has_served else 2
+        renewals = 1 if self._has_session and self._served else 2
         return self._web.stream("POST", headers, data, self._endpoint, write_id, renewals)
 
     def _settle(self, exchange: Exchange, error: McpError | None) -> None:
+        if exchange.id not in self.pending:
+            return
         if error is None:
             self._web.has_worked = True
-            self._has_served = self._has_served or exchange.method not in _HANDSHAKE
-        elif self._may_be_over(error) and not (self._checking or self.failure):
+            if exchange.method not in _HANDSHAKE:
+                self._served.add(exchange.method)
+        elif self._may_be_over(error, exchange.method) and not (self._checking or self.failure):
             self._checking = self._run(self._check_session())
         super()._settle(exchange, error)
 
-    def _may_be_over(self, error: McpError) -> bool:
-        if not (self._has_served and self.cancels_by_notification and _is_refusal(error)):
+    def _may_be_over(self, error: McpError, method: str) -> bool:
+        if not (self._served and self.cancels_by_notification and self._is_refusal(error, method)):
             return False
         return _speaks_of_session(error) or (self._has_session and time.monotonic() >= self._next_check_at)
+
+    def _is_refusal(self, error: McpError, method: str) -> bool:
+        """Whether a dead session could be the cause. Any failure could, but for those that have another."""
+        if isinstance(error, RpcError) and error.code == METHOD_NOT_FOUND:
+            return method in self._served
+        # A rate limit is to be waited out, not dodged with a new session.
+        is_rate_limit = isinstance(error, HttpStatusError) and error.status == 429
+        return not (is_rate_limit or isinstance(error, McpAuthRequiredError))
 
     async def _check_session(self) -> None:
         """Give up the session if it is what the server refuses, so that the next call starts a new one."""
@@ -158,7 +170,7 @@ class WebChannel(Channel):
         except TimeoutError:
             return None
         except McpError as error:
-            return error if _is_refusal(error) else None
+            return error if self._is_refusal(error, listing.method) else None
         finally:
             self.cancel(listing, quietly=True)
         return None
@@ -184,7 +196,7 @@ class WebChannel(Channel):
 
     async def _session_is_dead(self, status: int) -> bool:
         """Find out by a harmless request, since a tool that has run can answer with the same status and words."""
-        telling = status in _SESSION_GONE or (status in _SESSION_SUSPECT and self._has_served)
+        telling = status in _SESSION_GONE or (status in _SESSION_SUSPECT and bool(self._served))
         if not (telling and self._has_session and self.protocol_version):
             return False
         if self._forgotten:
@@ -215,13 +227,6 @@ class WebChannel(Channel):
             with contextlib.suppress(McpError, TimeoutError):
                 await asyncio.wait_for(self._say_goodbye(), BRIEF_S)
         await self._web.close()
-
-
-def _is_refusal(error: McpError) -> bool:
-    """Whether a dead session could be the cause. A rate limit is to be waited out, not dodged with a new session."""
-    if isinstance(error, RpcError):
-        return error.code != METHOD_NOT_FOUND
-    return isinstance(error, HttpStatusError) and error.status != 429
 
 
 def _speaks_of_session(error: McpError) -> bool:

@@ -150,7 +150,7 @@ class StreamsForAnyMethod(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path == "/sse":
-            self.do_GET()
+            self.server.on_stray_post(self)
             return
         if "id" in message:
             results = {
@@ -164,16 +164,42 @@ class StreamsForAnyMethod(http.server.BaseHTTPRequestHandler):
         self.end_headers()
 
 
-def test_an_sse_server_that_opens_its_stream_for_a_post_too_is_reached(configure):
+def stay_silent(handler):
+    handler.send_response(200)
+    handler.send_header("Content-Type", "text/event-stream")
+    handler.end_headers()
+    handler.wfile.write(b": ping\n\n")
+    handler.server.streams.append(stream := queue.Queue())
+    stream.get()
+
+
+def accept(handler):
+    handler.send_response(202)
+    handler.end_headers()
+
+
+STRAY_POSTS = {
+    "opens its stream": StreamsForAnyMethod.do_GET,
+    "opens a silent stream": stay_silent,
+    "accepts it": accept,
+    "crashes": lambda handler: handler.send_error(500),
+    "has no such method": lambda handler: handler.send_error(501),
+    "hangs up": lambda handler: None,
+}
+
+
+@pytest.mark.parametrize("way", STRAY_POSTS)
+def test_an_sse_server_is_reached_whatever_it_does_with_a_post_to_its_stream(configure, way):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), StreamsForAnyMethod) as server:
-        server.streams = []
+        server.streams, server.on_stray_post = [], STRAY_POSTS[way]
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/sse"
         try:
             mcp = configure({"found": {"url": url}, "told": {"url": url, "type": "http"}}).sync.mcp
             assert mcp.found.work().text == "done"
-            with pytest.raises(McpConnectionError, match='Set "type" to "sse"'):
-                mcp.told.work()
+            if way == "opens its stream":
+                with pytest.raises(McpConnectionError, match='Set "type" to "sse"'):
+                    mcp.told.work()
         finally:
             server.shutdown()
             for stream in server.streams:

@@ -116,6 +116,29 @@ def test_any_refusal_that_a_new_session_cures_is_cured(reach, web, capsys, statu
     assert "state it kept in the old one was reset" in capsys.readouterr().err
 
 
+OTHER_ENDS = {
+    "a page": lambda request: Response(200, "<h1>Sign in</h1>"),
+    "a redirect": lambda request: Response(302, headers=(("Location", "/start"),)),
+    "no reply": lambda request: Response(202),
+    "other JSON": lambda request: Response(200, {"ok": False}),
+    "broken JSON": lambda request: Response(200, "{", (("Content-Type", "application/json"),)),
+    "an empty stream": lambda request: Response(200, "", (("Content-Type", "text/event-stream"),)),
+    "half a body": lambda request: Response(200, {}, (("Content-Length", 99),)),
+    "no such method": lambda request: Response(200, error(request.id, "Method not found", -32601)),
+}
+
+
+@pytest.mark.parametrize("end", OTHER_ENDS)
+def test_so_is_any_other_failure(reach, web, end):
+    server = reach().mcp.s
+    server.work()
+    web.quirk = lambda request: OTHER_ENDS[end](request) if request.headers["Mcp-Session-Id"] == "1" else None
+    with pytest.raises(McpError):
+        server.work()
+    assert server.work().text == "done"
+    assert (len(web.seen("tools/call")), web.ran) == (3, 2)
+
+
 @pytest.mark.parametrize("still_greets", [False, True])
 def test_an_outage_does_not_cost_the_session(reach, web, still_greets):
     server = reach().mcp.s
