@@ -13,6 +13,7 @@ import pytest
 
 from codemode import Agent, McpArgumentError, McpConfigError, McpError, McpInputRequiredError, McpPermissionError
 from support.project import alive, eventually
+from support.system import is_private, kill
 
 SCRIPT = """
 import asyncio, sys, codemode
@@ -79,7 +80,7 @@ async def test_one_run_of_a_name_at_a_time_and_each_profile_has_its_own(configur
                 ).__aenter__()
         await shared_project.agent(profile="p").mcp.crm.charge.map([1], job=name)
     assert ledger.charged() == [1, 1]
-    assert all(it.stat().st_mode & 0o077 == 0 for it in shared_project.home.rglob("jobs/*"))
+    assert all(map(is_private, shared_project.home.rglob("jobs/*")))
 
 
 async def test_a_task_that_outlives_its_job_sends_nothing(agent, ledger, name):
@@ -151,7 +152,7 @@ def test_a_killed_daemon_leaves_only_the_calls_under_way_unknown(project, ledger
     project.write({"crm": ledger.crm()})
     with start(project, "j", 12) as client:
         ledger.wait_for("charge", 8)
-        os.kill(project.daemon_pid, signal.SIGKILL)
+        kill(project.daemon_pid)
         expected = ["done"] * 4 + ["unknown"] * 4 + ["done"] * 4
         assert client.stdout.read().split() == expected
     with start(project, "j", 12) as client:
@@ -207,7 +208,7 @@ def test_no_death_makes_a_write_run_twice(project, ledger, seed):
                 "server": ledger.pids()[-1],
                 "daemon": psutil.Process(ledger.pids()[-1]).ppid(),
             }
-            os.kill(project.daemon_pid if victim == "daemon" else pid[victim], signal.SIGKILL)
+            kill(project.daemon_pid if victim == "daemon" else pid[victim])
             client.kill()
         if victim == "server":
             eventually(lambda: not alive(pid["server"]))  # noqa: B023

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import sys
 import threading
 
@@ -10,6 +9,7 @@ import pytest
 
 from codemode import McpConfigError, McpError, McpFailureWarning, McpToolError
 from support.project import BIN, eventually
+from support.system import kill
 
 DOUBTFUL = [
     {"error": "Upstream request timed out"},
@@ -145,7 +145,7 @@ def test_reads_with_retries_outlast_their_daemon_and_writes_do_not(project, ledg
         charge = agent.mcp.bank.charge.with_options(retries=5)
         calls = asyncio.gather(charge.with_options(read_only=True)(1), charge(2), return_exceptions=True)
         await asyncio.to_thread(ledger.wait_for, "charge", 2)
-        os.kill(project.daemon_pid, signal.SIGKILL)
+        kill(project.daemon_pid)
         return await calls
 
     read, write = asyncio.run(main())

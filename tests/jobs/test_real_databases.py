@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import shutil
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from support.databases import Postgres, Redis
 from support.notebook import Notebook
 from support.project import eventually
 from support.servers import npm, pypi
+from support.system import kill
 
 pytestmark = [pytest.mark.servers, pytest.mark.filterwarnings("ignore::codemode.McpFailureWarning")]
 ROWS = range(200)
@@ -143,7 +143,7 @@ def test_the_nightly_sync_over_three_nights(project):
         db.executemany("insert into customers values (?, 'DE', 'first', 1)", [(row,) for row in range(1500)])
         with subprocess.Popen([sys.executable, "sync.py"], cwd=project.folder, env=project.env) as crashing:
             eventually(lambda: len(os.listdir(out / "DE")) > 100, 60)
-            os.kill(project.daemon_pid, signal.SIGKILL)
+            kill(project.daemon_pid)
             crashing.kill()
         assert "resuming" in night(0)
         db.execute("update customers set name = 'second', version = 2 where id < 3")

@@ -4,7 +4,6 @@ import asyncio
 import os
 import random
 import shutil
-import signal
 import time
 import uuid
 from datetime import datetime
@@ -12,6 +11,7 @@ from datetime import datetime
 import pytest
 
 from codemode import McpArgumentError, McpError, McpJobError
+from support.system import kill
 
 VOLATILE = [
     time.time,
@@ -141,7 +141,7 @@ def test_a_store_that_has_lost_writes_stops(project, ledger, loss):
     log = store.with_name(f"{store.name}-wal")
     with agent.job("j"):
         agent.mcp.bank.charge.map([1, 2, 3])
-        os.kill(project.daemon_pid, signal.SIGKILL)
+        kill(project.daemon_pid)
         project.stop_daemon()
         if loss == "log damaged":
             log.write_bytes(bytes(log.stat().st_size))

@@ -9,7 +9,6 @@ import json
 import math
 import random
 import re
-import signal
 import subprocess
 import sys
 import time
@@ -129,7 +128,7 @@ class Soak:
             log = self.project.root / f"{name}.log"
             if in_kernel and process.poll() is None and log.exists():
                 for child in psutil.Process(process.pid).children():
-                    child.send_signal(signal.SIGKILL)
+                    child.kill()
                 process.wait()
                 if kind == "job_client":
                     self.start_client(kind, calls, in_kernel, name)

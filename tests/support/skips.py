@@ -11,6 +11,8 @@ LINUX_ONLY = {
 }
 
 POSIX_ONLY = {
+    "*::test_a_forked_child*": "Windows cannot fork",
+    "kernel/test_questions.py::test_the_command_line_asks*": "needs a pseudo-terminal",
     "kernel/test_interrupts.py::test_output_goes_on_wherever*": "Windows has no timer signal to land an interrupt with",
     "system/test_servers.py::test_a_detached_process*": "Windows cannot fork",
     "system/test_locks.py::test_a_lock_is_an_flock*": "Windows has no flock",

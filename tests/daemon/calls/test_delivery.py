@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -13,6 +12,7 @@ import pytest
 from codemode import McpConnectionError, McpError, McpInputRequiredError, McpProtocolError
 from support.endings import EVENTS, ending_server, error, result
 from support.project import BIN
+from support.system import freeze, kill
 
 ANSWERED, UNKNOWN, NOT_SENT = "answered", "unknown", "not sent"
 DONE = {"content": [{"type": "text", "text": "done"}]}
@@ -157,10 +157,10 @@ def test_a_task_that_the_server_loses_may_have_run(configure, ledger, era):
 
 async def test_a_request_that_a_dying_server_never_read_goes_to_its_successor(configure, ledger):
     mcp = configure({"s": ledger.server()}).mcp
-    os.kill(pid := int((await mcp.s.pid()).text), signal.SIGSTOP)
+    freeze(pid := int((await mcp.s.pid()).text))
     call = asyncio.ensure_future(mcp.s.write("a"))
     await asyncio.ensure_future(mcp.list())
-    os.kill(pid, signal.SIGKILL)
+    kill(pid)
     assert (await call).text == "a" and ledger.lines("write") == ["write a"]
 
 
