@@ -9,7 +9,8 @@ from codemode.values import CallRecord
 from codemode.wire.errands import AgentCell, ToolUse
 from codemode.wire.people import ReportCell
 
-_NEVER_SENT = ("refused", "planned")
+# A write that leaves any doubt is "unknown" in the journal, so its "error" means that it did nothing.
+_WITHOUT_EFFECT = ("error", "refused", "remembered")
 
 
 class Reporter:
@@ -23,7 +24,10 @@ class Reporter:
         error = cell.error.traceback if cell.error else None
         shown = [cell.text, *map(repr, cell.images)]
         text = "\n".join(filter(None, shown))
-        await self._report(AgentCell(cell.id, _sendable(code), cell.ok, text, error, _uses(cell.calls)))
+        calls = [call for call in cell.calls if call.outcome != "planned"]
+        writes = _uses([call for call in calls if call.outcome not in _WITHOUT_EFFECT])
+        unwritten = _uses([call for call in calls if call.outcome in _WITHOUT_EFFECT])
+        await self._report(AgentCell(cell.id, _sendable(code), cell.ok, text, error, writes, unwritten))
 
     async def _report(self, cell: AgentCell) -> None:
         # The cell says for itself that the daemon is out of reach.
@@ -38,8 +42,7 @@ def _sendable(code: str) -> str:
 def _uses(calls: list[CallRecord]) -> list[ToolUse]:
     uses: dict[tuple[str, str], ToolUse] = {}
     for call in calls:
-        if call.outcome not in _NEVER_SENT and call.decision != "notApproved":
-            use = uses.setdefault((call.server, call.tool), ToolUse(call.server, call.tool, 0))
-            use.calls += 1
-            use.unknown += call.outcome == "unknown"
+        use = uses.setdefault((call.server, call.tool), ToolUse(call.server, call.tool, 0))
+        use.calls += 1
+        use.unknown += call.outcome == "unknown"
     return list(uses.values())

@@ -39,7 +39,11 @@ class ToolUse(Value):
 
 
 class AgentCell(Value):
-    """A cell that an agent ran. `ok` is None while it runs. `writes` are its calls of tools that may write."""
+    """A cell that an agent ran. `ok` is None while it runs.
+
+    Its calls of tools that may write are in `writes` if they ran, or may have. They are in `unwritten` if they were
+    denied, never sent, turned down by the server, or answered from a job's memory.
+    """
 
     id: str
     code: str
@@ -47,6 +51,7 @@ class AgentCell(Value):
     text: str = ""
     error: str | None = None
     writes: list[ToolUse] = msgspec.field(default_factory=list)
+    unwritten: list[ToolUse] = msgspec.field(default_factory=list)
 
 
 class _Errand(msgspec.Struct, tag=True):

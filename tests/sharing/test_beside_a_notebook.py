@@ -8,6 +8,7 @@ from support.hosts import model_of
 from support.ledger import Ledger
 from support.notebook import Notebook
 from support.project import eventually
+from support.servers import guarded
 
 SETUP = """import pandas as pd
 orders = pd.DataFrame({"customer": [1, 2, 3], "note": ["a", None, "c"]}, index=["x", "y", "z"])
@@ -152,6 +153,38 @@ def test_the_person_takes_the_cells_that_worked_as_a_script(person, model, proje
     script = person.run("print(shared.code())").stream("stdout")
     assert "1 / 0" not in script and "# WRITES, and would again: crm.charge\nasync with agent.job('a b'):" in script
     assert person.run(f"{script}\ntext").value == repr("x\ny") and ledger.charged().count(75) == 2
+
+
+def ended_cells(person, count):
+    eventually(lambda: person.run("sum(cell.ok is not None for cell in shared.cells)").value == str(count))
+    return person.run("print([(cell.writes, cell.unwritten) for cell in shared.cells])").stream("stdout").strip()
+
+
+def test_a_call_that_was_never_sent_is_no_write(person, model, project, ledger):
+    before = project.config.read_text()
+    try:
+        with guarded() as issuer:
+            project.write({"crm": ledger.crm(), "tracker": {"url": issuer.url}})
+            assert "McpAuth" in model.run("await agent.mcp.tracker.write(row='a')")
+            assert "McpArgumentError" in model.run("await agent.mcp.crm.charge(**{})")
+            assert ended_cells(person, 2) == "[([], [tracker.write]), ([], [crm.charge])]"
+    finally:
+        project.config.write_text(before)
+    shown = person.run("print(shared)").stream("stdout")
+    assert "did not write: tracker.write" in shown and "writes:" not in shown
+
+
+def test_the_script_marks_a_write_that_was_denied_or_remembered(person, model, project):
+    in_a_job = "async with agent.job('once'):\n    await agent.mcp.crm.enrich(1)\n    await agent.mcp.crm.charge(81)"
+    caught = "try:\n    await agent.mcp.crm.charge(80)\nexcept McpError:\n    pass"
+    for code, answer in ((caught, "deny"), (in_a_job, "allow")):
+        writing = model.start(code)
+        project.cli("approvals", answer, waiting(project)[0].id)
+        writing.result(60)
+    model.run(in_a_job)
+    assert ended_cells(person, 3) == "[([], [crm.charge]), ([crm.charge], []), ([], [crm.charge])]"
+    script = person.run("print(shared.code())").stream("stdout")
+    assert script.count("# MAY WRITE, though it did not for the agent: crm.charge\n") == 2
 
 
 def test_a_cell_magic_runs_in_the_middle_of_the_script(person, model):

@@ -14,13 +14,16 @@ _CELL_MAGIC = re.compile(r"\s*%%(?P<name>\S+)[ \t]*(?P<line>.*)\n")
 
 
 def script_of(cells: Sequence[AgentCell]) -> str:
-    """The cells that worked, in order. A comment marks each that wrote, and each that wrote and is left out."""
+    """The cells that worked, in order. A comment marks each that may write, and each that wrote and is left out."""
     blocks = []
     for cell in cells:
         writes = ", ".join(map(repr, cell.writes))
         if cell.ok:
-            code = _as_plain_code(cell.code).strip("\n")
-            blocks.append(f"# WRITES, and would again: {writes}\n{code}" if writes else code)
+            marks = [f"# WRITES, and would again: {writes}"] if writes else []
+            if cell.unwritten:
+                # The script runs with the person's rights, so even a call that they denied would be sent.
+                marks.append(f"# MAY WRITE, though it did not for the agent: {', '.join(map(repr, cell.unwritten))}")
+            blocks.append("\n".join([*marks, _as_plain_code(cell.code).strip("\n")]))
         elif writes:
             blocks.append(f"# A cell that failed is left out here. It had called, of tools that write: {writes}")
     return "\n\n".join(blocks) + "\n" if blocks else ""

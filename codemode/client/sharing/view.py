@@ -39,8 +39,9 @@ def cells_section(cells: Sequence[AgentCell]) -> Section:
 
 def _cell_card(cell: AgentCell, *, is_latest: bool) -> Card:
     state = Text("running", "busy") if cell.ok is None else Text("ok", "good") if cell.ok else Text("failed", "bad")
-    if cell.writes:
-        state = Text(f"{state.text} · writes: {', '.join(map(repr, cell.writes))}", state.tone)
+    for label, uses in (("writes", cell.writes), ("did not write", cell.unwritten)):
+        if uses:
+            state = Text(f"{state.text} · {label}: {', '.join(map(repr, uses))}", state.tone)
     first_line = one_line(cell.code.strip().partition("\n")[0], 120)
     is_all_in_title = cell.code.strip() == first_line
     parts: list[Part] = [] if is_all_in_title else [Code(cell.code.strip("\n"))]

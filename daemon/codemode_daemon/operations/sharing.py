@@ -61,7 +61,9 @@ class SharingOperations:
 
     @handles(people.ReportCell, Role.HOST)
     async def report(self, op: people.ReportCell, caller: Caller) -> None:
-        cell = msgspec.structs.replace(op.cell, writes=[use for use in op.cell.writes if _may_write(use, caller)])
+        writes = [use for use in op.cell.writes if _may_write(use, caller)]
+        unwritten = [use for use in op.cell.unwritten if _may_write(use, caller)]
+        cell = msgspec.structs.replace(op.cell, writes=writes, unwritten=unwritten)
         _seat_of(caller).running = cell if cell.ok is None else None
         for notebook in await self._notebooks.expected():
             notebook.tell(ShowCell(cell))
