@@ -1,7 +1,9 @@
 """`%%job NAME`: runs a cell as a job."""
 
 import ast
+import linecache
 import re
+import sys
 
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
@@ -29,6 +31,7 @@ def job(line: str, cell: str) -> None:
 def start(line: str) -> Job:
     """The job of a cell. Its name has `{variables}` filled in, as the line of any other magic has."""
     shell = InteractiveShell.instance()
+    _show_as_written(sys._getframe(1).f_code.co_filename, line)
     try:
         [written] = commands.split(line, comments=True)
     except ValueError:
@@ -41,6 +44,13 @@ def start(line: str) -> Job:
     if isinstance(shell.user_ns.get("job", started), Job):
         shell.user_ns["job"] = started
     return started
+
+
+def _show_as_written(cell_file: str, line: str) -> None:
+    """Have tracebacks show the magic, not the call that `mark` made of it. As a comment, since they parse the cell."""
+    source = linecache.getlines(cell_file)
+    if source and source[0].startswith(_START):
+        source[0] = f"# %%job {line}\n"
 
 
 def mark(lines: list[str]) -> list[str]:

@@ -93,6 +93,12 @@ def test_a_job_cell_has_its_name_filled_in_and_shows_its_counts(nb, ledger):
     assert "one name" in nb.run("%%job\n1").stream("stderr")
 
 
+@pytest.mark.parametrize("failing", ["1 / 0", "await crm.enrich(-1)"])
+def test_a_job_cells_traceback_shows_only_what_was_written(nb, failing):
+    traceback = nb.run(f"%%job slip\n{failing}").traceback
+    assert failing in traceback and "__import__" not in traceback
+
+
 async def test_a_sandboxed_cell_has_jobs_and_plans(shared_project, agent, ledger):
     code = """
 async with agent.plan() as plan:
