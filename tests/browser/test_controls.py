@@ -151,3 +151,18 @@ def test_a_person_watches_an_agent_and_approves_its_rows_at_once(lab, project, e
         expect(shared).to_contain_text("stopped")
         assert "sharing" in model.run("await agent.notebook.get('accounts')")
         lab.picture("share-stopped")
+
+
+def test_the_panel_settles_an_unknown_write_of_a_job(lab, project, expect, tmp_path):
+    ledger = Ledger(tmp_path / "ledger")
+    project.write({"crm": ledger.crm()})
+    job = "%%job dues\nawait agent.mcp.crm.charge(1)\nawait agent.mcp.crm.charge(2, then='die')"
+    expect(lab.run(job)).to_contain_text("1 unknown")
+    panel = lab.run("agent.panel()")
+    expect(button(panel, "It ran")).to_be_enabled()
+    lab.picture("panel-jobs")
+    button(panel, "It ran").click()
+    expect(button(panel, "It ran")).to_have_count(0)
+    expect(lab.run(job)).to_contain_text("0 sent, 2 remembered")
+    expect(panel).to_contain_text("finished")
+    assert ledger.charged() == [1, 2]

@@ -10,6 +10,7 @@ from codemode import McpConnectionError, McpInputRequiredError, McpPermissionErr
 from codemode.client import background
 from codemode.display.controls.drawing import as_json, still
 from codemode.wire.people import AwaitActivity
+from support.ledger import Ledger
 from support.notebook import SHOP
 from support.project import eventually
 from support.servers import guarded
@@ -97,6 +98,26 @@ def test_a_sign_in_is_finished_by_pasting_its_address(project, panel):
         eventually(lambda: "signed in" in repr(panel))
         said = project.cli("run", "-c", "%codemode servers login tracker").stdout
     assert "Signed in to tracker already" in said
+
+
+@pytest.mark.parametrize(
+    ("label", "state", "charges"), [("It ran", "done", 1), ("It did not run", "unknown", 2), ("Skip it", "skipped", 1)]
+)
+def test_an_unknown_write_is_settled_with_a_button(project, panel, tmp_path, label, state, charges):
+    ledger = Ledger(tmp_path / "ledger")
+    charge = project.write({"crm": ledger.crm()}).agent().sync.mcp.crm.charge
+
+    def run_the_job():
+        # The server dies once it has charged, every time.
+        return charge.map([{"customer": 7, "then": "die"}], job=f"dues-{state}", return_exceptions=True).states
+
+    assert run_the_job() == ["unknown"]
+    [arguments, *_] = eventually(lambda: card_of(panel, "Did crm.charge run?")).parts
+    assert '"customer": 7' in arguments.text
+    press(panel, "Did crm.charge run?", label)
+    eventually(lambda: not card_of(panel, "Did crm.charge run?"))
+    assert run_the_job() == [state] and ledger.charged() == [7] * charges
+    project.cli("jobs", "remove", f"dues-{state}")
 
 
 def test_a_profile_has_no_panel(project):
