@@ -3,7 +3,7 @@
 import ast
 import linecache
 import re
-import sys
+import traceback
 
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
@@ -31,7 +31,7 @@ def job(line: str, cell: str) -> None:
 def start(line: str) -> Job:
     """The job of a cell. Its name has `{variables}` filled in, as the line of any other magic has."""
     shell = InteractiveShell.instance()
-    _show_as_written(sys._getframe(1).f_code.co_filename, line)
+    _show_as_written(traceback.extract_stack(limit=2)[0].filename, line)
     try:
         [written] = commands.split(line, comments=True)
     except ValueError:
