@@ -152,5 +152,5 @@ def test_the_nightly_sync_over_three_nights(project):
         (out / "FR").mkdir()
         db.execute("update customers set name = 'third', version = 3 where id = 0")
         assert "2 sent, 3 remembered, 0 failed" in night(0)
-        expected = {row: name for row, name in db.execute("select id, name from customers")}
+        expected = dict(db.execute("select id, name from customers"))
     assert {int(path.stem): json.loads(path.read_text())["name"] for path in out.glob("*/*.json")} == expected
