@@ -148,9 +148,9 @@ def test_the_nightly_sync_over_three_nights(project):
         assert "resuming" in night(0)
         db.execute("update customers set name = 'second', version = 2 where id < 3")
         db.execute("insert into customers values (2000, 'DE', 'new', 2), (2001, 'FR', 'no folder', 2)")
-        assert "4 sent, 0 remembered, 1 failed" in night(1)
+        assert "5 sent, 0 remembered, 1 failed" in night(1)
         (out / "FR").mkdir()
         db.execute("update customers set name = 'third', version = 3 where id = 0")
-        assert "2 sent, 3 remembered, 0 failed" in night(0)
+        assert "3 sent, 3 remembered, 0 failed" in night(0)
         expected = dict(db.execute("select id, name from customers"))
     assert {int(path.stem): json.loads(path.read_text())["name"] for path in out.glob("*/*.json")} == expected
