@@ -10,6 +10,7 @@ from itertools import count
 from typing import Any
 
 from codemode.client.many.results import McpResults, account_of, is_complete, resumes_blocking
+from codemode.errors import McpPermissionError
 
 _MAX_FINISHED = 20
 _GIVE_RESULTS = ("map", "pages", "apply", "resume")
@@ -38,6 +39,8 @@ class Leftovers:
         namespace["_results"], lines = main, []
         if isinstance(earlier, McpResults) and not any(earlier is it for it in begun):
             lines += [f"The earlier `_results` is now `{_name(earlier, namespace)}`."]
+        if len(begun) == 1 and isinstance(error, McpPermissionError):
+            return [*lines, f"{account_of(main)}. That is kept as `_results`."]
         if len(begun) == 1:
             return [
                 *lines,

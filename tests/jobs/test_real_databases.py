@@ -70,7 +70,7 @@ def test_postgres_stops_under_calls(project):
             return sql.with_options(**options).map(rows, 4, True, job="load").states
 
         def restart():
-            eventually(lambda: int(postgres.query("select count(*) from t")[0]) > 50, 60)
+            eventually(lambda: postgres.query("select count(*) > 50 from t") == ["t"], 60)
             postgres.stop()
             postgres.start()
 
@@ -102,7 +102,9 @@ def test_redis_stops(project):
     assert Counter(states) == {"done": 196, "unknown": 4}
 
 
-def test_a_notebook_that_is_stopped_half_way_agrees_with_postgres_row_for_row(project):
+@pytest.mark.timeout(600)
+def test_a_notebook_that_is_stopped_half_way_agrees_with_postgres_row_for_row(project, monkeypatch):
+    monkeypatch.setattr("support.notebook.DEADLINE_S", 300)
     cell = """%%job load
 results = await agent.mcp.db.execute_sql.map([f"insert into t values ({row})" for row in range(3000)])
 print(*results.states)"""
@@ -110,7 +112,7 @@ print(*results.states)"""
         postgres.query("create table t(id int)")
 
         def stop():
-            eventually(lambda: int(postgres.query("select count(*) from t")[0]) > 1000, 100)
+            eventually(lambda: postgres.query("select count(*) > 1500 from pg_sleep(0.5), t") == ["t"], 300)
             project.cli("daemon", "stop")
 
         (stopping := threading.Thread(target=stop)).start()

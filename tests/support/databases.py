@@ -69,7 +69,9 @@ class Postgres(Database):
         return self.run("psql", self.url, "-c", "select 1").returncode == 0
 
     def query(self, sql):
-        return self.run("psql", self.url, "--no-align", "--tuples-only", "-c", sql).stdout.split()
+        done = self.run("psql", self.url, "--no-align", "--tuples-only", "-c", sql)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.split()
 
 
 class Redis(Database):

@@ -1,13 +1,16 @@
 """An entry for each call: who, what and how it ended. Never a value."""
 
+import contextlib
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from enum import StrEnum
 
 import msgspec
 
 from codemode.delivery.outcome import Outcome, State
+from codemode.errors import McpPermissionError
 from codemode.values import CallRecord
 from codemode.wire.operations import ReadJournal
 from codemode_daemon.clients.client import Client
@@ -96,6 +99,18 @@ class Journal:
     def end(self, entry: JournalEntry, outcome: Status) -> None:
         del self._running[entry.number]
         self.update(entry, outcome)
+
+    @contextlib.contextmanager
+    def refusing_together(self, client: Client, calls: Iterable[tuple[str, str, list[str]]]) -> Iterator[None]:
+        """If the block is refused, give each of these calls an entry that says so."""
+        try:
+            yield
+        except McpPermissionError:
+            for server, tool, argument_names in calls:
+                entry = self.begin(client, server, tool, argument_names, None)
+                entry.decision = Decision.NOT_APPROVED
+                self.end(entry, Status.REFUSED)
+            raise
 
     @property
     def running(self) -> int:

@@ -4,6 +4,7 @@ from codemode.errors import McpArgumentError, McpError, McpPermissionError
 from codemode.values import ApprovalRequest
 from codemode.wire import operations as ops
 from codemode.wire import people
+from codemode_daemon.calls.journal import Journal
 from codemode_daemon.calls.stage import TOOL_CALL, Call
 from codemode_daemon.calls.stages.resolve import locate
 from codemode_daemon.clients.approvals import Approvals, Subject
@@ -16,7 +17,8 @@ from codemode_daemon.runtime.masking import mask_values
 
 
 class ApprovalOperations:
-    def __init__(self, approvals: Approvals) -> None:
+    def __init__(self, approvals: Approvals, journal: Journal) -> None:
+        self._journal = journal
         self._approvals = approvals
 
     @handles(ops.ListApprovals, Role.OWNER)
@@ -34,7 +36,8 @@ class ApprovalOperations:
     @handles(people.ApproveRows, Role.SANDBOX)
     async def approve_rows(self, op: people.ApproveRows, caller: Caller) -> None:
         cell = caller.client.cell
-        if cell is None:
+        # A host's `on_approval` is asked about each call, as it expects.
+        if cell is None or caller.client.notebook is None:
             return
         calls, tool = await _final_calls(op, caller)
         if tool is None:
@@ -52,7 +55,10 @@ class ApprovalOperations:
         name = f"A plan of {len(rows):,} calls of {tool.name}"
         subject = Subject(name, "codemode", "plan", {"calls": shown}, is_one_call=False, operator_only=operator_only)
         reasons = " ".join(dict.fromkeys(explain(guard, tool) for guard in asking))
-        cell.approve_rows(tool.server, tool.real.name, rows, await self._approvals.require(caller, subject, reasons))
+        entries = ((tool.server, tool.shown.name, [*tool.unbound(call.arguments)]) for call in calls)
+        with self._journal.refusing_together(caller.client, entries):
+            approver = await self._approvals.require(caller, subject, reasons)
+        cell.approve_rows(tool.server, tool.real.name, rows, approver)
 
 
 async def _final_calls(op: people.ApproveRows, caller: Caller) -> tuple[list[Call], ExposedTool | None]:

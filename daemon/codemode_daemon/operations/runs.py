@@ -7,6 +7,7 @@ from codemode.jobs.calls import Identity
 from codemode.jobs.formats import key_of
 from codemode.wire import operations as ops
 from codemode.wire.jobs import OnceValue, RowStart, RunEnd, RunStart
+from codemode_daemon.calls.journal import Journal
 from codemode_daemon.calls.stage import TOOL_CALL, Call, Target
 from codemode_daemon.calls.stages.remember import as_asked
 from codemode_daemon.calls.stages.resolve import locate
@@ -21,7 +22,8 @@ from codemode_daemon.runtime.masking import mask_values
 
 
 class RunOperations:
-    def __init__(self, jobs: Jobs, approvals: Approvals) -> None:
+    def __init__(self, jobs: Jobs, approvals: Approvals, journal: Journal) -> None:
+        self._journal = journal
         self._jobs = jobs
         self._approvals = approvals
 
@@ -107,7 +109,12 @@ class RunOperations:
                 name = f"A plan of {len(shown):,} call{'s' * (len(shown) > 1)}"
                 operator_only = any(guard.approver == "operator" for guard, _ in guards)
                 subject = Subject(name, "codemode", "plan", {"calls": shown}, False, operator_only)
-                await self._approvals.require(caller, subject, reasons)
+                entries = (
+                    (call.server, target.tool.shown.name, [*target.tool.unbound(call.arguments)])
+                    for _, call, target in unsent
+                )
+                with self._journal.refusing_together(caller.client, entries):
+                    await self._approvals.require(caller, subject, reasons)
                 runner.approved = Counter(key for key, _, _ in unsent)
 
 
