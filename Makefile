@@ -34,9 +34,8 @@ test-servers: $(VENV)/.test node-packages $(VENV)/.data-servers $(VENV)/.databas
 test-frameworks: $(VENV)/.test $(VENV)/.frameworks $(VENV)/.llama
 	"$(BIN)/pytest" -n 4 --dist loadgroup -m frameworks tests/frameworks $(ARGS)
 
-# The tests read their own files as UTF-8. The processes that they start get Windows' code page.
 test-windows: $(VENV)/.windows
-	WINDOWS="$(VENV)/windows" tests/windows/wine -X utf8 -m pytest -p no:cacheprovider $(ARGS)
+	WINDOWS="$(VENV)/windows" tests/windows/wine -m pytest -p no:cacheprovider -n 3 --dist loadgroup --timeout 300 $(ARGS)
 
 lint: $(VENV)/.lint
 	"$(BIN)/ruff" check .

@@ -22,6 +22,8 @@ def _never_the_users_own_state(tmp_path_factory):
         patch.setenv("CODEMODE_HOME", str(tmp_path_factory.mktemp("home")))
         patch.delenv("CODEMODE_CONFIG", raising=False)
         patch.delenv("CODEMODE_SOCKET", raising=False)
+        # The tests read their own files as UTF-8. What they start must manage with the system's code page.
+        patch.delenv("PYTHONUTF8", raising=False)
         yield
 
 

@@ -59,4 +59,6 @@ jobs:
       - run: python -m pip uninstall --yes rfc3987-syntax
       - run: npm ci
         working-directory: tests/node
-      - run: python -X utf8 -m pytest
+      - run: python -m pytest -n 3 --dist loadgroup --timeout 300
+        env:
+          PYTHONUTF8: "1"

@@ -14,7 +14,7 @@ from codemode import errors
 from codemode.base.text import inert
 from codemode.base.version import __version__
 from codemode.cli.groups import LazyGroup
-from codemode.system.startup import start_quickly, use_utf8_for_stdio
+from codemode.system.startup import standardize_stdio, start_quickly
 
 # In the order of --help. Each is a module of `commands`.
 _NAMES = (
@@ -94,7 +94,7 @@ def _fail(message: str, code: int) -> int:
 
 def main() -> NoReturn:
     start_quickly()
-    use_utf8_for_stdio()
+    standardize_stdio()
     # Python would collect every module on the way out, which takes half a second once the SDK is imported.
     atexit.register(gc.freeze)
     sys.exit(run())

@@ -97,7 +97,7 @@ def _numbered(name: str) -> Iterator[str]:
 def save(files: Sequence[McpFile], path: str | os.PathLike[str]) -> list[Path]:
     """`path` is a folder if it is one already, ends in a slash or has no suffix. Otherwise it names the one file."""
     target = Path(path).expanduser()
-    if target.is_dir() or os.fspath(path).endswith("/") or not (target.suffix or target.exists()):
+    if target.is_dir() or os.fspath(path).endswith(("/", os.sep)) or not (target.suffix or target.exists()):
         target.mkdir(parents=True, exist_ok=True)
         return [_save_in(target, file) for file in files]
     if len(files) > 1:
@@ -114,6 +114,9 @@ def _save_in(folder: Path, file: McpFile) -> Path:
     """The server chose this name, so it replaces nothing and follows no link."""
     for name in _numbered(_safe(file.name) or "file"):
         path = folder / name
+        # Windows takes a name such as NUL for a device, and the data would be lost.
+        if os.path.abspath(path).startswith("\\\\.\\"):
+            continue
         try:
             opened = path.open("xb")
         except FileExistsError:

@@ -1,8 +1,10 @@
 """Sets up the processes that are ours alone: the daemon and the command line."""
 
+import errno
 import gc
 import io
 import sys
+from typing import Any
 
 
 def start_quickly() -> None:
@@ -23,11 +25,27 @@ def allow_many_descriptors() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def use_utf8_for_stdio() -> None:
-    """On Windows, a pipe or file would get the system's code page, which lacks most letters, and CRLF."""
-    if sys.platform == "win32":
-        for stream in (sys.stdin, sys.stdout, sys.stderr):
-            if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
-                # PowerShell may put a byte order mark in front of what it pipes.
-                encoding, newline = ("utf-8-sig", None) if stream is sys.stdin else ("utf-8", "\n")
-                stream.reconfigure(encoding=encoding, errors=stream.errors, newline=newline)
+def standardize_stdio() -> None:
+    """Have redirected streams behave on Windows as elsewhere: UTF-8, plain line feeds, and BrokenPipeError."""
+    if sys.platform != "win32":
+        return
+    if isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
+        # PowerShell may put a byte order mark in front of what it pipes.
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors=sys.stdin.errors)
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            binary = io.BufferedWriter(_Output(stream.fileno(), "w", closefd=False))
+            is_eager = stream.line_buffering or stream.write_through
+            setattr(sys, name, io.TextIOWrapper(binary, "utf-8", stream.errors, "\n", line_buffering=is_eager))
+
+
+class _Output(io.FileIO):
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            # This is what Windows' C library makes of a reader that has left.
+            if error.errno == errno.EINVAL:
+                raise BrokenPipeError(errno.EPIPE, "Broken pipe") from error
+            raise

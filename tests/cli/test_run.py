@@ -1,5 +1,4 @@
 import re
-import signal
 import subprocess
 import sys
 
@@ -8,6 +7,7 @@ import pexpect
 import pytest
 
 from support.notebook import DEADLINE_S, SHOP
+from support.system import INTERRUPTIBLE, press_ctrl_c
 
 
 @pytest.fixture(scope="module")
@@ -57,8 +57,11 @@ atexit.register(lambda: print("tidied"))
 
 
 def test_a_reader_that_has_seen_enough_ends_the_run_quietly(project):
-    done = project.run(["sh", "-c", "codemode run -c 'while True: print(1, flush=True)' | head -1"])
-    assert (done.stdout, done.stderr) == ("1\n", "")
+    command = [sys.executable, "-m", "codemode", "run", "-c", "while True: print(1, flush=True)"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "1\n"
+        process.stdout.close()
+        assert process.stderr.read() == ""
 
 
 def test_a_notebook_stops_at_the_cell_that_fails(project):
@@ -96,8 +99,8 @@ def test_ctrl_c_interrupts_the_cell(project):
     code = "import asyncio\ntry: print('waiting', flush=True); await asyncio.sleep(600)\nfinally: print('tidied')"
     command = [sys.executable, "-m", "codemode", "run", "-c", code]
     with subprocess.Popen(
-        command, env=project.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        command, env=project.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **INTERRUPTIBLE
     ) as process:
         assert process.stdout.readline() == "waiting\n"
-        process.send_signal(signal.SIGINT)
+        press_ctrl_c(process)
         assert (process.communicate(timeout=DEADLINE_S)[0], process.returncode) == ("tidied\n", 130)

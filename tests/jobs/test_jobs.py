@@ -3,7 +3,6 @@
 import asyncio
 import os
 import random
-import signal
 import subprocess
 import sys
 from collections import Counter
@@ -13,7 +12,7 @@ import pytest
 
 from codemode import Agent, McpArgumentError, McpConfigError, McpError, McpInputRequiredError, McpPermissionError
 from support.project import alive, eventually
-from support.system import is_private, kill
+from support.system import INTERRUPTIBLE, is_private, kill, press_ctrl_c
 
 SCRIPT = """
 import asyncio, sys, codemode
@@ -170,9 +169,9 @@ def test_ctrl_c_lets_the_calls_under_way_finish(agent, ledger, shared_project):
     source = SCRIPT.replace("job=sys.argv[1]", "").replace("asyncio.run(codemode.agent.", "codemode.agent.sync.")
     source = source.replace("results = ", "try: ").replace("))\nprint(*", ")\nexcept KeyboardInterrupt as e: print(*e.")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": shared_project.env}
-    with subprocess.Popen([sys.executable, "-c", source, "", "12", "hold"], **pipes) as client:
+    with subprocess.Popen([sys.executable, "-c", source, "", "12", "hold"], **pipes, **INTERRUPTIBLE) as client:
         ledger.wait_for("charge", 8)
-        client.send_signal(signal.SIGINT)
+        press_ctrl_c(client)
         assert "4 calls under way" in client.stderr.readline()
         agent.sync.mcp.crm.release()
         assert client.stdout.read().split() == ["done"] * 8 + ["notSent"] * 4

@@ -41,6 +41,8 @@ def test_the_only_file_takes_the_name_it_is_given(tmp_path):
         "..\\..\\up",
         "",
         ".bashrc",
+        "nul",
+        "C:x",
         "a\0b\n",
         "é" * 999,
         None,

@@ -271,7 +271,7 @@ def openings(folders):
 
 
 # Only root can become somebody else. For anyone else, the tests above have been an ordinary user's already.
-if os.getuid() == 0:
+if sys.platform == "linux" and os.getuid() == 0:
 
     @pytest.mark.skipif(is_closed(Path(__file__).parent), reason="the checkout's umask lets only root read it")
     def test_all_of_this_holds_for_an_ordinary_user():

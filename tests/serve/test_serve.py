@@ -154,7 +154,8 @@ async def test_a_cell_that_is_sent_again_runs_once(project):
         await asyncio.to_thread(eventually, (project.root / name).exists, 60)
         return request
 
-    host = Host()
+    # Where there is no sandbox, only the first reply would say so.
+    host = Host("--sandbox", "off")
     async with host.client as client:
         first, again = await under_way("open"), asyncio.ensure_future(host.call("execute", code=cell("open")))
         # Requests are taken up in order.

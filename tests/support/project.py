@@ -16,6 +16,7 @@ import psutil
 from codemode import Agent
 from codemode.client.control import daemon_status, running_configs, stop_daemon
 from codemode.system.folders import replace_file
+from support.system import WINDOWS, browser_running
 
 BIN = Path(sysconfig.get_path("scripts"))
 
@@ -49,7 +50,7 @@ class Project:
             "CODEMODE_CONFIG": str(self.config),
             # Never the user's own keyring, browser, or IPython and Jupyter folders.
             "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring",
-            "BROWSER": "true",
+            "BROWSER": browser_running(os.devnull) if WINDOWS else "true",
             "IPYTHONDIR": str(self.root / "ipython"),
             "JUPYTER_DATA_DIR": str(self.root / "jupyter"),
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",

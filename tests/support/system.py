@@ -1,5 +1,8 @@
 """What tests do to processes and files, on every system."""
 
+import shlex
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -38,3 +41,31 @@ def is_private(path):
 
         return not privacy.grants_others(privacy._security_of(path), privacy._ANYTHING)
     return not Path(path).stat().st_mode & 0o077
+
+
+def _heed_interrupts():
+    # A shell has its background jobs ignore the signal.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+# Options for a Popen that is given to `press_ctrl_c`. On Windows, it gets a console of its own.
+INTERRUPTIBLE = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {"preexec_fn": _heed_interrupts}
+_PRESS = """
+import sys, win32api, win32console as console
+console.FreeConsole()
+console.AttachConsole(int(sys.argv[1]))
+win32api.SetConsoleCtrlHandler(None, True)
+console.GenerateConsoleCtrlEvent(console.CTRL_C_EVENT, 0)
+"""
+
+
+def press_ctrl_c(process):
+    if WINDOWS:
+        subprocess.run([sys.executable, "-c", _PRESS, str(process.pid)], check=True, **INTERRUPTIBLE)
+    else:
+        process.send_signal(signal.SIGINT)
+
+
+def browser_running(script):
+    """A value for BROWSER that runs a Python script, with the address as its argument."""
+    return f"{shlex.join([Path(sys.executable).as_posix(), Path(script).as_posix()])} %s"

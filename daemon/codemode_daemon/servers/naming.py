@@ -28,14 +28,20 @@ def origin_of(entry: ServerEntry) -> str | None:
     if entry.url:
         with contextlib.suppress(ValueError):
             return urlsplit(entry.url).hostname
-    elif entry.command and Path(entry.command).name in _RUNNERS:
+    elif entry.command and _program_name(entry.command) in _RUNNERS:
         program = _program({"command": entry.command, "args": entry.args})
         return None if program in _RUNNERS else program
     return None
 
 
+def _program_name(command: str) -> str:
+    return re.sub(r"(?i)\.(exe|cmd|bat)$", "", Path(command).name)
+
+
 def _program(entry: dict[str, Any]) -> str:
     """A runner such as `uvx` says nothing about the server, so the package that directly follows stands in for it."""
     command, *args = str(entry["command"]).split() + list(map(str, entry.get("args", ())))
-    program, first = Path(command).name, next((arg for arg in args if arg not in ("-y", "--yes")), "")
+    if _program_name(command) == "cmd" and args[1:] and args[0].lower() == "/c":
+        command, *args = args[1:]
+    program, first = _program_name(command), next((arg for arg in args if arg not in ("-y", "--yes")), "")
     return package[1] if program in _RUNNERS and (package := _PACKAGE.fullmatch(first)) else program

@@ -8,6 +8,7 @@ from codemode import McpAuthRequiredError, McpConfigError, McpConnectionError, M
 from codemode.client.control import stop_daemon
 from support.project import BIN, eventually
 from support.servers import browse, free_port, guarded
+from support.system import browser_running
 
 
 @pytest.fixture(scope="module")
@@ -67,18 +68,18 @@ def test_from_signed_out_to_signed_in_and_back(connect, issuer, shared_project, 
 
 
 def test_only_signing_in_opens_a_browser_and_all_share_one_flow(connect, shared_project, monkeypatch, tmp_path):
-    agent, opened, browser = connect(), tmp_path / "opened", tmp_path / "browser"
-    browser.write_text(f'#!/bin/sh\necho "$1" >> {opened}\n')
-    browser.chmod(0o755)
+    agent, opened = connect(), tmp_path / "opened"
+    (script := tmp_path / "browser.py").write_text(f"import sys; print(sys.argv[1], file=open({str(opened)!r}, 'a'))")
+    browser = browser_running(script)
 
     async def ten(action):
         return await asyncio.gather(*(action(shared_project.agent()) for _ in range(10)), return_exceptions=True)
 
     assert {type(error) for error in asyncio.run(ten(lambda it: it.mcp.s.write("a")))} == {McpAuthRequiredError}
-    shared_project.cli("call", "s.write", "row=a", code=4, env={"BROWSER": str(browser)})
+    shared_project.cli("call", "s.write", "row=a", code=4, env={"BROWSER": browser})
     assert not opened.exists()
     [url] = {flow.url for flow in asyncio.run(ten(lambda it: it.servers["s"].sign_in(open_browser=False)))}
-    monkeypatch.setenv("BROWSER", str(browser))
+    monkeypatch.setenv("BROWSER", browser)
     with subprocess.Popen([BIN / "codemode", "servers", "login", "s"], stdin=subprocess.DEVNULL) as login:
         assert eventually(lambda: opened.exists() and opened.read_text().strip()) == url
         browse(url)

@@ -1,10 +1,10 @@
 import json
-import stat
 
 import pytest
 
 from codemode import McpConfigError, McpError
 from support.servers import HERE, browse, free_port, guarded, unruly
+from support.system import is_private
 
 SECRET = 'pl4nted/"s3cret"+9f8e7d6c'
 USES_IT = {"TOKEN": "${secret:api}"}
@@ -18,9 +18,7 @@ def test_a_secret_reaches_its_server_and_a_new_value_restarts_it(project):
         project.cli("secrets", "set", "api", stdin=f"{value}\n")
         assert mcp.s.env().data["TOKEN"] == value
     assert project.json("secrets", "list") == ["api"]
-    assert {stat.S_IMODE((project.home / "state" / name).stat().st_mode) for name in ("key.json", "secrets.json")} == {
-        0o600
-    }
+    assert all(is_private(project.home / "state" / name) for name in ("key.json", "secrets.json"))
     assert SECRET not in project.cli("secrets", "set", "api", SECRET, code=2).stderr
     project.cli("secrets", "remove", "api")
     project.cli("secrets", "remove", "api", code=2)

@@ -1,9 +1,7 @@
 """The table in docs/delivery.md: each way in which a request can end, against a server that keeps a ledger."""
 
 import asyncio
-import functools
 import json
-import signal
 import subprocess
 import sys
 
@@ -12,7 +10,7 @@ import pytest
 from codemode import McpConnectionError, McpError, McpInputRequiredError, McpProtocolError
 from support.endings import EVENTS, ending_server, error, result
 from support.project import BIN
-from support.system import freeze, kill
+from support.system import INTERRUPTIBLE, freeze, kill, press_ctrl_c
 
 ANSWERED, UNKNOWN, NOT_SENT = "answered", "unknown", "not sent"
 DONE = {"content": [{"type": "text", "text": "done"}]}
@@ -210,13 +208,11 @@ SCRIPT = "from codemode import agent; import asyncio; "
 )
 def test_an_interrupted_call_says_that_it_may_have_run(configure, ledger, command):
     configure({"s": ledger.server()})
-    # A shell has its background jobs ignore the signal.
-    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=heed
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **INTERRUPTIBLE
     ) as process:
         ledger.wait_for("working")
-        process.send_signal(signal.SIGINT)
+        press_ctrl_c(process)
         printed, said = process.communicate()
     assert said.count("may have run") == 1 and "s.work" in said
     assert "--json" not in command or json.loads(printed)["outcomeUnknown"]

@@ -1,5 +1,4 @@
 import asyncio
-import shlex
 import threading
 
 import pytest
@@ -7,7 +6,7 @@ import pytest
 from codemode import McpConnectionError, McpNotFoundError, McpPermissionError, McpProtocolError, McpTimeoutError
 from support.project import alive, eventually
 from support.servers import unruly
-from support.system import kill
+from support.system import kill, python_program
 
 
 def status_of(agent, name="s"):
@@ -43,7 +42,7 @@ def test_a_server_that_exits_at_start_is_quoted_with_its_code(configure, ledger)
 @pytest.mark.parametrize(
     ("entry", "words"),
     [
-        ({"command": "no-such-program"}, "not on PATH .*/bin"),
+        ({"command": "no-such-program"}, "not on PATH .*(/bin|Scripts)"),
         ({"command": "./no-such-program"}, "does not exist"),
         ({"command": "./mcp.json"}, "not executable"),
         (unruly(cwd="nowhere"), "`cwd`, .*nowhere, is not a folder"),
@@ -193,9 +192,8 @@ async def test_private_servers_are_one_clients_own_and_end_with_it(configure, sh
 
 
 def test_a_private_server_is_named_after_its_package_and_never_another_argument(configure, tmp_path):
-    runner = tmp_path / "npx"
-    runner.write_text(f"#!/bin/sh\nexec {shlex.join([unruly()['command'], *unruly()['args']])}\n")
-    runner.chmod(0o700)
+    command = [unruly()["command"], *unruly()["args"]]
+    runner = python_program(tmp_path / "npx", f"import subprocess; subprocess.run({command!r})")
     agent = configure({}).sync
     assert agent.connect(runner, "-y", "@scope/some-server@1.2", "hunter2").name == "some_server"
     assert agent.connect(f"{runner} some-server").name == "some_server_2"
