@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -24,6 +25,9 @@ def _spellings(secret: str) -> set[str]:
     in_json = {json.dumps(secret, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False)}
     in_urls = {quote(secret, safe="", errors="replace"), quote_plus(secret, errors="replace")}
     once = {secret, *in_json, *in_urls, secret.replace("/", "\\/")}
+    # A path is shown with the system's separator, and without doubled ones.
+    if len(as_path := str(PurePath(secret))) >= MIN_LENGTH:
+        once.add(as_path)
     # Text that is itself JSON gets quoted again: in a result, a repr or a page.
     again = (json.dumps, lambda it: json.dumps(it, ensure_ascii=False), repr)
     return once | {quoted(it)[1:-1] for it in once for quoted in again} | set(map(html.escape, once))

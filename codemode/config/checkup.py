@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from codemode.base.masking import Secrets, masked
 from codemode.base.text import inert
 from codemode.config.commands import check_command
 from codemode.config.document import load_document
@@ -114,9 +115,9 @@ def _check_server(
 
 
 def _masked(text: str, launch: Launch) -> str:
-    for secret in sorted(launch.secrets - {_STAND_IN}, key=len, reverse=True):
-        text = text.replace(secret, "[secret]")
-    return text
+    secrets = Secrets()
+    secrets.add(launch.secrets - {_STAND_IN})
+    return masked(text, secrets)
 
 
 def _check_program(name: str, entry: ServerEntry, launch: Launch, settings: Settings, config: Path) -> _Verdicts:

@@ -91,7 +91,7 @@ def read_source(source: Path, project: Path, target_folder: Path) -> list[Found]
 
 
 def _is_codemode_serve(entry: ServerEntry) -> bool:
-    words = [os.path.basename(word) for word in (*(entry.command or "").split(), *entry.args)]
+    words = [os.path.basename(word).removesuffix(".exe") for word in (*(entry.command or "").split(), *entry.args)]
     return "codemode" in words and "serve" in words[words.index("codemode") :]
 
 

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from support.servers import unruly
+from support.system import home_variables
 
 TOKEN = "tok-5ecret-value"
 
@@ -12,7 +13,7 @@ TOKEN = "tok-5ecret-value"
 def project(project, tmp_path):
     """No config is named, and the home folder is empty."""
     home = tmp_path / "user"
-    project.variables |= {"CODEMODE_CONFIG": "", "HOME": str(home), "XDG_CONFIG_HOME": str(home / ".config")}
+    project.variables |= {"CODEMODE_CONFIG": "", **home_variables(home), "XDG_CONFIG_HOME": str(home / ".config")}
     return project
 
 
@@ -49,7 +50,7 @@ def test_a_command_is_not_taken_for_the_name(project, options):
 def test_import_finds_other_clients_and_moves_their_tokens(project, tmp_path):
     home = tmp_path / "user"
     guarded = f"import os, sys; assert os.environ['API_TOKEN'] == {TOKEN[::-1]!r}[::-1]; "
-    guarded += f"os.execv(sys.executable, {[sys.executable, *unruly()['args']]!r})"
+    guarded += f"import subprocess; subprocess.run({[sys.executable, *unruly()['args']]!r})"
     shop = {"command": sys.executable, "args": ["-c", guarded], "env": {"API_TOKEN": TOKEN}}
     write(home / ".cursor" / "mcp.json", {"mcpServers": {"shop": shop, "mine": {"command": "theirs"}, "bad": {}}})
     projects = {
@@ -110,7 +111,7 @@ def test_doctor_names_each_problem_and_its_fix(project):
         "unset": python | {"env": {"A": "${NOT_SET_ANYWHERE}"}},
         "locked": {"url": "https://example.com", "headers": {"K": "${secret:key}"}},
         "exposed": python | {"args": ["."], "env": {"API_TOKEN": TOKEN}},
-        "unlisted": {"command": "sh"},
+        "unlisted": {"command": "codemode"},
         "pasted": {"command": f"API_TOKEN={TOKEN} python server.py"},
     }
     write(project.config, {"mcpServers": servers, "codemode": {"allowCommands": [sys.executable]}})

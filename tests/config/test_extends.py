@@ -1,9 +1,11 @@
 import json
+import re
 
 import pytest
 
 from codemode import McpConfigError, McpNotFoundError, McpPermissionError, McpTool
 from codemode.config.read import read_config
+from codemode.system.commands import quote
 from codemode_daemon.policy.exposure import ExposedTools
 from support.servers import unruly
 
@@ -36,7 +38,7 @@ def test_each_entry_keeps_its_own_files_folder_and_trust_and_any_edit_applies(pr
 
     project.write({"here": unruly()}, extends=["user", "../team/mcp.json"])
     assert agent.mcp.mine.env().data["cwd"] == str(project.home)
-    with pytest.raises(McpPermissionError, match=f"codemode trust {team}"):
+    with pytest.raises(McpPermissionError, match=re.escape(f"codemode trust {quote(str(team))}")):
         agent.mcp.ours.env()
     project.cli("trust", team)
     assert agent.mcp.ours.env().data["cwd"] == str(team.parent)

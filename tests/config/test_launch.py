@@ -5,6 +5,7 @@ import pytest
 from codemode.config.launch import project_folder, resolve_launch
 from codemode.config.read import read_entry
 from codemode.errors import McpConfigError
+from support.system import python_program
 
 ENVIRON = {"PATH": "/bin", "HOME": "/home/someone", "USER": "someone-else", "PRIVATE": "not for servers", "EMPTY": ""}
 
@@ -27,7 +28,7 @@ def test_a_server_gets_the_basics_and_what_its_entry_names():
         ("${EMPTY:-d}", "d"),
         ("${UNSET:-}", ""),
         ("${UNSET:-${USER}}", "someone-else"),
-        ("${workspaceFolder}${/}a", "/my project/a"),
+        ("${workspaceFolder}${/}a", str(Path("/my project/a"))),
         ("${userHome}", "/home/someone"),
         ("~/a", "/home/someone/a"),
         ("${secret:key}+${input:key}", "opensesame+opensesame"),
@@ -59,12 +60,11 @@ def test_what_cannot_be_filled_in_is_named(raw, said):
 
 
 def test_a_command_line_is_split_unless_it_is_a_program(tmp_path):
-    program = tmp_path / "my server"
-    program.touch(mode=0o755)
-    assert launch({"command": "./my server"}, tmp_path).command == str(program)
+    program = python_program(tmp_path / "my server", "")
+    assert launch({"command": "./my server"}, tmp_path).command == str(program.with_suffix(""))
     assert launch({"command": "my server", "args": ["a"]}).command == "my server"
     split = launch({"command": "python ${workspaceFolder}/s.py 'a b'"})
-    assert (split.command, split.args) == ("python", ("/my project/s.py", "a b"))
+    assert (split.command, split.args) == ("python", (f"{Path('/my project')}/s.py", "a b"))
 
 
 def test_an_env_file_is_part_of_the_launch(tmp_path):
@@ -131,4 +131,8 @@ def test_a_short_number_is_a_secret_unless_its_name_is_that_of_an_amount():
 
 
 def test_an_editors_folder_is_not_the_project():
-    assert project_folder(Path("/app/.vscode/mcp.json")) == project_folder(Path("/app/mcp.json")) == Path("/app")
+    assert (
+        project_folder(Path("/app/.vscode/mcp.json"))
+        == project_folder(Path("/app/mcp.json"))
+        == Path("/app").absolute()
+    )

@@ -14,6 +14,7 @@ from codemode.config.models import Broken, Profile, ServerEntry
 from codemode.config.read import read_config, read_document, read_entry
 from codemode.config.translate import keys_of
 from codemode.errors import McpConfigError
+from support.system import WINDOWS
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = (ROOT / "mcp.json.example").read_text()
@@ -75,7 +76,7 @@ def test_files_that_cannot_be_a_config_are_refused(tmp_path):
     (tmp_path / "big.json").write_text("{}" + " " * 4 * 1024 * 1024)
     (tmp_path / "latin.json").write_bytes(b'{\n"caf\xe9": {}}')
     (tmp_path / "bad.toml").write_text("[mcp_servers.a]\ncommand = \n")
-    os.mkfifo(tmp_path / "pipe")
+    (os.mkdir if WINDOWS else os.mkfifo)(tmp_path / "pipe")
     for name, said in {
         "big.json": "4 MiB",
         "latin.json": "line 2, column 5",

@@ -7,6 +7,7 @@ import pytest
 from codemode import McpError, McpPermissionError
 from codemode.config.read import read_config
 from support.servers import unruly
+from support.system import home_variables
 
 SERVERS = {"kept": unruly(), "x-ray": unruly("--modern")}
 LISTED, OPENCODE = {"mcpServers": SERVERS}, {"mcp": SERVERS}
@@ -39,13 +40,13 @@ WRITE_OFF = {
 def lay_out(folder, files, project=None):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(json.dumps(content).replace("HERE", str(project or folder)))
+        (folder / name).write_text(json.dumps(content).replace("HERE", (project or folder).as_posix()))
     return folder / next(iter(files))
 
 
 def imported(project, folder, *source):
     """The entries that `servers import` writes in `folder`, and what it says. The user's home is beside it."""
-    target, env = folder / "imported.json", {"HOME": str(folder / "user"), "XDG_CONFIG_HOME": None}
+    target, env = folder / "imported.json", {**home_variables(folder / "user"), "XDG_CONFIG_HOME": None}
     done = project.cli("--config", target, "servers", "import", *source, cwd=folder, env=env)
     return json.loads(target.read_text())["mcpServers"], done.stderr
 

@@ -6,6 +6,7 @@ import pytest
 from codemode import McpConfigError, McpNotFoundError, McpPermissionError
 from support.project import alive, eventually
 from support.servers import unruly
+from support.system import let_others_write
 
 
 def text_of(**servers):
@@ -156,7 +157,7 @@ def test_a_found_config_starts_nothing_until_it_is_trusted(project, ledger, monk
 
 
 def test_a_config_that_others_can_write_is_skipped(project):
-    project.write({"s": unruly()}).config.chmod(0o666)
+    let_others_write(project.write({"s": unruly()}).config)
     listed = project.cli("servers", "list", "--json", env={"CODEMODE_CONFIG": None})
     assert json.loads(listed.stdout)["servers"] == []
     assert "other users can write to it" in listed.stderr

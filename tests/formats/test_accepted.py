@@ -4,11 +4,12 @@ from pathlib import Path
 
 from codemode.config.find import ConfigFinder
 from codemode.system import paths
+from support.system import let_others_write
 
 
 def test_an_accepted_config_is_still_found(project, monkeypatch):
     monkeypatch.delenv("CODEMODE_CONFIG")
-    project.write().config.chmod(0o666)
+    let_others_write(project.write().config)
     assert ConfigFinder(None, project.folder).find().skipped == (project.config,)
     [sample] = Path(__file__).with_name("accepted-1").iterdir()
     stored = paths.state_folder() / "trust" / sample.name.replace("DIGEST", paths.digest(project.config))

@@ -5,12 +5,15 @@ import os
 import sys
 
 LINUX_ONLY = {
-    "sandbox/test_s*": "the sandbox needs Linux",
+    "sandbox/": "the sandbox needs Linux",
     "daemon/test_store.py::test_a_full_disk*": "only Linux can limit another process's files",
     "daemon/policy/test_restrictions.py::test_what_a_guard_could_not*": "only Linux can limit another process's files",
 }
 
 POSIX_ONLY = {
+    "cli/test_commands.py::test_a_question_left_unanswered_on_a_terminal*": "needs a pseudo-terminal",
+    "cli/test_commands.py::test_a_terminal_is_asked*": "needs a pseudo-terminal",
+    "cli/test_run.py::test_on_a_terminal*": "needs a pseudo-terminal",
     "*::test_a_forked_child*": "Windows cannot fork",
     "kernel/test_questions.py::test_the_command_line_asks*": "needs a pseudo-terminal",
     "kernel/test_interrupts.py::test_output_goes_on_wherever*": "Windows has no timer signal to land an interrupt with",
@@ -21,12 +24,15 @@ POSIX_ONLY = {
 }
 
 WINDOWS_ONLY = {
+    "system/test_servers.py::test_where_there_is_no_sandbox*": "Linux has one",
     "system/test_access_lists.py": "only Windows has such access lists",
     "system/test_sockets.py::test_a_pipe_that_another*": "only Windows uses a named pipe",
     "system/test_servers.py::test_a_server_starts_through_uvx": "only on Windows do the tests install uv",
 }
 
 BROKEN_IN_WINE = {
+    "config/test_edit.py::test_an_edit_changes_only_its_own_text": "Wine makes no symbolic links",
+    "results/test_files.py::test_a_servers_name_replaces_nothing*": "Wine makes no symbolic links",
     "daemon/test_lifetime.py::test_a_very_long_state_path*": "Wine cannot resolve a path of over 260 characters",
 }
 

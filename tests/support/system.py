@@ -69,3 +69,21 @@ def press_ctrl_c(process):
 def browser_running(script):
     """A value for BROWSER that runs a Python script, with the address as its argument."""
     return f"{shlex.join([Path(sys.executable).as_posix(), Path(script).as_posix()])} %s"
+
+
+def let_others_write(path):
+    if WINDOWS:
+        import win32security
+
+        from codemode.system.windows import privacy
+
+        everyone = privacy._parse(f"D:(A;;FA;;;{privacy.me()})(A;;FA;;;WD)")
+        win32security.SetFileSecurity(str(path), win32security.DACL_SECURITY_INFORMATION, everyone)
+    else:
+        path.chmod(0o777)
+
+
+def home_variables(folder):
+    """The variables that make `folder` the user's home."""
+    windows = {"USERPROFILE": folder, "APPDATA": folder / "AppData/Roaming", "LOCALAPPDATA": folder / "AppData/Local"}
+    return {name: str(path) for name, path in {"HOME": folder, **(windows if WINDOWS else {})}.items()}

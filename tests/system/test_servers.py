@@ -111,3 +111,10 @@ def test_a_detached_process_can_start_afresh_as_it_does_on_macos(tmp_path):
     source += "sys.platform = 'darwin'; d.detach(); print(sys.argv[1], input())"
     done = subprocess.run([sys.executable, "-c", source, "a b"], input="c", capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("..a b c\n", "")
+
+
+def test_where_there_is_no_sandbox_it_is_refused_or_its_absence_is_said(project):
+    project.write({"s": unruly(runs="sandbox")})
+    assert "it needs Linux" in project.cli("call", "s.pid", code=2).stderr
+    assert "it needs Linux" in project.cli("serve", "--sandbox", "on", code=2).stderr
+    assert "Agents' cells would run unconfined" in project.cli("doctor", code=None).stdout
