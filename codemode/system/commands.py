@@ -1,4 +1,4 @@
-"""Programs, their variables, and command lines as a person types them."""
+"""Finds programs, and splits and quotes command lines as a person types them."""
 
 import sys
 from collections.abc import Iterable
@@ -37,4 +37,5 @@ __all__ = [
 
 
 def join(words: Iterable[str]) -> str:
+    """Join `words` into a command line that a person can paste into a terminal."""
     return " ".join(map(quote, words))

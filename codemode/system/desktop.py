@@ -1,4 +1,4 @@
-"""What this kind of system offers, and where its applications keep things."""
+"""Says what this system offers, and where its applications keep their settings."""
 
 import os
 import sys
@@ -6,23 +6,24 @@ from pathlib import Path
 
 
 def has_screen() -> bool:
+    """Return whether a graphical browser can be opened."""
     is_always_graphical = sys.platform in ("darwin", "win32")
     return is_always_graphical or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
 
 
 def has_namespaces() -> bool:
-    """Whether the system has what a sandbox is built from."""
+    """Return whether the system has Linux's namespaces, which the sandbox is built from."""
     return sys.platform == "linux"
 
 
 def lacks_session_bus() -> bool:
-    """Whether the keyring is reached by D-Bus, and this process was not told where that is."""
+    """Return whether the keyring needs D-Bus, and this process was not given the address of the bus."""
     return sys.platform == "linux" and not os.environ.get("DBUS_SESSION_BUS_ADDRESS")
 
 
 def settings_folders() -> list[Path]:
-    """Where desktop applications keep their settings. The usual place is first."""
-    # Not platformdirs on macOS: it follows XDG_CONFIG_HOME there, and these applications do not.
+    """Return the folders where desktop applications keep their settings, with the usual one first."""
+    # On macOS, platformdirs follows XDG_CONFIG_HOME, and these applications do not.
     if sys.platform == "darwin":
         return [Path.home() / "Library/Application Support"]
     if sys.platform == "win32":

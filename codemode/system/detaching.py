@@ -1,4 +1,4 @@
-"""Starts a Python process that outlives its starter, and is nobody's child: a daemon, or a named session.
+"""Starts a Python process that outlives the process that started it, such as a daemon or a named session.
 
 The starter calls `start_detached`. The new process calls `detach` first, and `let_go_of_stdio` once it is ready.
 """
@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-# Set for the second of the two processes, where that is a new Python and no mere fork.
+# This variable tells a restarted Python that it is detached already.
 _DETACHED = "CODEMODE_DETACHED"
 _READY = b"\0"
 
@@ -22,15 +22,15 @@ def start_detached(
     stdin: bytes = b"",
     timeout_s: float | None = None,
 ) -> str:
-    """Run Python with `arguments` until it is ready or has ended, and return what it printed. Raises TimeoutError."""
-    apart: dict[str, Any]
+    """Run Python with `arguments` until it is ready or has exited, and return its output. Raises TimeoutError."""
+    options: dict[str, Any]
     if sys.platform == "win32":
-        apart = {"creationflags": subprocess.CREATE_NO_WINDOW}
+        options = {"creationflags": subprocess.CREATE_NO_WINDOW}
         arguments = ["-X", "utf8", *arguments]
     else:
-        apart = {"start_new_session": True}
+        options = {"start_new_session": True}
         if sys.getfilesystemencoding() == "ascii":
-            # In the C locale it could hand no accented value to a server.
+            # In the C locale, Python could not pass a value with accented letters to a server.
             arguments = ["-X", "utf8", *arguments]
     try:
         done = subprocess.run(
@@ -42,7 +42,7 @@ def start_detached(
             stderr=subprocess.STDOUT,
             timeout=timeout_s,
             check=False,
-            **apart,
+            **options,
         )
     except subprocess.TimeoutExpired:
         raise TimeoutError from None
@@ -50,29 +50,34 @@ def start_detached(
 
 
 def detach() -> None:
-    """Go on in a process whose parent is gone. A kernel that shuts down ends its descendants."""
+    """Continue in a new process whose parent has exited.
+
+    A kernel that shuts down kills its descendants, so the daemon must not be one of them. On Windows and macOS, the new
+    process runs the program again from its start, and this function then returns at once.
+    """
     if os.environ.pop(_DETACHED, None):
         return
-    again, variables = [sys.executable, *sys.orig_argv[1:]], {**os.environ, _DETACHED: "1"}
+    command = [sys.executable, *sys.orig_argv[1:]]
+    variables = {**os.environ, _DETACHED: "1"}
     if sys.platform == "win32":
-        _start_again(again, variables)
+        _start_again(command, variables)
     else:
         if os.fork():
             os._exit(0)
         if sys.platform == "darwin":
             # Apple's frameworks, such as the keychain's, must not be used between fork and exec.
-            os.execve(sys.executable, again, variables)
+            os.execve(sys.executable, command, variables)
 
 
 def let_go_of_stdio() -> None:
-    """Tell the starter that we are ready."""
+    """Point stdin, stdout and stderr at the null device, which tells the starter that this process is ready."""
     if sys.platform == "win32":
         # A virtual environment's python.exe is only a launcher, which keeps the pipe open for as long as we run.
         os.write(1, _READY)
-    nowhere = os.open(os.devnull, os.O_RDWR)
+    null_device = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
-        os.dup2(nowhere, descriptor)
-    os.close(nowhere)
+        os.dup2(null_device, descriptor)
+    os.close(null_device)
 
 
 if sys.platform == "win32":
@@ -89,12 +94,12 @@ if sys.platform == "win32":
         try:
             process = start(subprocess.CREATE_BREAKAWAY_FROM_JOB)
         except PermissionError:
-            # We are in a job that lets nothing leave it, and will end with that job.
+            # Our Job Object forbids breakaway, so the new process will be killed when that job closes.
             process = start(0)
         assert process.stdout
-        while said := os.read(process.stdout.fileno(), 65536):
-            sys.stdout.buffer.write(said.partition(_READY)[0])
-            if _READY in said:
+        while output := os.read(process.stdout.fileno(), 65536):
+            sys.stdout.buffer.write(output.partition(_READY)[0])
+            if _READY in output:
                 break
         sys.stdout.flush()
         os._exit(0)

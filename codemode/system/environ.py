@@ -1,4 +1,4 @@
-"""This process's variables, for the checks that every call makes."""
+"""Gives fast access to this process's environment variables, which every call checks for changes."""
 
 import os
 import sys
@@ -6,11 +6,14 @@ from collections.abc import Mapping
 
 
 def raw_environ() -> Mapping[bytes | str, bytes | str]:
+    """Return the environment as Python stores it, without decoding it."""
     # Comparing the undecoded dict takes under a microsecond; going through os.environ takes a hundred.
     undecoded: Mapping[bytes | str, bytes | str] | None = getattr(os.environ, "_data", None)
-    return {raw_name(name): value for name, value in os.environ.items()} if undecoded is None else undecoded
+    if undecoded is None:
+        return {raw_name(name): value for name, value in os.environ.items()}
+    return undecoded
 
 
 def raw_name(name: str) -> bytes | str:
-    """The key that a variable has in `raw_environ`."""
+    """Return the key that the variable `name` has in `raw_environ`."""
     return name.upper() if sys.platform == "win32" else os.fsencode(name)

@@ -1,4 +1,4 @@
-"""Writes files so that a reader, a crash or a full disk never meets half of one."""
+"""Writes files durably and atomically, and notices when they change."""
 
 import errno
 import os
@@ -17,7 +17,7 @@ def sync_file(descriptor: int) -> None:
     if sys.platform == "darwin":
         import fcntl
 
-        # There, fsync stops at the drive's own cache. Some file systems, such as SMB, can do no more than that.
+        # On macOS, fsync does not flush the drive's own cache. Some file systems, such as SMB, offer only fsync.
         try:
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
         except OSError as error:
@@ -33,8 +33,9 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
     target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
+    existing = target if target.exists() else None
     try:
-        with open(create_file(draft, mode, like=target if target.exists() else None), "wb") as file:
+        with open(create_file(draft, mode, like=existing), "wb") as file:
             file.write(data)
             file.flush()
             sync_file(file.fileno())
@@ -44,7 +45,7 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
 
 
 def stamp_of(path: str | Path) -> tuple[int, ...] | None:
-    """What changes whenever the file that `path` leads to does. None if there is none."""
+    """Return a value that changes whenever the file at `path` does, or None if there is no such file."""
     try:
         found = os.stat(path)
     except OSError:

@@ -1,4 +1,4 @@
-"""Files that are reached through their folder, without following links."""
+"""Opens and replaces files without following symbolic links."""
 
 import sys
 

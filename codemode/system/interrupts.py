@@ -1,4 +1,4 @@
-"""Being asked to end, and being interrupted."""
+"""Handles interrupts, and requests that this process exit."""
 
 import sys
 

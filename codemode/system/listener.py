@@ -1,4 +1,4 @@
-"""Takes connections from this user's processes, which find it by a path."""
+"""Accepts connections from this user's processes, which find the listener by a path."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Locks between processes, which end with the process that holds them."""
+"""Provides locks between processes. A lock is released when the process that holds it exits."""
 
 import contextlib
 import math
@@ -16,13 +16,13 @@ __all__ = ["is_locked", "locked", "locked_folder", "try_lock", "try_lock_folder"
 
 
 def locked(path: Path, timeout_s: float = math.inf) -> contextlib.AbstractContextManager[None]:
-    """Wait for the lock of a file, and hold it. Raises TimeoutError."""
+    """Wait for the lock of a file, and hold it during the block. Raises TimeoutError."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return _holding(try_lock, path, timeout_s)
 
 
 def locked_folder(folder: Path, timeout_s: float = math.inf) -> contextlib.AbstractContextManager[None]:
-    """The same for a folder, which must exist."""
+    """Wait for the lock of an existing folder, and hold it during the block. Raises TimeoutError."""
     return _holding(try_lock_folder, folder, timeout_s)
 
 

@@ -1,4 +1,4 @@
-"""Returning freed memory to the system."""
+"""Returns freed memory to the system."""
 
 import ctypes
 import gc
@@ -6,8 +6,13 @@ import sys
 
 
 def give_memory_back() -> None:
-    """Call this after much has been dropped. An idle daemon makes too few objects to set off a collection."""
+    """Collect garbage, and return the freed pages to the system.
+
+    Call this after dropping much data. An idle daemon creates too few objects to trigger a collection by itself.
+    """
     gc.collect()
     # glibc keeps freed pages until it is asked.
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    if sys.platform == "linux":
+        trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+        if trim:
+            trim(0)

@@ -1,4 +1,4 @@
-"""Writing to a socket or pipe from an event loop."""
+"""Writes to a socket or pipe from an event loop, without blocking."""
 
 import asyncio
 import math
@@ -9,7 +9,7 @@ from typing import Protocol
 
 from codemode.system.streams import Stream, watcher_of, writer_to
 
-# Below IOV_MAX everywhere.
+# This is below every system's IOV_MAX.
 _CHUNKS_PER_WRITE = 512
 # With all of a window in one batch, the client, the daemon and the server would work in turn, and never at once.
 _CHUNKS_PER_BATCH = 16
@@ -17,7 +17,7 @@ _MAX_BATCH_BYTES = 64 * 1024
 
 
 class Request(Protocol):
-    # Where it starts in the stream: infinite while it is held back.
+    # The position in the stream at which the request starts. It is infinite while the request is held back.
     offset: float
 
 
@@ -77,7 +77,7 @@ class Outbox:
             self.flush()
 
     def withdraw(self, request: Request) -> bool:
-        """Return whether the peer will never see `request`."""
+        """Drop `request` if it is still held back, and return whether it was. The peer then never sees it."""
         data = self._held.pop(request, None)
         self._held_bytes -= len(data or b"")
         return data is not None

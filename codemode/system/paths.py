@@ -1,4 +1,4 @@
-"""Where codemode keeps its files."""
+"""Says where codemode keeps its files."""
 
 import hashlib
 import itertools
@@ -21,7 +21,7 @@ def _home() -> Path | None:
 
 
 def user_config() -> Path:
-    """The config that applies where no project has one."""
+    """Return the path of the config that applies where no project has one."""
     if home := _home():
         return home / "mcp.json"
     import platformdirs
@@ -30,7 +30,7 @@ def user_config() -> Path:
 
 
 def state_folder() -> Path:
-    """Holds what all of a user's daemons share: trust, secrets and tokens."""
+    """Return the folder for what all of a user's daemons share: trust, secrets and tokens."""
     if home := _home():
         return home / "state"
     import platformdirs
@@ -39,7 +39,7 @@ def state_folder() -> Path:
 
 
 def digest(name: Path | str) -> str:
-    """A short file name for `name`. Stored state is found by it, so it never changes."""
+    """Return a short file name for `name`. Stored state is found by it, so the algorithm must never change."""
     return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
 
 
@@ -48,16 +48,18 @@ def daemons_folder() -> Path:
 
 
 def config_state(config: Path) -> Path:
-    """Holds what the daemons for `config` share, on all machines that have this home."""
+    """Return the folder that the daemons for `config` share, on all machines that have this home folder."""
     return daemons_folder() / digest(config)
 
 
 def daemon_folders(config: Path) -> Iterator[Path]:
-    """Every place for a daemon of `config`, without end. Only machines that run one at once need more than the first.
+    """Yield the endless series of folders that a daemon for `config` may use.
 
-    They are not named after machines, because a laptop or container must find its state under a new host name.
+    Only machines that share a home folder and run daemons at the same time need more than the first. The folders are
+    not named after machines, because a laptop or container must find its state under a new host name.
     """
-    yield (first := config_state(config))
+    first = config_state(config)
+    yield first
     yield from (first.with_name(f"{first.name}-{number}") for number in itertools.count(2))
 
 
@@ -66,11 +68,12 @@ def machine() -> str:
 
 
 def machine_file(folder: Path) -> Path:
-    """Names the machine that last ran a daemon in `folder`. Version 0.1.0 wrote none."""
+    """Return the file that names the machine which last ran a daemon in `folder`. Version 0.1.0 wrote none."""
     return folder / "machine"
 
 
 def machine_of(folder: Path) -> str | None:
+    """Return the name of the machine that last ran a daemon in `folder`, if it is known."""
     try:
         return os.fsdecode(machine_file(folder).read_bytes())
     except OSError:
@@ -78,11 +81,14 @@ def machine_of(folder: Path) -> str | None:
 
 
 def daemon_folder(config: Path) -> Path:
-    """Holds the database, logs, lock and socket of this machine's daemon. Until one has run, it may not exist."""
-    used = list(itertools.takewhile(os.path.isdir, daemon_folders(config)))
-    machines = [machine_of(folder) for folder in used]
-    ours = (machines.index(name) for name in (machine(), None) if name in machines)
-    return next(itertools.islice(daemon_folders(config), next(ours, len(used)), None))
+    """Return the folder for the database, logs, lock and socket of this machine's daemon. It may not exist yet."""
+    existing = list(itertools.takewhile(os.path.isdir, daemon_folders(config)))
+    machines = [machine_of(folder) for folder in existing]
+    # Prefer this machine's own folder, then one that no machine has claimed, and then a new one.
+    for owner in (machine(), None):
+        if owner in machines:
+            return existing[machines.index(owner)]
+    return next(itertools.islice(daemon_folders(config), len(existing), None))
 
 
 def log_in(folder: Path) -> Path:
@@ -102,6 +108,7 @@ def daemon_socket(config: Path) -> Path:
 
 
 def socket_in(folder: Path) -> Path:
+    """Return the path of the socket for `folder`. It lies elsewhere if the path would be too long for a socket."""
     path = folder / "socket"
     if len(os.fsencode(path)) <= _MAX_SOCKET_PATH:
         return path
@@ -109,7 +116,7 @@ def socket_in(folder: Path) -> Path:
 
 
 def private_folder(path: Path) -> Path:
-    """Create `path` so that only this user can enter it, or refuse one that is somebody else's."""
+    """Create `path` so that only this user can enter it. Raises McpConnectionError if another user owns it."""
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not privacy.is_mine(path):
         raise McpConnectionError(f"{path} belongs to another user. Remove it, or set CODEMODE_HOME to your own folder.")

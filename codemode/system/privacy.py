@@ -1,4 +1,4 @@
-"""Who owns a file, and who else can get at it."""
+"""Checks who owns a file and who else can reach it, and keeps other users out."""
 
 import sys
 

@@ -1,6 +1,6 @@
-"""Temporary folders that do not outlast their process for long, however it ends.
+"""Makes temporary folders that are cleaned up even if their process is killed.
 
-Each is locked while its process lives, and making one removes those that nobody holds.
+Each folder is locked while its process lives. Making a new one removes those that no process has locked.
 """
 
 import contextlib
@@ -16,13 +16,13 @@ _locks: dict[Path, int] = {}
 
 
 def scratch_folder() -> Path:
-    """A new private folder whose path is short enough for sockets. Give it to `remove_scratch` afterwards."""
+    """Make a private folder whose path is short enough for sockets. Pass it to `remove_scratch` afterwards."""
     return _make(paths.private_folder(paths.short_socket_folder()), "scratch-")
 
 
 def work_folder() -> Path:
-    """The same, in the user's folder for temporary files."""
-    # Where that is on a network, a folder's lock is seen on one machine only.
+    """Make a private folder among the user's temporary files. Pass it to `remove_scratch` afterwards."""
+    # The prefix names the machine, because on a network drive other machines do not see a folder's lock.
     return _make(Path(tempfile.gettempdir()), f"codemode-work-{paths.digest(paths.machine())[:6]}-")
 
 
@@ -32,11 +32,17 @@ def remove_scratch(folder: Path) -> None:
         os.close(_locks.pop(folder))
 
 
-def _make(parent: Path, prefix: str) -> Path:
+def _remove_abandoned(parent: Path, prefix: str) -> None:
     for folder in parent.glob(f"{prefix}*"):
         with contextlib.suppress(OSError):
-            if folder not in _locks and not folder.is_symlink() and privacy.is_mine(folder) and _lock(folder):
+            if folder in _locks or folder.is_symlink() or not privacy.is_mine(folder):
+                continue
+            if _lock(folder):
                 remove_scratch(folder)
+
+
+def _make(parent: Path, prefix: str) -> Path:
+    _remove_abandoned(parent, prefix)
     while True:
         folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
         try:
@@ -50,6 +56,8 @@ def _make(parent: Path, prefix: str) -> Path:
 
 
 def _lock(folder: Path) -> bool:
-    if (descriptor := try_lock_folder(folder)) is not None:
-        _locks[folder] = descriptor
-    return descriptor is not None
+    descriptor = try_lock_folder(folder)
+    if descriptor is None:
+        return False
+    _locks[folder] = descriptor
+    return True

@@ -1,4 +1,4 @@
-"""Ending another process, by its id."""
+"""Stops another process, given its id."""
 
 import sys
 

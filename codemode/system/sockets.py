@@ -1,4 +1,4 @@
-"""Connections between one user's processes, which find each other by a path."""
+"""Connects to another of this user's processes, which is found by a path."""
 
 import socket
 import sys
@@ -16,11 +16,11 @@ __all__ = ["NoAnswerError", "dial", "dial_daemon"]
 
 
 class NoAnswerError(McpConnectionError):
-    """A process listens, but is frozen. On POSIX that shows only when a request goes unanswered."""
+    """The process is listening, but is frozen. On POSIX, that shows only when a request goes unanswered."""
 
 
 def dial(path: str | Path) -> socket.socket | None:
-    """A connection to the `Listener` at `path`, or None if nobody listens there."""
+    """Connect to the `Listener` at `path`. Return None if nothing listens there."""
     try:
         return connect(path)
     except TimeoutError:
@@ -30,5 +30,5 @@ def dial(path: str | Path) -> socket.socket | None:
 
 
 def dial_daemon(config: Path) -> socket.socket | None:
-    """A connection to this machine's daemon for `config`, if one runs."""
+    """Connect to this machine's daemon for `config`. Return None if it is not running."""
     return dial(paths.daemon_socket(config))

@@ -1,4 +1,4 @@
-"""Sets up the processes that are ours alone: the daemon and the command line."""
+"""Applies process-wide settings. Only the daemon and the command line use it, never a user's own process."""
 
 import errno
 import gc
@@ -8,6 +8,7 @@ from typing import Any
 
 
 def start_quickly() -> None:
+    """Make the imports that follow faster."""
     # Imports make many objects and little garbage. At the usual threshold, collections take a fifth of their time.
     gc.set_threshold(50_000)
     # JupyterLab brings a package that builds a grammar for seconds when jsonschema is imported. We check no IRIs.
@@ -15,18 +16,19 @@ def start_quickly() -> None:
 
 
 def allow_many_descriptors() -> None:
+    """Raise the limit on open files, which is only 256 by default on macOS."""
     if sys.platform != "win32":
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        # The most that macOS allows.
+        # This is macOS's OPEN_MAX. Some of its versions refuse more.
         wanted = 10240 if hard == resource.RLIM_INFINITY else min(hard, 10240)
         if 0 <= soft < wanted:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def standardize_stdio() -> None:
-    """Have redirected streams behave on Windows as elsewhere: UTF-8, plain line feeds, and BrokenPipeError."""
+    """Make redirected streams behave on Windows as elsewhere: UTF-8, plain line feeds, and BrokenPipeError."""
     if sys.platform != "win32":
         return
     if isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
@@ -41,11 +43,13 @@ def standardize_stdio() -> None:
 
 
 class _Output(io.FileIO):
+    """A file that raises BrokenPipeError when its reader has closed the pipe."""
+
     def write(self, data: Any, /) -> int:
         try:
             return super().write(data)
         except OSError as error:
-            # This is what Windows' C library makes of a reader that has left.
+            # Windows' C library reports a closed pipe as EINVAL.
             if error.errno == errno.EINVAL:
                 raise BrokenPipeError(errno.EPIPE, "Broken pipe") from error
             raise

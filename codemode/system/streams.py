@@ -1,4 +1,4 @@
-"""Byte streams, which are sockets and a child's pipes, on an event loop."""
+"""Reads and writes byte streams on an event loop. A stream is a socket, or a pipe to a child process."""
 
 import sys
 

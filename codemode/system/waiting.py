@@ -1,4 +1,4 @@
-"""Waiting for another thread, in a way that an interrupt can end."""
+"""Waits for another thread in a way that Ctrl-C can interrupt."""
 
 import sys
 from collections.abc import Callable
@@ -8,6 +8,6 @@ _SLICE_S = 0.05 if sys.platform == "win32" else None
 
 
 def wait_interruptibly(wait: Callable[[float | None], object]) -> None:
-    """Call `wait`, such as an Event's, with a timeout until it returns something true."""
+    """Call `wait(timeout)`, such as `Event.wait`, until it returns a true value."""
     while not wait(_SLICE_S):
         pass

@@ -1,4 +1,4 @@
-"""Ends the servers when the daemon dies without doing so."""
+"""Kills the servers if the daemon dies without stopping them."""
 
 import sys
 

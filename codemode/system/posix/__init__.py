@@ -1,1 +1,1 @@
-"""Linux and macOS."""
+"""Implements `codemode.system` for Linux and macOS."""

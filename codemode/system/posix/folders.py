@@ -1,4 +1,7 @@
-"""A sandboxed cell may swap a file, or a folder above it, for a link. These are not misled by that."""
+"""Opens files without following symbolic links.
+
+A sandboxed cell may replace a file, or a folder above it, with a link to something outside the sandbox.
+"""
 
 import os
 import sys
@@ -10,7 +13,7 @@ _PLAIN = os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 def open_plain_file(path: str, flags: int) -> int:
-    """An `opener` that follows no link, and does not wait for a named pipe."""
+    """Open `path` without following a link or waiting for a named pipe. Pass this to `open` as its `opener`."""
     return os.open(path, flags | _PLAIN)
 
 
@@ -20,13 +23,13 @@ def replace_file(source: Path, target: Path) -> None:
 
 
 class OpenFolder:
-    """The folder that was at `path` when this was made."""
+    """A handle to a folder, which keeps referring to that folder even if its path is later replaced."""
 
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
 
     def open(self, name: str, flags: int) -> int:
-        """An `opener`, like `open_plain_file`. A new file is private."""
+        """Open the file `name` in this folder, as `open_plain_file` does. A new file is private."""
         return os.open(name, flags | _PLAIN, 0o600, dir_fd=self._descriptor)
 
     def replace(self, source: str, target: str) -> None:

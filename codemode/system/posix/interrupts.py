@@ -1,4 +1,4 @@
-"""Receiving signals."""
+"""Receives signals."""
 
 import asyncio
 import contextlib
@@ -15,19 +15,28 @@ _FOLLOW_UP_S = 0.1
 
 
 def on_ending(callback: Callable[[], object], *, or_hangup: bool = False) -> None:
-    """Call back on this loop at each Ctrl-C or `ask_to_end`; with `or_hangup`, also when the terminal closes."""
-    for number in (signal.SIGTERM, signal.SIGINT, *([signal.SIGHUP] if or_hangup else [])):
+    """Run `callback` on this event loop at each Ctrl-C or `ask_to_end`.
+
+    With `or_hangup`, also run it when the terminal closes.
+    """
+    numbers = [signal.SIGTERM, signal.SIGINT]
+    if or_hangup:
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
         asyncio.get_running_loop().add_signal_handler(number, callback)
 
 
 def interrupt_thread(main_thread: int) -> None:
-    """Run the handler of SIGINT in the main thread, also if that is asleep."""
-    # A real signal, aimed at that thread, since only that ends a blocking system call.
+    """Run the SIGINT handler in the main thread, even if that thread is asleep."""
+    # Only a real signal that is sent to that thread ends a blocking system call.
     signal.pthread_kill(main_thread, signal.SIGINT)
 
 
 def waking(loop: asyncio.AbstractEventLoop) -> contextlib.AbstractContextManager[None]:
-    """Inside this block, an interrupt is handled even while `loop` is idle. Here a signal ends its wait anyway."""
+    """Make sure that an interrupt is handled during the block, even while `loop` is idle.
+
+    On POSIX there is nothing to do, because a signal ends the loop's wait.
+    """
     return contextlib.nullcontext()
 
 

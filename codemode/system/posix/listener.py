@@ -1,4 +1,4 @@
-"""A Unix socket that only this user's processes get through."""
+"""Listens on a Unix socket, and checks the user of each process that connects."""
 
 import asyncio
 import contextlib
@@ -11,12 +11,16 @@ from pathlib import Path
 
 assert sys.platform != "win32"
 
-# From Apple's <sys/un.h> and <sys/ucred.h>. Python does not name them.
-_SOL_LOCAL, _LOCAL_PEERCRED, _XUCRED_BYTES = 0, 1, 76
+# These come from Apple's <sys/un.h> and <sys/ucred.h>. Python does not name them.
+_SOL_LOCAL = 0
+_LOCAL_PEERCRED = 1
+_XUCRED_BYTES = 76
+# This is the size of Linux's `struct ucred`.
+_UCRED_BYTES = 12
 
 
 class Listener:
-    """Listens at `path`, and lets only this user's processes through."""
+    """Listens at `path`, and passes each connection from one of this user's processes to `on_accept`."""
 
     def __init__(self, path: Path, on_accept: Callable[[socket.socket], object]) -> None:
         self.path = path
@@ -44,7 +48,7 @@ class Listener:
         except (BlockingIOError, ConnectionError):
             return
         except OSError:
-            # Out of descriptors. The socket stays readable, and would spin the loop.
+            # We are out of descriptors. The socket stays readable, so the loop would spin without this pause.
             self._loop.remove_reader(self._socket)
             self._loop.call_later(0.5, self._resume)
             return
@@ -54,7 +58,7 @@ class Listener:
             sock.close()
 
     def is_reachable(self) -> bool:
-        """Whether `path` still leads here."""
+        """Return whether `path` still leads to this listener."""
         try:
             return self.path.lstat().st_ino == self._inode
         except OSError:
@@ -69,11 +73,12 @@ class Listener:
 
 
 def _peer_uid(sock: socket.socket) -> int | None:
+    """Return the user id of the process at the other end of `sock`, or None if the system does not say."""
     # LOCAL_PEERCRED gives (version, uid, ...) on macOS; SO_PEERCRED gives (pid, uid, gid) on Linux.
     if sys.platform == "darwin":
         level, option, size = _SOL_LOCAL, _LOCAL_PEERCRED, _XUCRED_BYTES
     else:
-        level, option, size = socket.SOL_SOCKET, socket.SO_PEERCRED, 12
+        level, option, size = socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED_BYTES
     try:
         return int(struct.unpack_from("II", sock.getsockopt(level, option, size))[1])
     except OSError:

@@ -1,4 +1,4 @@
-"""Locks are `flock`s, as in every release."""
+"""Locks files and folders with `flock`, which every earlier release of codemode uses too."""
 
 import contextlib
 import fcntl
@@ -10,17 +10,20 @@ assert sys.platform != "win32"
 
 
 def try_lock(path: Path) -> int | None:
-    """A descriptor that holds the lock of a file, which is created if need be. None if another has the lock."""
+    """Lock the file at `path`, creating it if necessary.
+
+    Return the descriptor that holds the lock, or None if another has the lock.
+    """
     return _try(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, fcntl.LOCK_EX)
 
 
 def try_lock_folder(folder: Path) -> int | None:
-    """The same for a folder, which must exist. Nothing is put in it."""
+    """Lock an existing folder, as `try_lock` locks a file. Nothing is created in the folder."""
     return _try(folder, os.O_RDONLY | os.O_DIRECTORY, fcntl.LOCK_EX)
 
 
 def is_locked(path: Path) -> bool:
-    """Whether a process holds the lock of a file."""
+    """Return whether any process holds the lock of the file at `path`."""
     try:
         descriptor = _try(path, os.O_RDONLY, fcntl.LOCK_SH)
     except (FileNotFoundError, NotADirectoryError):
@@ -31,7 +34,7 @@ def is_locked(path: Path) -> bool:
 
 
 def unlock(descriptor: int) -> None:
-    """Give up a lock. The end of the process does so too."""
+    """Release a lock, and close its descriptor."""
     # Closing is not enough: a child that another thread forked meanwhile has the descriptor too.
     fcntl.flock(descriptor, fcntl.LOCK_UN)
     os.close(descriptor)

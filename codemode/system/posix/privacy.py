@@ -1,4 +1,4 @@
-"""Owners and permission bits."""
+"""Keeps files private by their owner and their permission bits."""
 
 import os
 import stat
@@ -11,17 +11,18 @@ HOW_TO_UNSHARE = "`chmod go-w` on both ends that."
 
 
 def temporary_folder() -> Path:
-    """This user's place for what lasts no longer than a process. Its path is short. It may not exist."""
-    # Not TMPDIR: clients with different environments must arrive at the same socket.
+    """Return this user's folder for sockets and other short-lived files. Its path is short. It may not exist yet."""
+    # TMPDIR is ignored, because clients with different environments must find the same socket.
     return Path(f"/tmp/codemode-{os.getuid()}")
 
 
 def is_mine(path: Path) -> bool:
-    """Whether this user owns `path`, and also its target if it is a link."""
+    """Return whether this user owns `path`, and also its target if it is a link."""
     return path.lstat().st_uid == path.stat().st_uid == os.getuid()
 
 
 def is_mine_or_the_systems(path: str | Path) -> bool:
+    """Return whether this user or root owns `path`, and also its target if it is a link."""
     return {os.lstat(path).st_uid, os.stat(path).st_uid} <= {os.getuid(), 0}
 
 
@@ -45,17 +46,24 @@ def create_file(path: Path, mode: int = 0o600, like: Path | None = None) -> int:
 
 
 def others_can_write(path: str) -> bool:
+    """Return whether the permissions of `path` let another user write to it."""
     found = os.stat(path)
-    return bool(found.st_mode & stat.S_IWOTH or (found.st_mode & stat.S_IWGRP and not _is_private_group(found.st_gid)))
+    if found.st_mode & stat.S_IWOTH:
+        return True
+    return bool(found.st_mode & stat.S_IWGRP) and not _is_private_group(found.st_gid)
 
 
 def others_can_replace_files_in(folder: str) -> bool:
+    """Return whether another user can remove or rename our files in `folder`."""
     found = os.stat(folder)
-    return found.st_uid not in (os.getuid(), 0) or (others_can_write(folder) and not found.st_mode & stat.S_ISVTX)
+    if found.st_uid not in (os.getuid(), 0):
+        return True
+    is_sticky = found.st_mode & stat.S_ISVTX
+    return others_can_write(folder) and not is_sticky
 
 
 def _is_private_group(gid: int) -> bool:
-    """Whether the group is one user's own. Many systems make new files writable by such a group."""
+    """Return whether this user is the group's only member. Many systems let such a group write to new files."""
     import grp
     import pwd
 

@@ -1,4 +1,4 @@
-"""A child leads a session of its own, and a warden ends the servers of a daemon that was killed."""
+"""Starts each server or kernel as the leader of a new session, so that its descendants can be found and killed."""
 
 import array
 import contextlib
@@ -25,7 +25,7 @@ def _without_blocking(pipe: Stream | None) -> Stream:
 
 
 class ServerProcess:
-    """A server, with streams that do not block. They are the caller's to close."""
+    """A running server. Its `stdin`, `stdout` and `stderr` do not block, and the caller must close them."""
 
     def __init__(self, command: Sequence[str], cwd: str, env: Mapping[str, str]) -> None:
         pipe = subprocess.PIPE
@@ -39,12 +39,16 @@ class ServerProcess:
         self._tree: ProcessTree | None = None
 
     def find_descendants(self) -> None:
-        """Call this before it is asked to exit, while parents still show whose children are whose. It blocks."""
+        """Record the server's descendants. This blocks.
+
+        Call it before asking the server to exit, because a process loses its link to its parent when the parent exits.
+        """
         self._tree = ProcessTree([self.popen.pid])
 
     def end(self) -> int:
-        """End it and its descendants, and return how many bytes of stdin they provably never read. It blocks."""
-        (self._tree or ProcessTree([self.popen.pid])).end()
+        """Stop the server and its descendants, and return how many bytes of stdin they never read. This blocks."""
+        tree = self._tree or ProcessTree([self.popen.pid])
+        tree.end()
         # Linux answers this for the writing end too. macOS gives 0, which errs towards "may have run".
         count = array.array("i", [0])
         with contextlib.suppress(OSError, ValueError):
@@ -53,12 +57,12 @@ class ServerProcess:
 
 
 class KernelProcess:
-    """A Jupyter kernel. `output` has its stdout and stderr, and is the caller's to close."""
+    """A running Jupyter kernel. `output` carries its stdout and stderr, and the caller must close it."""
 
     def __init__(
         self, command: Sequence[str], cwd: Path | None, env: Mapping[str, str], stdin: int | None, *, confined: bool
     ) -> None:
-        # With this, ipykernel exits when we do. A sandbox cannot see us, and sees to that itself.
+        # This makes ipykernel exit when we do. A sandboxed kernel cannot see our process, and dies with its sandbox.
         parent = {} if confined else {"JPY_PARENT_PID": str(os.getpid())}
         self.popen = subprocess.Popen(
             command,
@@ -74,19 +78,22 @@ class KernelProcess:
 
     @staticmethod
     def connection_settings(folder: Path) -> dict[str, Any]:
-        """What `write_connection_file` needs for sockets that no other user can listen to. `folder` is private."""
+        """Return the arguments for `write_connection_file` that keep other users from reading the kernel's messages.
+
+        `folder` must be private.
+        """
         return {"transport": "ipc", "ip": str(folder / "k")}
 
     def interrupt(self) -> None:
         self._signal_group(signal.SIGINT)
 
     def find_descendants(self) -> None:
-        """Call this before it is asked to exit."""
+        """Record the kernel's descendants. Call this before asking the kernel to exit."""
         self._tree = ProcessTree([self.popen.pid])
 
     def kill(self) -> None:
-        """Kill it and its descendants, without waiting."""
-        # The group first, which also holds what was forked since they were found.
+        """Kill the kernel and its descendants, without waiting."""
+        # The process group also holds the children that were forked after `find_descendants`.
         self._signal_group(signal.SIGKILL)
         if self._tree:
             self._tree.send(signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Sending signals."""
+"""Sends signals to other processes."""
 
 import contextlib
 import os
@@ -9,18 +9,19 @@ assert sys.platform != "win32"
 
 
 def ask_to_end(pid: int) -> None:
-    """Ask a process that has called `on_ending` to end, if it still runs."""
+    """Ask a process that has called `on_ending` to exit. Nothing happens if it has exited already."""
     with contextlib.suppress(ProcessLookupError):
         os.kill(pid, signal.SIGTERM)
 
 
 def kill(pid: int) -> None:
+    """Kill a process at once. Nothing happens if it has exited already."""
     with contextlib.suppress(ProcessLookupError):
         os.kill(pid, signal.SIGKILL)
 
 
 def is_running(pid: int) -> bool:
-    """Whether this user has such a process."""
+    """Return whether this user has a process with this id."""
     try:
         os.kill(pid, 0)
     except OSError:

@@ -1,4 +1,4 @@
-"""Unix sockets."""
+"""Connects to Unix sockets."""
 
 import os
 import socket
@@ -9,7 +9,7 @@ assert sys.platform != "win32"
 
 
 def connect(path: str | Path) -> socket.socket | None:
-    """A connection to the `Listener` at `path`, or None if nobody listens there. Raises OSError."""
+    """Connect to the `Listener` at `path`. Return None if nothing listens there. Raises OSError."""
     sock = socket.socket(socket.AF_UNIX)
     try:
         sock.connect(os.fspath(path))

@@ -1,4 +1,4 @@
-"""Ends a server or a kernel together with everything that it started."""
+"""Stops a server or a kernel together with everything that it started."""
 
 import contextlib
 import itertools
@@ -24,6 +24,7 @@ _STAMP_BASE = 1 << 40
 
 
 def stamp(leader: int) -> None:
+    """Mark `leader` so that all of its future descendants can be recognized. This works only on Linux."""
     if sys.platform == "linux":
         with contextlib.suppress(OSError, ValueError):
             resource.prlimit(leader, _RLIMIT_LOCKS, (_STAMP_BASE + leader, resource.RLIM_INFINITY))
@@ -34,12 +35,12 @@ def _stamped_by(pid: int) -> int | None:
 
 
 class ProcessTree:
-    """The sessions of some leaders, and their descendants in other sessions. These methods block."""
+    """The processes in the sessions of some leaders, and their descendants in other sessions. Its methods block."""
 
     def __init__(self, leaders: Collection[int]) -> None:
         self._leaders = set(leaders)
         self._members: set[psutil.Process] = set()
-        # Now, while parents are alive to show whose children are whose.
+        # A process loses its link to its parent when the parent exits, so the search cannot wait.
         self._gather()
 
     def _gather(self) -> None:
@@ -66,15 +67,18 @@ class ProcessTree:
         return True
 
     def end(self, grace_s: float = 0) -> None:
-        """Give them `grace_s` to leave, then ask, then kill."""
+        """Give the processes `grace_s` to exit by themselves, then send SIGTERM, and then SIGKILL."""
         self._wait(grace_s)
-        for signals, wait_s in (((signal.SIGTERM, signal.SIGCONT), _TERM_GRACE_S), ((signal.SIGKILL,), _KILL_WAIT_S)):
-            self._gather()
-            self.send(*signals)
-            self._wait(wait_s)
+        self._gather()
+        # A stopped process handles SIGTERM only after SIGCONT.
+        self.send(signal.SIGTERM, signal.SIGCONT)
+        self._wait(_TERM_GRACE_S)
+        self._gather()
+        self.send(signal.SIGKILL)
+        self._wait(_KILL_WAIT_S)
 
     def send(self, *signals: int) -> None:
-        """Signal those that are known, without waiting."""
+        """Send `signals` to the processes that have been found so far, without waiting."""
         for member, number in itertools.product(self._living(), signals):
             with contextlib.suppress(psutil.Error):
                 member.send_signal(number)

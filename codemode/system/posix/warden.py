@@ -1,4 +1,8 @@
-"""A small process that ends the servers when the daemon dies without doing so."""
+"""Runs the warden: a small process that stops the servers if the daemon dies without doing so.
+
+The daemon writes a line to a pipe for each server: its process id when it starts, and the negated id when it has
+stopped. When the daemon dies, the pipe closes, and the warden stops the servers that remain.
+"""
 
 import contextlib
 import os
@@ -13,11 +17,14 @@ assert sys.platform != "win32"
 
 
 class Warden:
+    """The daemon's handle to its warden."""
+
     def __init__(self, pipe: int) -> None:
         self._pipe = pipe
 
     @classmethod
     def start(cls) -> Self:
+        """Fork the warden process."""
         read_end, write_end = os.pipe()
         if os.fork():
             os.close(read_end)
@@ -32,9 +39,11 @@ class Warden:
             os._exit(0)
 
     def watch(self, leader: int) -> None:
+        """Have the warden stop the server with the process id `leader` if the daemon dies."""
         self._tell(leader)
 
     def forget(self, leader: int) -> None:
+        """Tell the warden that this server has stopped."""
         self._tell(-leader)
 
     def _tell(self, number: int) -> None:
@@ -46,7 +55,10 @@ def _keep_watch(pipe: int) -> None:
     leaders: set[int] = set()
     with open(pipe, "rb") as lines:
         for number in map(int, lines):
-            leaders = leaders | {number} if number > 0 else leaders - {-number}
+            if number > 0:
+                leaders.add(number)
+            else:
+                leaders.discard(-number)
     if leaders:
         from codemode.system.posix.trees import ProcessTree
 

@@ -1,4 +1,7 @@
-"""A program is known by its extension, a variable's name has no case, and a backslash is no escape."""
+"""Finds programs, and splits and quotes words, by Windows' rules.
+
+A program is recognized by its extension, the names of variables ignore case, and a backslash escapes nothing.
+"""
 
 import os
 import re
@@ -14,7 +17,7 @@ SYSTEM_VARIABLES: tuple[str, ...] = (
     *("PROGRAMDATA", "ALLUSERSPROFILE", "PROGRAMFILES", "PROGRAMFILES(X86)", "PROGRAMW6432", "COMMONPROGRAMFILES"),
     *("PROCESSOR_ARCHITECTURE", "NUMBER_OF_PROCESSORS"),
 )
-# Not all of PATHEXT: `server.js` would be given to Windows Script Host.
+# The rest of PATHEXT is left out, because `server.js` would be given to Windows Script Host.
 _EXTENSIONS = (".com", ".exe", ".bat", ".cmd")
 
 
@@ -27,7 +30,7 @@ def is_path(command: str) -> bool:
 
 
 def find_program(command: str | os.PathLike[str], search_path: str | None = None) -> str | None:
-    # Not `shutil.which`, which looks in the current folder first, and may find the shell script beside `npx.cmd`.
+    # `shutil.which` would look in the current folder first, and might find the shell script beside `npx.cmd`.
     command = os.fspath(command)
     names = [command] if command.lower().endswith(_EXTENSIONS) else [command + ending for ending in _EXTENSIONS]
     if not is_path(command):
@@ -40,7 +43,9 @@ def find_program(command: str | os.PathLike[str], search_path: str | None = None
 
 def split(line: str, *, comments: bool = False) -> list[str]:
     words = shlex.shlex(line, posix=True)
-    words.whitespace_split, words.escape, words.commenters = True, "", "#" if comments else ""
+    words.whitespace_split = True
+    words.escape = ""
+    words.commenters = "#" if comments else ""
     return list(words)
 
 

@@ -1,4 +1,4 @@
-"""pywin32's errors, as the OSError that the rest of codemode handles."""
+"""Translates pywin32's errors into the OSError that the rest of codemode handles."""
 
 import contextlib
 import sys
@@ -11,6 +11,7 @@ import pywintypes
 
 @contextlib.contextmanager
 def as_os_errors(path: object = None) -> Iterator[None]:
+    """Raise pywin32's errors in the block as the matching subclass of OSError, with `path` as its file name."""
     try:
         yield
     except pywintypes.error as error:

@@ -1,4 +1,7 @@
-"""Files are reached by their paths. With no sandbox here, no cell has fewer rights than we have."""
+"""Opens and replaces files by their paths.
+
+Windows has no sandbox, so a cell that replaced a folder with a link would gain no rights by it.
+"""
 
 import errno
 import os
@@ -20,7 +23,7 @@ def open_plain_file(path: str, flags: int) -> int:
 
 
 def replace_file(source: Path, target: Path) -> None:
-    # Windows refuses while either is open, as in a reader or a virus scanner.
+    # Windows refuses while another process, such as a reader or a virus scanner, has either file open.
     deadline = time.monotonic() + _READER_WAIT_S
     while True:
         try:
@@ -38,7 +41,10 @@ class OpenFolder:
         self._path = path.resolve(strict=True)
 
     def open(self, name: str, flags: int) -> int:
-        return create_file(self._path / name) if flags & os.O_EXCL else open_plain_file(str(self._path / name), flags)
+        path = self._path / name
+        if flags & os.O_EXCL:
+            return create_file(path)
+        return open_plain_file(str(path), flags)
 
     def replace(self, source: str, target: str) -> None:
         replace_file(self._path / source, self._path / target)

@@ -1,4 +1,4 @@
-"""Receiving Ctrl-C, and the event that stands for SIGTERM."""
+"""Receives Ctrl-C, and the named event that takes the place of SIGTERM."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from codemode.system.windows.errors import as_os_errors
 from codemode.system.windows.signals import ending_event_name
 
 _TICK_S = 0.05
-# While one is raised, the C library has no handler, and a second would end the process.
+# The C library removes the handler while a signal is being raised, so a second signal would kill the process.
 _raising = threading.Lock()
 
 
@@ -27,7 +27,7 @@ def on_ending(callback: Callable[[], object], *, or_hangup: bool = False) -> Non
         with contextlib.suppress(RuntimeError):
             loop.call_soon_threadsafe(callback)
 
-    # A console that closes is SIGBREAK too.
+    # Closing the console raises SIGBREAK too.
     for number in (signal.SIGINT, signal.SIGBREAK):
         signal.signal(number, tell)
     with as_os_errors():
@@ -48,17 +48,18 @@ def interrupt_thread(main_thread: int) -> None:
 
 @contextlib.contextmanager
 def waking(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    timers: list[asyncio.TimerHandle] = []
+    """Wake `loop` at short intervals during the block, because an interrupt does not end its wait on Windows."""
 
     def tick() -> None:
-        timers[:] = [loop.call_later(_TICK_S, tick)]
+        nonlocal timer
+        timer = loop.call_later(_TICK_S, tick)
 
-    tick()
+    timer = loop.call_later(_TICK_S, tick)
     try:
         yield
     finally:
-        timers[0].cancel()
+        timer.cancel()
 
 
 def wake_on_interrupts() -> None:
-    """Nothing ends a blocking system call here."""
+    """Do nothing, because no signal ends a blocking system call on Windows."""

@@ -1,4 +1,7 @@
-"""A named pipe that only this user's processes can open. `sockets.py` says how a connection is made through it."""
+"""Listens on a named pipe that only this user's processes can open.
+
+`sockets.py` describes how the pipe is used to set up a connection.
+"""
 
 import asyncio
 import contextlib
@@ -32,16 +35,17 @@ class Listener:
         self._closed = False
         name = f"codemode-{os.urandom(16).hex()}"
         self._name = PIPES + name
-        # An administrator's daemon starts programs as one, so the same user's lesser processes are kept out.
+        # An elevated daemon starts elevated servers, so this label keeps out the user's unelevated processes.
         label = "S:(ML;;NWNR;;;HI)" if privacy.is_elevated() else ""
         self._security = privacy.attributes(f"O:{privacy.me()}D:P(A;;GA;;;{privacy.me()}){label}")
         first = self._new_instance(_FIRST_PIPE_INSTANCE)
-        # A client that reads half of the name takes it that nobody listens yet.
+        # The write need not be atomic: a client that reads half of the name concludes that nothing listens yet.
         path.write_text(name, encoding="ascii")
         threading.Thread(target=self._accept, args=(first,), daemon=True).start()
 
     def _new_instance(self, flags: int = 0) -> Any:
-        mode, count = win32pipe.PIPE_ACCESS_DUPLEX | flags, win32pipe.PIPE_UNLIMITED_INSTANCES
+        mode = win32pipe.PIPE_ACCESS_DUPLEX | flags
+        count = win32pipe.PIPE_UNLIMITED_INSTANCES
         with as_os_errors():
             return win32pipe.CreateNamedPipe(self._name, mode, _REJECT_REMOTE_CLIENTS, count, 64, 64, 0, self._security)
 
@@ -53,11 +57,12 @@ class Listener:
             if self._closed:
                 pipe.close()
                 return
-            # The next one first: with no instance, the name would be free for anyone to take.
+            # Create the next instance before this one closes, or another user could take the pipe's name.
             connected, pipe = pipe, self._new_instance()
             threading.Thread(target=self._call_back, args=(connected,), daemon=True).start()
 
     def _call_back(self, pipe: Any) -> None:
+        """Connect to the port that the client names on `pipe`, and hand that connection to the event loop."""
         with contextlib.suppress(OSError, RuntimeError), as_os_errors(), contextlib.closing(pipe):
             address = receive_address(pipe)
             with on_a_free_port() as sock:
@@ -87,6 +92,6 @@ class Listener:
         if self.is_reachable():
             with contextlib.suppress(OSError):
                 self.path.unlink()
-        # Ends the thread's wait for a client.
+        # Connecting ends the thread's wait for a client.
         with contextlib.suppress(OSError):
             open_pipe(self._name, time.monotonic() + 1).close()

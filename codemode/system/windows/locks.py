@@ -1,4 +1,7 @@
-"""A file's lock is that of its first byte. A folder cannot be locked, so a file elsewhere stands for it."""
+"""Locks a file by locking its first byte.
+
+Windows cannot lock a folder, so a file in the user's temporary folder is locked in its place.
+"""
 
 import contextlib
 import hashlib
@@ -26,13 +29,14 @@ def try_lock(path: Path) -> int | None:
 
 def try_lock_folder(folder: Path) -> int | None:
     name = hashlib.sha256(os.fsencode(os.path.normcase(folder.resolve(strict=True)))).hexdigest()[:16]
-    (place := privacy.temporary_folder()).mkdir(parents=True, exist_ok=True)
+    place = privacy.temporary_folder()
+    place.mkdir(parents=True, exist_ok=True)
     if not privacy.is_mine(place):
         raise PermissionError(f"{place} belongs to another user")
     stand_in = place / f"{name}.lock"
     try:
         with as_os_errors(stand_in):
-            # Shared with nobody, and gone once it is closed.
+            # No other process can open this file while we have it, and Windows deletes it when it is closed.
             handle = win32file.CreateFile(
                 str(stand_in),
                 win32file.GENERIC_WRITE,
@@ -58,7 +62,7 @@ def is_locked(path: Path) -> bool:
 
 
 def unlock(descriptor: int) -> None:
-    # After a mere close, Windows takes its time.
+    # If the file is only closed, Windows may release the lock much later.
     with contextlib.suppress(pywintypes.error):
         win32file.UnlockFileEx(msvcrt.get_osfhandle(descriptor), 1, 0, pywintypes.OVERLAPPED())
     os.close(descriptor)

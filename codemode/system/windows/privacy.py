@@ -1,4 +1,8 @@
-"""Owners and access lists. The system and its administrators count as root does on POSIX."""
+"""Keeps files private by their owner and their access control list.
+
+The system and its administrators are trusted, as root is on POSIX. Lists are written in SDDL, Windows' text format for
+them. For example, `D:P(A;;FA;;;SY)` inherits nothing (P), and allows (A) full access (FA) to the system (SY).
+"""
 
 import functools
 import os
@@ -40,17 +44,17 @@ def _of_our_token(kind: int) -> Any:
 
 @functools.cache
 def me() -> str:
-    """This user's SID."""
+    """Return this user's security identifier (SID)."""
     return security.ConvertSidToStringSid(_of_our_token(security.TokenUser)[0])
 
 
 def is_elevated() -> bool:
-    """Whether this process was run "as administrator" by a user whose other processes are not."""
+    """Return whether this process was run as administrator, by a user whose other processes are not."""
     return bool(_of_our_token(security.TokenElevationType) == security.TokenElevationTypeFull)
 
 
 def attributes(sddl: str) -> Any:
-    """What gives a new object the security that `sddl` describes."""
+    """Return the SECURITY_ATTRIBUTES that give a new object the security which `sddl` describes."""
     made = security.SECURITY_ATTRIBUTES()
     made.bInheritHandle = False
     made.SECURITY_DESCRIPTOR = _parse(sddl)
@@ -58,6 +62,7 @@ def attributes(sddl: str) -> Any:
 
 
 def owner_in(descriptor: Any) -> str | None:
+    """Return the SID of the owner that a security descriptor names."""
     owner = descriptor.GetSecurityDescriptorOwner()
     return None if owner is None else security.ConvertSidToStringSid(owner)
 
@@ -77,7 +82,11 @@ def _owners(path: str | Path) -> set[str | None]:
 
 
 def grants_others(descriptor: Any, wanted: int, *, or_inside: bool = False) -> bool:
-    """Whether another user is allowed one of the rights `wanted`. Denials are not read, which errs towards yes."""
+    """Return whether a security descriptor gives another user any of the rights in `wanted`.
+
+    With `or_inside`, entries that apply only to a folder's contents count too. Entries that deny access are ignored, so
+    the answer errs towards True.
+    """
     entries = descriptor.GetSecurityDescriptorDacl()
     if entries is None:
         return True
@@ -85,16 +94,19 @@ def grants_others(descriptor: Any, wanted: int, *, or_inside: bool = False) -> b
         try:
             (kind, flags), allowed, *_, who = entries.GetAce(index)
         except NotImplementedError:
-            return True  # An entry with a condition.
-        applies = kind != security.ACCESS_DENIED_ACE_TYPE and (or_inside or not flags & security.INHERIT_ONLY_ACE)
-        is_other = security.ConvertSidToStringSid(who) not in {me(), *_SYSTEM_USERS, *_OWNER_ALIASES}
-        if applies and is_other and allowed & wanted:
+            return True  # pywin32 cannot read an entry that has a condition.
+        if kind == security.ACCESS_DENIED_ACE_TYPE:
+            continue
+        if flags & security.INHERIT_ONLY_ACE and not or_inside:
+            continue
+        is_other_user = security.ConvertSidToStringSid(who) not in {me(), *_SYSTEM_USERS, *_OWNER_ALIASES}
+        if is_other_user and allowed & wanted:
             return True
     return False
 
 
 def temporary_folder() -> Path:
-    # Not TEMP: a host may start us without it, and all of a user's processes must find the same locks.
+    # A host may start us without TEMP, and all of a user's processes must find the same locks.
     local = Path.home() / "AppData" / "Local" / "Temp"
     return (local if local.is_dir() else Path(tempfile.gettempdir())) / f"codemode-{me().rpartition('-')[2]}"
 
@@ -118,10 +130,14 @@ def make_private(folder: Path) -> None:
 
 
 def create_file(path: Path, mode: int = 0o600, like: Path | None = None) -> int:
+    is_private = not mode & 0o077
     with as_os_errors(path):
-        access = None if mode & 0o077 and not like else attributes(f"D:P(A;;FA;;;{me()})(A;;FA;;;SY)")
-        if access and like:
-            access.SECURITY_DESCRIPTOR = security.GetFileSecurity(str(like), security.DACL_SECURITY_INFORMATION)
+        # With no attributes, the file inherits its folder's list.
+        access = None
+        if is_private or like:
+            access = attributes(f"D:P(A;;FA;;;{me()})(A;;FA;;;SY)")
+            if like:
+                access.SECURITY_DESCRIPTOR = security.GetFileSecurity(str(like), security.DACL_SECURITY_INFORMATION)
         handle = win32file.CreateFile(
             str(path), win32file.GENERIC_WRITE, win32file.FILE_SHARE_READ, access, win32file.CREATE_NEW, 0, None
         )

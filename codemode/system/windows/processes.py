@@ -1,4 +1,4 @@
-"""A child runs in a job of its own, with no console window."""
+"""Starts each server or kernel in a Job Object of its own, with no console window."""
 
 import contextlib
 import os
@@ -28,7 +28,7 @@ _KILL_WAIT_S = 3.0
 
 
 def _start_in(job: Any, command: str | Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
-    # Suspended, or it could start a child before it is in the job.
+    # The process starts suspended, so that it cannot start a child before it is in the job.
     flags = subprocess.CREATE_NO_WINDOW | win32con.CREATE_SUSPENDED
     popen = subprocess.Popen(command, stdout=subprocess.PIPE, bufsize=0, creationflags=flags, **options)
     try:
@@ -65,7 +65,7 @@ class ServerProcess:
         self._copying = copying_stdout, copying_stderr
 
     def find_descendants(self) -> None:
-        """The job knows them."""
+        """Do nothing, because the Job Object tracks the descendants."""
 
     def end(self) -> int:
         # Windows has no way to ask a process without a window to end. Closing its stdin was the request.
@@ -121,7 +121,7 @@ class KernelProcess:
         win32event.SetEvent(self._interrupts)
 
     def find_descendants(self) -> None:
-        """The job knows them."""
+        """Do nothing, because the Job Object tracks the descendants."""
 
     def kill(self) -> None:
         win32job.TerminateJobObject(self._job, 1)

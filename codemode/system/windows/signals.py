@@ -1,4 +1,4 @@
-"""Windows has Ctrl-C, but no signal from one process to another. A named event stands for SIGTERM."""
+"""Stops other processes. Windows has no SIGTERM, so a named event takes its place."""
 
 import contextlib
 import sys
@@ -27,7 +27,7 @@ def kill(pid: int) -> None:
 
 
 def is_running(pid: int) -> bool:
-    # Not `os.kill(pid, 0)`, which here is a Ctrl-C.
+    # On Windows, `os.kill(pid, 0)` would send Ctrl-C.
     import psutil
 
     return psutil.pid_exists(pid)

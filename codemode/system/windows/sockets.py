@@ -1,6 +1,6 @@
-"""A named pipe says who is at each end, and a connection on loopback then carries the bytes.
+"""Connects to a listener over loopback TCP, after a named pipe has shown who is at each end.
 
-Python has no Unix sockets here, and its event loops and timeouts work with sockets alone. So:
+Python has no Unix sockets on Windows, and its event loops and timeouts work only with sockets. The steps are:
 
 1. The listener makes a pipe that only this user can open, and writes its random name in the file at `path`.
 2. A client opens the pipe, checks that this user owns it, listens on a free port, and sends that port's number.
@@ -36,8 +36,9 @@ PIPES = "\\\\.\\pipe\\"
 _PIPE_NAME = re.compile(r"codemode-[0-9a-f]{32}")
 _ANSWER_S = 10
 _SLICE_S = 0.05
+_SECURITY_SQOS_PRESENT = 0x100000
 # The pipe's other end may learn who we are, but cannot act as us.
-_IDENTIFY_ONLY = win32file.SECURITY_IDENTIFICATION | 0x100000
+_IDENTIFY_ONLY = win32file.SECURITY_IDENTIFICATION | _SECURITY_SQOS_PRESENT
 
 
 class _Connection(socket.socket):
@@ -62,7 +63,8 @@ class _Connection(socket.socket):
 
     def _refuse_if_ended(self) -> None:
         # TCP takes one more write after its peer has closed, and that request would count as sent.
-        if self.fileno() >= 0 and select.select([self], [], [], 0)[0] and not super().recv(1, socket.MSG_PEEK):
+        is_readable = self.fileno() >= 0 and select.select([self], [], [], 0)[0]
+        if is_readable and not super().recv(1, socket.MSG_PEEK):
             raise BrokenPipeError("the other end has closed")
 
 
@@ -87,6 +89,7 @@ def connect(path: str | Path) -> socket.socket | None:
 
 
 def pipe_named_in(path: Path) -> str:
+    """Return the name of the pipe that the listener wrote in the file at `path`. Raises FileNotFoundError."""
     name = path.read_text(encoding="ascii", errors="replace")
     if not _PIPE_NAME.fullmatch(name):
         raise FileNotFoundError(f"{path} names no pipe")
@@ -94,6 +97,7 @@ def pipe_named_in(path: Path) -> str:
 
 
 def open_pipe(name: str, deadline: float) -> Any:
+    """Open the pipe `name`, and keep trying until `deadline` while all of its instances are busy."""
     access = win32file.GENERIC_READ | win32file.GENERIC_WRITE
     while True:
         try:
@@ -108,15 +112,16 @@ def open_pipe(name: str, deadline: float) -> Any:
 
 
 def _be_called_back(pipe: Any, deadline: float) -> socket.socket:
-    with on_a_free_port() as door:
-        door.listen()
-        door.settimeout(_SLICE_S)
-        send_port(pipe, door)
+    """Send the listener a port, and return the connection that then comes from the port which the listener names."""
+    with on_a_free_port() as listening:
+        listening.listen()
+        listening.settimeout(_SLICE_S)
+        send_port(pipe, listening)
         expected = None
         while time.monotonic() < deadline:
             sock = address = None
             with contextlib.suppress(TimeoutError, ConnectionError):
-                sock, address = door.accept()
+                sock, address = listening.accept()
             with sock or contextlib.nullcontext():
                 if expected is None and win32pipe.PeekNamedPipe(pipe, 0)[1]:
                     expected = receive_address(pipe)
@@ -129,6 +134,7 @@ def _be_called_back(pipe: Any, deadline: float) -> socket.socket:
 
 
 def on_a_free_port() -> socket.socket:
+    """Return a socket that is bound to a free loopback port, which no other socket can share."""
     sock = socket.socket()
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_EXCLUSIVEADDRUSE, 1)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -1,4 +1,7 @@
-"""Windows can wait only for sockets, so every stream is one. Threads join a child's pipes to sockets."""
+"""Presents every stream as a socket, because `select` on Windows takes nothing else.
+
+Threads copy bytes between a child's pipes and such sockets.
+"""
 
 import asyncio
 import contextlib
@@ -27,7 +30,7 @@ _selector_threads: dict[asyncio.AbstractEventLoop, "SelectorThread"] = {}
 
 
 class Selector(selectors.SelectSelector):
-    """Has no limit on sockets. Beyond what one `select` takes, it polls them in groups."""
+    """A selector with no limit on sockets. If there are more than one `select` takes, it polls them in groups."""
 
     def _select(
         self, readers: Collection[int], writers: Collection[int], _: object, timeout: float | None = None
@@ -54,8 +57,10 @@ def watcher_of(loop: asyncio.AbstractEventLoop) -> Any:
     # The default loop has no `add_reader`.
     from tornado.platform.asyncio import SelectorThread
 
-    for known in list(_selector_threads):
-        if known.is_closed() and (thread := _selector_threads.pop(known, None)):
+    closed_loops = [known for known in list(_selector_threads) if known.is_closed()]
+    for closed in closed_loops:
+        # Another thread may have removed it meanwhile.
+        if thread := _selector_threads.pop(closed, None):
             thread.close()
     if loop not in _selector_threads:
         _selector_threads[loop] = SelectorThread(loop)
@@ -97,7 +102,7 @@ async def read_input() -> bytes:
 
 
 def stream_from(pipe: IO[bytes]) -> tuple[Stream, threading.Thread]:
-    """A stream of what comes out of an unbuffered `pipe`, and the thread that copies it."""
+    """Return a stream of the bytes that come out of an unbuffered `pipe`, and the thread that copies them."""
     ours, theirs = _socket_pair()
 
     def copy() -> None:
@@ -111,7 +116,7 @@ def stream_from(pipe: IO[bytes]) -> tuple[Stream, threading.Thread]:
 
 
 def stream_to(pipe: IO[bytes]) -> Stream:
-    """A stream whose bytes go into an unbuffered `pipe`. Ending it closes the pipe."""
+    """Return a stream whose bytes go into an unbuffered `pipe`. Closing the stream closes the pipe."""
     ours, theirs = _socket_pair()
 
     def copy() -> None:
@@ -125,7 +130,7 @@ def stream_to(pipe: IO[bytes]) -> Stream:
 
 
 def _socket_pair() -> tuple[socket.socket, socket.socket]:
-    """Two ends of a connection on loopback. The first does not block."""
+    """Return the two ends of a loopback connection. The first end does not block."""
     ours, theirs = socket.socketpair()
     # Before 3.11.10 and 3.12.5, Python does not check who has connected.
     if ours.getpeername() != theirs.getsockname():

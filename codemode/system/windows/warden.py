@@ -1,4 +1,7 @@
-"""Windows itself is the warden. The daemon is in a job that ends with it, and so is all that it starts."""
+"""Has Windows kill the servers if the daemon dies.
+
+The daemon puts itself in a Job Object to which it holds the only handle, so no warden process is needed.
+"""
 
 import sys
 from typing import Self
@@ -19,12 +22,12 @@ class Warden:
         job = new_job()
         with as_os_errors():
             win32job.AssignProcessToJobObject(job, win32api.GetCurrentProcess())
-        # Closing the handle would end us.
+        # The handle must stay open, because closing it would kill this process.
         job.Detach()
         return cls()
 
     def watch(self, leader: int) -> None:
-        """A server is in the job from its start."""
+        """Do nothing, because a server is in the Job Object from its start."""
 
     def forget(self, leader: int) -> None:
-        """A server leaves the job at its end."""
+        """Do nothing, because a server leaves the Job Object when it exits."""
