@@ -1,6 +1,7 @@
 """The manual's examples run, against the example bookshop, and its links lead somewhere."""
 
 import ast
+import os
 import re
 import shlex
 import shutil
@@ -15,6 +16,7 @@ from codemode.config.document import Document
 from codemode.config.models import Broken
 from codemode.config.read import read_document
 from support.servers import pypi
+from support.system import python_program
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -91,11 +93,16 @@ def test_the_table_of_stages_is_the_pipeline():
 
 def test_the_history_notebook_draws_its_chart(shared_project, folder, tmp_path):
     # In place of uvx, which would fetch the server.
-    (tmp_path / "uvx").write_text(f"#!/bin/sh\nexec {shlex.quote(pypi('mcp-server-git')['command'])}\n")
-    (tmp_path / "uvx").chmod(0o700)
-    git = "git -c user.name=Tester -c user.email=tester@example.com -c commit.gpgsign=false"
-    shared_project.run(["sh", "-ec", f"git init -q; git add mcp.json; {git} commit -qm 'A first commit'"])
-    path = f"{tmp_path}:{shared_project.env['PATH']}"
+    server = pypi("mcp-server-git")
+    inherited = {name: os.environ[name] for name in server.get("inheritEnv", [])}
+    command = [server["command"], *server["args"]]
+    python_program(
+        tmp_path / "uvx", f"import os, subprocess; subprocess.run({command!r}, env=os.environ | {inherited!r})"
+    )
+    git = ["git", "-c", "user.name=Tester", "-c", "user.email=tester@example.com", "-c", "commit.gpgsign=false"]
+    for words in (["init", "-q"], ["add", "mcp.json"], ["commit", "-qm", "A first commit"]):
+        shared_project.run([*git, *words])
+    path = f"{tmp_path}{os.pathsep}{shared_project.env['PATH']}"
     shown = shared_project.cli("run", "git-history.ipynb", env={"PATH": path, "MPLCONFIGDIR": str(tmp_path)}).stdout
     assert "A first commit" in shown and "<Figure size 900x800 with 2 Axes>" in shown
 

@@ -58,6 +58,8 @@ class JobStore:
             self._db.execute("PRAGMA auto_vacuum = FULL")
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = NORMAL")
+        # On macOS, a checkpoint would otherwise drop the log while its rows are still in the drive's cache.
+        self._db.execute("PRAGMA fullfsync = ON")
         # A checkpoint waits for the disk, so the owner chooses when, and in which thread.
         self._db.execute("PRAGMA wal_autocheckpoint = 0")
         self._db.executescript(formats.upgrade_from(found))

@@ -177,7 +177,6 @@ def test_ctrl_c_lets_the_calls_under_way_finish(agent, ledger, shared_project):
         assert client.stdout.read().split() == ["done"] * 8 + ["notSent"] * 4
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 def test_a_full_disk_sends_nothing(project, ledger):
     agent = project.write({"crm": ledger.crm()}).agent().sync
     with agent.job("j"):

@@ -1,9 +1,5 @@
 """A host that starts `serve` with only a few of its own variables."""
 
-import sys
-
-import pytest
-
 from support.hosts import model_of
 from support.servers import HERE, unruly
 
@@ -14,7 +10,6 @@ def test_a_variable_that_the_host_held_back_is_named_with_the_host(project):
         assert "have the host pass HELD_BACK on" in model.run("await agent.mcp.s.env()")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only there is the keyring found by a variable")
 def test_so_is_the_variable_that_finds_the_keyring(project, tmp_path, monkeypatch):
     (keyring := tmp_path / "keyring").mkdir()
     monkeypatch.delenv("DBUS_SESSION_BUS_ADDRESS", raising=False)

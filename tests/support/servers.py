@@ -12,6 +12,7 @@ import httpx2
 import pytest
 
 from support.project import eventually
+from support.system import WINDOWS
 
 HERE = Path(__file__).parent
 NODE_MODULES = HERE.parent / "node" / "node_modules"
@@ -52,6 +53,11 @@ def npm(name, *args, **entry):
 
 
 def pypi(name, *args):
+    if WINDOWS:
+        # There is no `make` to install it, so uvx does.
+        words = ["--python", sys.executable, f"{name}==2026.10.19", *map(str, args)]
+        inherited = [variable for variable in os.environ if variable.startswith("UV_")]
+        return {"command": shutil.which("uvx"), "args": words, "inheritEnv": inherited}
     program = Path(sys.prefix) / name / "bin" / name
     if not program.exists():
         pytest.skip(f"needs {name}, which `make test` installs")

@@ -5,6 +5,8 @@ import os
 import sys
 
 LINUX_ONLY = {
+    "jobs/test_jobs.py::test_a_full_disk*": "only Linux can limit another process's files",
+    "serve/test_few_variables.py::test_so_is_the_variable*": "only Linux finds its keyring by a variable",
     "sandbox/": "the sandbox needs Linux",
     "daemon/test_store.py::test_a_full_disk*": "only Linux can limit another process's files",
     "daemon/policy/test_restrictions.py::test_what_a_guard_could_not*": "only Linux can limit another process's files",
@@ -20,6 +22,7 @@ POSIX_ONLY = {
     "system/test_servers.py::test_a_detached_process*": "Windows cannot fork",
     "system/test_locks.py::test_a_lock_is_an_flock*": "Windows has no flock",
     "system/test_locks.py::test_a_file_that_its_holder_removed*": "Windows cannot remove an open file",
+    "test_docs.py::test_the_calls_from_a_shell*": "the examples are for a POSIX shell",
     "daemon/test_upgrades.py": "the earlier releases did not run on Windows",
 }
 
@@ -31,6 +34,8 @@ WINDOWS_ONLY = {
 }
 
 BROKEN_IN_WINE = {
+    "test_real_servers.py::test_mcp_server_git": "Git for Windows is not set up under Wine",
+    "test_docs.py::test_the_history_notebook*": "Git for Windows is not set up under Wine",
     "config/test_edit.py::test_an_edit_changes_only_its_own_text": "Wine makes no symbolic links",
     "results/test_files.py::test_a_servers_name_replaces_nothing*": "Wine makes no symbolic links",
     "daemon/test_lifetime.py::test_a_very_long_state_path*": "Wine cannot resolve a path of over 260 characters",
