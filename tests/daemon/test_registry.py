@@ -6,7 +6,7 @@ import pytest
 from codemode import McpConfigError, McpNotFoundError, McpPermissionError
 from support.project import alive, eventually
 from support.servers import unruly
-from support.system import let_others_write
+from support.system import WINE, let_others_write
 
 
 def text_of(**servers):
@@ -27,7 +27,10 @@ def test_every_way_of_saving_applies_on_the_very_next_call(project):
         target.write_text(text)
         target.replace(project.config)
 
-    ways = [project.config.write_text, project.config.write_text, by_rename, through_a_link, target.write_text]
+    ways = [project.config.write_text, project.config.write_text, by_rename]
+    # Wine makes no symbolic links.
+    if not WINE:
+        ways += [through_a_link, target.write_text]
     for number, save in enumerate(ways):
         save(text_of(s=unruly(env={"N": str(number)})))
         assert mcp.s.env().data["N"] == str(number)

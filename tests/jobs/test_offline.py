@@ -80,7 +80,7 @@ async def test_a_recording_is_stable_and_holds_no_secret(configure, shared_proje
     ],
 )
 def test_a_damaged_recording_gives_its_line(alone, tmp_path, line):
-    (file := tmp_path / "calls.jsonl").write_text(f'{{"kind":"recording","format":1}}\r\n\r\n{line}')
+    (file := tmp_path / "calls.jsonl").write_text(f'{{"kind":"recording","format":1}}\r\n\r\n{line}', newline="")
     with pytest.raises(McpConfigError, match="line 3"):
         alone.replay(file)
 

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -86,7 +87,7 @@ async def main() -> str:
     return (await agent.mcp.my_studio.row.map([{"n": 1}]))[0].text
 """)
     nb.project.cli("stubs", "my-studio", "--folder", tmp_path)
-    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", "/dev/null", "script.py"]
+    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", os.devnull, "script.py"]
     # Reading every library behind codemode would take ten times as long.
     followed = "codemode,codemode.client.*,codemode.values,codemode.results.tool_result,codemode_stubs,msgspec.*"
     (tmp_path / "mypy.ini").write_text(f"[mypy]\nfollow_imports = skip\n[mypy-{followed}]\nfollow_imports = silent\n")

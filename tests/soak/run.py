@@ -24,6 +24,7 @@ from support.hosts import http_server
 from support.ledger import Ledger
 from support.project import Project, alive, eventually
 from support.servers import browse, free_port, guarded, serving
+from support.system import WINDOWS
 
 HERE = Path(__file__).parent
 FAULTS = {
@@ -225,7 +226,7 @@ class Soak:
         for _ in range(6):
             asyncio.run(batch())
             daemon = psutil.Process(self.project.daemon_pid)
-            samples.append((daemon.memory_info().rss / 1e6, daemon.num_fds()))
+            samples.append((daemon.memory_info().rss / 1e6, daemon.num_handles() if WINDOWS else daemon.num_fds()))
         (memory, descriptors), (last_memory, last_descriptors) = samples[2], samples[-1]
         assert last_memory < memory + 5 and last_descriptors <= descriptors + 2, samples
         return {"daemon after each calm batch (MB, descriptors)": [(round(mb, 1), fds) for mb, fds in samples]}
@@ -237,6 +238,7 @@ def soak(folder, calls, clients, users, seed, pause_s, most_faults=None):
         run = Soak(project, issuer, stack.enter_context(ending_server()), port, seed)
         (project.root / "session").write_text("first")
         files = {"SESSION": str(project.root / "session"), "LEDGER": str(run.ledger.path)}
+        files["PYTHONPATH"] = str(HERE.parent / "support")
         stack.enter_context(serving([sys.executable, HERE / "session_server.py"], port, files))
         stack.callback(lambda: [(process.terminate(), process.wait()) for process, *_ in run.clients.values()])
         stack.callback(run.thaw)

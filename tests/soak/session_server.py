@@ -5,6 +5,8 @@ import json
 import os
 from pathlib import Path
 
+from unruly_wire import open_to_append
+
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
@@ -17,7 +19,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         result = {"protocolVersion": "2025-11-25", "tools": [{"name": "write"}]}
         if method == "tools/call":
             row = message["params"]["arguments"]["row"]
-            with open(os.environ["LEDGER"], "a") as ledger:
+            with open(open_to_append(os.environ["LEDGER"]), "w") as ledger:
                 ledger.write(f"write {row}\n")
             result = {"content": [{"type": "text", "text": row}]}
         return self.answer(200, json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}).encode(), session)

@@ -1,8 +1,9 @@
 """The tests that cannot run on some system, each with its reason. A key is a pattern for the start of a test's id."""
 
 import fnmatch
-import os
 import sys
+
+from support.system import WINE
 
 LINUX_ONLY = {
     "jobs/test_jobs.py::test_a_full_disk*": "only Linux can limit another process's files",
@@ -23,6 +24,8 @@ POSIX_ONLY = {
     "system/test_locks.py::test_a_lock_is_an_flock*": "Windows has no flock",
     "system/test_locks.py::test_a_file_that_its_holder_removed*": "Windows cannot remove an open file",
     "test_docs.py::test_the_calls_from_a_shell*": "the examples are for a POSIX shell",
+    "daemon/test_limits.py::test_a_listing_that_hangs*": "the server hangs on a FIFO, which Windows lacks",
+    "sharing/*no_parcel_is_refused[os.mkfifo": "Windows has no FIFOs",
     "daemon/test_upgrades.py": "the earlier releases did not run on Windows",
 }
 
@@ -38,6 +41,7 @@ BROKEN_IN_WINE = {
     "test_docs.py::test_the_history_notebook*": "Git for Windows is not set up under Wine",
     "config/test_edit.py::test_an_edit_changes_only_its_own_text": "Wine makes no symbolic links",
     "results/test_files.py::test_a_servers_name_replaces_nothing*": "Wine makes no symbolic links",
+    "sharing/*no_parcel_is_refused[os.symlink": "Wine makes no symbolic links",
     "daemon/test_lifetime.py::test_a_very_long_state_path*": "Wine cannot resolve a path of over 260 characters",
 }
 
@@ -46,7 +50,7 @@ def reason_to_skip(test_id):
     tables = [
         *([LINUX_ONLY] if sys.platform != "linux" else []),
         *([POSIX_ONLY] if sys.platform == "win32" else [WINDOWS_ONLY]),
-        *([BROKEN_IN_WINE] if "WINEDEBUG" in os.environ else []),
+        *([BROKEN_IN_WINE] if WINE else []),
     ]
     reasons = (reason for table in tables for start, reason in table.items() if matches(test_id, start))
     return next(reasons, None)

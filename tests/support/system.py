@@ -1,5 +1,6 @@
 """What tests do to processes and files, on every system."""
 
+import os
 import shlex
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import psutil
 
 WINDOWS = sys.platform == "win32"
+WINE = WINDOWS and "WINEDEBUG" in os.environ
 
 
 def kill(pid):
@@ -39,7 +41,9 @@ def is_private(path):
     if WINDOWS:
         from codemode.system.windows import privacy
 
-        return not privacy.grants_others(privacy._security_of(path), privacy._ANYTHING)
+        # Under Wine, a file does not inherit its folder's list as it does on Windows.
+        deciding = [path, Path(path).parent] if WINE and Path(path).is_file() else [path]
+        return any(not privacy.grants_others(privacy._security_of(each), privacy._ANYTHING) for each in deciding)
     return not Path(path).stat().st_mode & 0o077
 
 

@@ -1,6 +1,7 @@
 """What the unruly server's protocol loop and its tools share: its flags, its ledger and its stdout."""
 
 import json
+import os
 import sys
 import threading
 
@@ -18,10 +19,24 @@ def flag(name, default=None):
     return sys.argv[sys.argv.index(name) + 1] if name in sys.argv else default
 
 
+def open_to_append(path):
+    """Return a descriptor whose writes never overwrite those of another thread or process."""
+    if sys.platform != "win32":
+        return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    import _winapi
+    import msvcrt
+
+    # There, O_APPEND seeks and then writes. A handle that may only append does both in one step.
+    append_data, share_all, open_always = 0x4, 0x7, 4
+    handle = _winapi.CreateFile(str(path), append_data | _winapi.SYNCHRONIZE, share_all, 0, open_always, 0, 0)
+    return msvcrt.open_osfhandle(handle, os.O_WRONLY)
+
+
 def record(line):
     if ledger := flag("--ledger"):
-        with open(ledger, "a") as file:
-            file.write(f"{line}\n")
+        descriptor = open_to_append(ledger)
+        os.write(descriptor, f"{line}\n".encode())
+        os.close(descriptor)
 
 
 def emit(data):

@@ -1,11 +1,11 @@
 import json
 import re
-import sys
 
 import pytest
 
 from codemode import McpArgumentError, McpConfigError, McpNotFoundError, McpPermissionError
 from support.servers import unruly
+from support.system import python_program
 
 ISSUE = {
     "name": "create_issue",
@@ -94,8 +94,7 @@ def test_a_profile_that_lists_nothing_says_what_to_add(under, rules, advice):
 
 
 def test_allow_commands_bounds_configured_and_private_servers(configure, shared_project, tmp_path):
-    namesake = tmp_path / "python"
-    namesake.symlink_to(sys.executable)
+    namesake = python_program(tmp_path / "python", "")
     agent = configure({"s": unruly(), "other": unruly(command=str(namesake))}, allowCommands=["python"]).sync
     assert agent.mcp.s.echo("hi").text == "hi"
     private = shared_project.agent(servers={"p": {"command": "cat"}}).sync
