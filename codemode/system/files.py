@@ -1,6 +1,7 @@
-"""Writes files durably and atomically, and notices when they change."""
+"""Writes files durably and atomically, reads them quickly, and notices when they change."""
 
 import errno
+import mmap
 import os
 import sys
 from pathlib import Path
@@ -51,3 +52,13 @@ def stamp_of(path: str | Path) -> tuple[int, ...] | None:
     except OSError:
         return None
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def load_file(path: Path) -> memoryview:
+    """Return a private, writable view of a file's bytes. The file can be deleted while the view is in use."""
+    with path.open("rb") as file:
+        if sys.platform == "win32":
+            # Windows cannot delete a file that is mapped into memory.
+            data = memoryview(bytearray(os.fstat(file.fileno()).st_size))
+            return data[: file.readinto(data)]
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))

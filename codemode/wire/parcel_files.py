@@ -4,7 +4,6 @@ The file holds each part, padded; then their places, as JSON; then the length of
 """
 
 import json
-import mmap
 import os
 import stat
 import struct
@@ -15,6 +14,7 @@ from typing import Any
 
 from codemode.base.limits import MAX_SHARED_BYTES, MIB
 from codemode.errors import McpArgumentError
+from codemode.system.files import load_file
 from codemode.system.folders import open_plain_file
 from codemode.wire import parcel_frames
 from codemode.wire.parcels import Part, unpack
@@ -43,9 +43,8 @@ def write(parts: Sequence[Part], path: Path) -> None:
 
 
 def read_trusted(path: Path) -> dict[str, Any]:
-    """Read what the person's notebook wrote. It is mapped, and not checked."""
-    with path.open("rb") as file:
-        return unpack(_parts_in(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))), None)
+    """Read what the person's notebook wrote. It is not checked."""
+    return unpack(_parts_in(load_file(path)), None)
 
 
 def read_untrusted(path: Path) -> dict[str, Any]:

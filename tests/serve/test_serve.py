@@ -57,7 +57,7 @@ agent.view_image(await agent.mcp.everything.get_tiny_image())
 drink = await agent.mcp.office.order("tea")
 print("ordered")
 await agent.mcp.office.hold("{name}.gate")
-await agent.mcp.files.write_file("{project.root}/files/{name}.txt", drink.text)
+await agent.mcp.files.write_file("{project.root.as_posix()}/files/{name}.txt", drink.text)
 print("finished")
 """
 

@@ -214,7 +214,8 @@ def test_a_busy_notebook_says_so(person, model, tmp_path):
         (tmp_path / "go").touch()
 
     said = []
-    wait = f"import os, time\nprint('busy', flush=True)\nwhile not os.path.exists('{tmp_path}/go'): time.sleep(0.01)"
+    go = str(tmp_path / "go")
+    wait = f"import os, time\nprint('busy', flush=True)\nwhile not os.path.exists({go!r}): time.sleep(0.01)"
     person.run(wait, on={"busy": meanwhile})
     person.run("sharing._BUSY_S = 5")
     assert "busy running a cell" in said[0] and person.run("shared['late']").value == "1"
