@@ -37,7 +37,7 @@ WINDOWS_ONLY = {
 }
 
 BROKEN_IN_WINE = {
-    "client/test_agent.py::test_dask_workers*": "Dask never starts: it waits for a clock that ticks as coarsely as on Windows",
+    "client/test_agent.py::test_dask_workers*": "Dask never starts, as it needs a coarser clock than Wine has",
     "test_real_servers.py::test_mcp_server_git": "Git for Windows is not set up under Wine",
     "test_docs.py::test_the_history_notebook*": "Git for Windows is not set up under Wine",
     "config/test_edit.py::test_an_edit_changes_only_its_own_text": "Wine makes no symbolic links",
