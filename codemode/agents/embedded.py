@@ -8,6 +8,8 @@ import uvicorn
 
 
 class EmbeddedServer(uvicorn.Server):
+    """A uvicorn server that installs no signal handlers, so that it can run inside another program."""
+
     def __init__(self, app: Any, **options: Any) -> None:
         fixed: dict[str, Any] = {"log_config": None, "access_log": False, "ws": "none", "timeout_graceful_shutdown": 1}
         super().__init__(uvicorn.Config(app, interface="asgi3", **fixed | options))

@@ -41,7 +41,10 @@ def failure(text: str) -> types.CallToolResult:
 
 
 class FunctionTool:
-    """Made from a function, or from a mapping with a `handler` and any of `name`, `description` and `input_schema`."""
+    """A Python function as an MCP tool.
+
+    It is made from a function, or from a mapping with a `handler` and any of `name`, `description` and `input_schema`.
+    """
 
     def __init__(self, spec: ToolSpec) -> None:
         given: dict[str, Any] = (
@@ -69,8 +72,10 @@ class FunctionTool:
             self.definition.output_schema = self._metadata.output_schema
 
     def _infer(self, docstring: docstring_parser.Docstring) -> dict[str, Any]:
+        """Derive the input schema from the function's signature, with descriptions from its docstring."""
         parameters = self._signature.parameters
-        variadic = [name for name, it in parameters.items() if it.kind in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
+        variadic_kinds = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+        variadic = [name for name, parameter in parameters.items() if parameter.kind in variadic_kinds]
         try:
             # The SDK wants a name, which a partial or a callable object lacks.
             named = functools.wraps(self._handler)(lambda: None)
@@ -98,6 +103,7 @@ class FunctionTool:
         return schema
 
     def _bind(self, arguments: dict[str, Any]) -> Callable[[], Any]:
+        """Validate the arguments, and return the function with them bound, ready to call."""
         schema, parameters = self.definition.input_schema, self._signature.parameters
         others = {name: value for name, value in arguments.items() if name not in schema.get("properties", {})}
         if self._schema is not None:
@@ -109,15 +115,19 @@ class FunctionTool:
         if others and not schema.get("additionalProperties"):
             raise McpArgumentError(f"there is no parameter `{next(iter(others))}`")
         keywords = self._metadata.validate_arguments(arguments) | others
-        positional = [keywords.pop(name) for name, it in parameters.items() if it.kind is it.POSITIONAL_ONLY]
+        positional = [
+            keywords.pop(name) for name, parameter in parameters.items() if parameter.kind is parameter.POSITIONAL_ONLY
+        ]
         return functools.partial(self._handler, *positional, **keywords)
 
     async def run(self, arguments: dict[str, Any]) -> Any:
-        """What the function returns. Raises McpArgumentError, or whatever the function does."""
+        """Call the function, and return its value. Raises McpArgumentError, or whatever the function raises."""
         try:
             call = self._bind(arguments)
         except pydantic.ValidationError as error:
-            problems = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+            problems = "; ".join(
+                f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()
+            )
             raise McpArgumentError(f"Bad arguments for `{self.name}`: {problems}.") from None
         except McpArgumentError as error:
             raise McpArgumentError(f"Bad arguments for `{self.name}`: {error.args[0]}.") from None
@@ -130,6 +140,7 @@ class FunctionTool:
         return await value if inspect.isawaitable(value) else value
 
     def result(self, value: Any) -> types.CallToolResult:
+        """Convert the function's return value to an MCP result."""
         if isinstance(value, types.CallToolResult):
             return value
         items = value if isinstance(value, list | tuple) else [value]
@@ -147,6 +158,7 @@ class FunctionTool:
         return types.CallToolResult(content=[] if value is None else [_block(value)], structured_content=structured)
 
     async def call(self, arguments: dict[str, Any]) -> types.CallToolResult:
+        """Run the function, and return an MCP result. An exception becomes an error result."""
         try:
             return self.result(await self.run(arguments))
         except McpArgumentError as error:
@@ -160,17 +172,21 @@ class FunctionTool:
 
 
 def _evaluated(handler: Callable[..., Any]) -> inspect.Signature:
-    """Its signature, with types for text. A return type that only a type checker imports is left out."""
+    """Return a signature with its string annotations evaluated.
+
+    If they name something that only a type checker imports, the return type is left out.
+    """
     try:
         return inspect.signature(handler, eval_str=True)
     except NameError:
         written = inspect.signature(handler)
     function = inspect.unwrap(handler.func if isinstance(handler, functools.partial) else handler)
     scope = getattr(function, "__globals__", {})
-    parameters = [
-        it.replace(annotation=eval(it.annotation, scope)) if isinstance(it.annotation, str) else it
-        for it in written.parameters.values()
-    ]
+    parameters = []
+    for parameter in written.parameters.values():
+        if isinstance(parameter.annotation, str):
+            parameter = parameter.replace(annotation=eval(parameter.annotation, scope))
+        parameters.append(parameter)
     return inspect.Signature(parameters)
 
 

@@ -12,7 +12,7 @@ _FORMS = 'an earlier result\'s `messages`, or those of its `to_dict()`, or texts
 
 
 def read_history(messages: Iterable[Any] | None) -> list[Any]:
-    """As pydantic-ai's messages."""
+    """Convert the caller's `messages` to pydantic-ai's messages. Raises McpArgumentError for any that is not one."""
     from pydantic_ai.messages import ModelMessagesTypeAdapter, ModelRequest, ModelResponse
 
     if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable | None):
@@ -30,6 +30,7 @@ def read_history(messages: Iterable[Any] | None) -> list[Any]:
 
 
 def _spelt_out(message: Any) -> Any:
+    """Expand a `{"role": ..., "content": ...}` message to pydantic-ai's form. Any other is returned as it is."""
     match message:
         case {"role": str(role), "content": str(text), **rest} if role in _PARTS and not any(rest.values()):
             kind, part = _PARTS[role]

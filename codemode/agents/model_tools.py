@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from codemode.agents.functions import FunctionTool
 from codemode.client.agent import Agent, session_of
 from codemode.client.toolset import Toolset, choose, tools_in
+from codemode.repl.call_monitor import call_back
 from codemode.repl.code_mode import NEW_KERNEL, CodeMode
-from codemode.repl.host import call_back
 from codemode.repl.output import CellImage, fits_a_model
 from codemode.repl.repl import Repl, runner_of
 from codemode.results.files import McpFile
@@ -37,13 +37,14 @@ class ModelTool(NamedTuple):
 
 
 def for_pydantic_ai(offer: ModelTool, on_tool_call: Callable[..., object] | None) -> Any:
+    """Wrap a ModelTool as a pydantic-ai tool, which reports errors to the model and calls `on_tool_call`."""
     from pydantic_ai import BinaryContent, Tool, ToolReturn
 
     async def call(**arguments: Any) -> Any:
         try:
             outcome = await offer.run(arguments)
         except (Exception, SystemExit) as error:
-            # The model can often mend its own mistake, so it is told, and the run goes on.
+            # The model can often fix its own mistake, so it is told, and the run goes on.
             outcome = _Outcome(error, f"{type(error).__name__}: {error}")
         if on_tool_call:
             await call_back(on_tool_call, offer.name, arguments, outcome.result)
@@ -63,6 +64,7 @@ def _cut(text: str) -> str:
 
 
 def _from_blocks(result: Any, blocks: list[dict[str, Any]]) -> _Outcome:
+    """Split MCP content blocks into the text and the images that a model is sent."""
     texts, images = [], list[CellImage]()
     for block in blocks:
         if block.get("type") != "image":
@@ -85,6 +87,7 @@ def function_tool(function: FunctionTool) -> ModelTool:
 
 
 async def plain_tools(agent: Agent, include: Iterable[str] | None) -> list[ModelTool]:
+    """Offer each selected MCP tool to the model directly, for `mode="tools"`."""
     toolset = Toolset(session_of(agent), await choose(session_of(agent), include))
 
     def offer(name: str, tool: McpTool) -> ModelTool:
@@ -101,7 +104,10 @@ async def plain_tools(agent: Agent, include: Iterable[str] | None) -> list[Model
 
 
 async def code_tools(repl: Repl, files: list[McpFile], *, continues: bool) -> list[ModelTool]:
-    """`files` gets what cells send. A model that `continues` a conversation may remember variables that are gone."""
+    """Offer code mode's `search` and `execute` to the model. Files that cells send are appended to `files`.
+
+    A model that `continues` a conversation is told when the kernel is new, since it may remember variables.
+    """
     code_mode = CodeMode(runner_of(repl))
 
     def offer(tool: McpTool) -> ModelTool:

@@ -1,4 +1,4 @@
-"""Holds a Repl to some of its tools, for the length of one run."""
+"""Restricts a Repl to some of its tools, for the length of one run."""
 
 import contextlib
 from collections.abc import AsyncIterator, Iterable
@@ -14,7 +14,10 @@ _RUNS: WeakKeyDictionary[Runner, list[bool]] = WeakKeyDictionary()
 
 @contextlib.asynccontextmanager
 async def narrowed(runner: Runner, include: Iterable[str] | None) -> AsyncIterator[None]:
-    """The daemon does the holding, since a cell could get round anything in the kernel."""
+    """Restrict the runner's cells to the tools in `include`, inside the block. None restricts nothing.
+
+    The daemon enforces it, since a cell could get round anything in the kernel.
+    """
     runs, narrows = _RUNS.setdefault(runner, []), include is not None
     if runs and (narrows or any(runs)):
         raise McpArgumentError(

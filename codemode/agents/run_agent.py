@@ -111,13 +111,15 @@ async def run_agent(
         run = await _converse(loop, prompt, history, max_turns)
     replies = [message for message in run.new_messages() if message.kind == "response"]
     result = AgentResult(run.output, len(replies), list(run.all_messages()), files=files)
-    if replies and (reason := replies[-1].finish_reason) in ("length", "content_filter", "error"):
+    reason = replies[-1].finish_reason if replies else None
+    if reason in ("length", "content_filter", "error"):
         result.stop_reason = reason
         observer.current.notice(f"The model's reply is not whole: its stop reason is `{reason}`.")
     return result
 
 
 def _check_lent(repl: Repl, mode: str, options: Mapping[str, object]) -> None:
+    """Check that a Repl which the caller passed is open, and that no option conflicts with it."""
     if not isinstance(repl, Repl):
         raise McpArgumentError(f"`repl` is an open Repl, not a {type(repl).__name__}.")
     if mode == "tools":
@@ -128,6 +130,7 @@ def _check_lent(repl: Repl, mode: str, options: Mapping[str, object]) -> None:
 
 
 async def _converse(loop: Any, prompt: str, history: list[Any], max_turns: int) -> Any:
+    """Run the model's loop. An error that ends it carries the conversation so far, as `messages`."""
     import pydantic_ai
 
     limits = pydantic_ai.UsageLimits(request_limit=max_turns)

@@ -32,7 +32,7 @@ class Answer(msgspec.Struct, gc=False):
         return text if len(text) <= 2 * _END_CHARS else f"{text[:_END_CHARS]}\n{text[-_END_CHARS:]}"
 
     def values(self) -> list[Any]:
-        """The data that it holds: its structured content, and its text if that is JSON."""
+        """Return the data in the answer: its structured content, and its text decoded if that is JSON."""
         found = []
         if self.structured is not None:
             found.append(self.structured)
@@ -55,6 +55,7 @@ class Matcher:
         self._values: list[Any] | None = None
 
     def matches(self, match: Match) -> bool:
+        """Whether the answer satisfies `match`: a glob on its text, or a value or glob at a path in its data."""
         if match.path is None:
             return _fits(self._text, match)
         if self._values is None:
@@ -70,6 +71,7 @@ def _at(value: Any, path: str) -> Any:
 
 
 def _fits(value: Any, match: Match) -> bool:
+    """Whether one value equals the match's `equals`, or fits its `text` glob."""
     if match.text is None:
         # In Python, False equals 0. In JSON it does not.
         return bool(value == match.equals) and isinstance(value, bool) == isinstance(match.equals, bool)

@@ -25,12 +25,12 @@ class Clause(msgspec.Struct, frozen=True):
 
 
 class Contract(msgspec.Struct, frozen=True):
-    """The clauses about one tool. An earlier one has the first word."""
+    """The clauses that apply to one tool. Where two disagree, the earlier one wins."""
 
     clauses: tuple[Clause, ...] = ()
 
     def verdict(self, answer: Answer) -> Verdict | None:
-        """What the contract says that this answer means, if it says anything."""
+        """Return the verdict of the first pattern that matches the answer, or None if none does."""
         matcher = Matcher(answer)
         for clause in self.clauses:
             terms = clause.terms
@@ -63,7 +63,10 @@ class Contract(msgspec.Struct, frozen=True):
         return next((clause.terms.paging for clause in self.clauses if clause.terms.paging is not None), None)
 
     def under_option(self, option: Mapping[str, Terms] | bool | None, server: str, tool: str) -> "Contract":
-        """This contract, as a call's `contract` option changes it."""
+        """Return this contract as a call's `contract` option changes it.
+
+        None and True change nothing. False drops the shipped clauses. Terms are put first, so they take precedence.
+        """
         if option is None or option is True:
             return self
         if option is False:
@@ -85,7 +88,11 @@ def clauses_for(source: Source, written: Mapping[str, Terms], server: str, tool:
 def contract_for(
     server: str, tool: str, configured: Mapping[str, Terms] | Literal[False], reported_name: str | None
 ) -> Contract:
-    """The contract of a tool, whose server has `configured` in its entry and calls itself `reported_name`."""
+    """Build a tool's contract: the clauses from its server's config entry, then the shipped ones.
+
+    `configured` is the entry's `contract`, where False turns contracts off. Shipped contracts are looked up by
+    `reported_name`, the name that the server gives itself.
+    """
     if configured is False:
         return NO_CONTRACT
     own = clauses_for("config", configured, server, tool)
@@ -107,7 +114,7 @@ class ShippedFile(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
 
 @functools.cache
 def shipped_contracts() -> dict[str, dict[str, Terms]]:
-    """By the name that a server reports."""
+    """Load the contracts in `shipped/`, keyed by the name that a server reports."""
     found = {}
     for path in sorted(SHIPPED_FOLDER.glob("*.json")):
         file = msgspec.json.decode(path.read_bytes(), type=ShippedFile)

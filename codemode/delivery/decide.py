@@ -63,7 +63,7 @@ class Evidence(msgspec.Struct, gc=False):
 
 
 def decide(evidence: Evidence, mask: Callable[[str], str] = str) -> Outcome:
-    """The outcome of a call. `mask` takes the secrets out of whatever the outcome quotes."""
+    """Decide the outcome of one attempt at a call. `mask` removes secrets from any text that the outcome quotes."""
     if evidence.delivery is Delivery.ANSWERED and evidence.answer is not None:
         outcome = _of_answer(evidence, evidence.answer, mask)
     else:
@@ -76,7 +76,7 @@ def decide(evidence: Evidence, mask: Callable[[str], str] = str) -> Outcome:
 
 
 def outcome_of(error: BaseException) -> Outcome:
-    """The outcome that an error carries. One that arose before any call was decided tells it by its own fields."""
+    """Return the outcome attached to an error, or derive one from its fields if the call was never decided."""
     if outcome := carried_by(error):
         return outcome
     # A call that waits on a question has begun, and goes on if it is answered.
@@ -85,6 +85,7 @@ def outcome_of(error: BaseException) -> Outcome:
 
 
 def _without_answer(evidence: Evidence) -> Outcome:
+    """Decide the outcome of a call that got no answer: it may have run, was refused, or could not be delivered."""
     error = evidence.error
     if evidence.delivery is not Delivery.NOT_SENT:
         ending = Ending.NO_ANSWER
@@ -106,6 +107,7 @@ def _without_answer(evidence: Evidence) -> Outcome:
 
 
 def _of_answer(evidence: Evidence, answer: Answer, mask: Callable[[str], str]) -> Outcome:
+    """Decide the outcome of an answered call. Unless it succeeded, add the reason, advice and any rate limit."""
     ending = _ending_of(evidence, answer)
     if ending is Ending.RESULT:
         return WRITE_DONE if evidence.writes else READ_DONE
@@ -127,6 +129,7 @@ def _of_answer(evidence: Evidence, answer: Answer, mask: Callable[[str], str]) -
 
 
 def _ending_of(evidence: Evidence, answer: Answer) -> Ending:
+    """Classify an answer. The contract decides first, then a state reported by another codemode, then guesses."""
     if answer.is_error and evidence.server_is_stopping:
         return Ending.ERROR_WHILE_STOPPING
     contract = evidence.contract
@@ -146,7 +149,7 @@ def _ending_of(evidence: Evidence, answer: Answer) -> Ending:
 
 
 def _advice(evidence: Evidence, answer: Answer, ending: Ending, mask: Callable[[str], str]) -> str | None:
-    """The line of a contract that would settle an ending which rests on a guess."""
+    """Suggest the contract line that would settle an ending which is only a guess. None for other endings."""
     if ending is Ending.UNMATCHED_RESULT:
         return "It matches nothing in the tool's contract, which says what success looks like."
     is_guess = ending is Ending.SUSPECT_RESULT or (ending is Ending.DOUBTFUL_ERROR and evidence.writes)
@@ -165,5 +168,5 @@ def _advice(evidence: Evidence, answer: Answer, ending: Ending, mask: Callable[[
 
 
 def contract_line(tool: str, verdict: Verdict, match: Match) -> str:
-    """What a user pastes into a server's entry."""
+    """Format a `contract` entry that the user can paste into a server's config."""
     return f'"contract": {json.dumps({tool: {verdict: [msgspec.to_builtins(match)]}}, ensure_ascii=False)}'

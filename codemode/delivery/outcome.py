@@ -18,7 +18,7 @@ class State(StrEnum):
 
 
 class Ending(StrEnum):
-    """Jobs and recordings store these values."""
+    """The ways in which a call can end. Jobs and recordings store these values, so they must not change."""
 
     RESULT = "result"
     DECLARED_DONE = "declaredDone"
@@ -39,7 +39,7 @@ class Ending(StrEnum):
 
 
 class Meaning(NamedTuple):
-    """One row of the table."""
+    """One row of `MEANINGS`: the state in which an ending leaves a write, and a read."""
 
     of_a_write: State
     of_a_read: State
@@ -92,6 +92,7 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, rename=
 
     @property
     def never_left(self) -> bool:
+        """Whether the request was certainly never sent to the server."""
         return self.ending in (Ending.UNDELIVERED, Ending.REFUSED)
 
 
@@ -103,7 +104,7 @@ _ATTRIBUTE = "_outcome"
 
 
 def attach(error: BaseException, outcome: Outcome) -> None:
-    """Have `error` carry the outcome of the call that it ended, and set its public attributes to agree."""
+    """Store the call's outcome on `error`, and set its `outcome_unknown` and `retry_after_ms` to agree."""
     fields = vars(error)
     fields[_ATTRIBUTE] = outcome
     fields["outcome_unknown"] = outcome.state is State.UNKNOWN
@@ -112,6 +113,6 @@ def attach(error: BaseException, outcome: Outcome) -> None:
 
 
 def carried_by(error: BaseException) -> Outcome | None:
-    """The outcome of the call that `error` ended. None if it ended no call."""
+    """Return the outcome that `attach` stored on `error`, or None if it has none."""
     outcome: Outcome | None = vars(error).get(_ATTRIBUTE)
     return outcome

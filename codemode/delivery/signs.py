@@ -1,4 +1,4 @@
-"""Guesses from an answer's words, for tools whose contract does not speak.
+"""Guesses from an answer's text whether the call failed or was rate limited, where no contract says.
 
 A sign can only make a call less certain than the protocol says: an error becomes doubtful, a result suspect. So a wrong
 guess holds a write back or warns, and never sends one.
@@ -75,7 +75,7 @@ _MILLISECONDS = {"ms": 1, "mil": 1, "m": 60_000, "min": 60_000, "h": 3_600_000, 
 
 
 def all_words(answer: Answer) -> str:
-    """The start and the end of an answer's text, and the start of its structured content."""
+    """Return the text to search for signs: both ends of the answer's text, and the start of its structured content."""
     text = answer.text
     if len(text) > 2 * _MAX_CHARS:
         # A traceback has its cause at the end.
@@ -86,7 +86,7 @@ def all_words(answer: Answer) -> str:
 
 
 def shows_doubt(error: Answer) -> bool:
-    """Whether an error leaves open that the tool did its work."""
+    """Whether the tool may have done its work despite this error, as after a timeout or a crash."""
     if error.code in _NOT_CARRIED_OUT:
         return False
     if error.code in _BROKE_OFF:
@@ -96,7 +96,10 @@ def shows_doubt(error: Answer) -> bool:
 
 
 def sign_of_failure(result: Answer, arguments: Mapping[str, Any], *, writes: bool) -> Match | None:
-    """What makes a result look like a failure, as the match that a contract would need for it."""
+    """Look for a sign that a result which is not marked as an error reports a failure.
+
+    Returns the contract pattern that would match the sign, or None if the result looks fine.
+    """
     text = result.text
     if _FAILURE_OPENING.match(text, 0, 200):
         is_an_echo = text in arguments.values()
@@ -107,7 +110,9 @@ def sign_of_failure(result: Answer, arguments: Mapping[str, Any], *, writes: boo
     for value in result.values():
         is_a_report = isinstance(value, dict) and not _TELLING_FIELDS.isdisjoint(value)
         # A record that is read may well describe a failure, as that of a build does.
-        if is_a_report and (writes or "id" not in value) and (match := _failure_in(value)):
+        if not is_a_report or (not writes and "id" in value):
+            continue
+        if match := _failure_in(value):
             return match
     return None
 
@@ -118,6 +123,7 @@ def _is_json(text: str) -> bool:
 
 
 def _failure_in(report: dict[str, Any]) -> Match | None:
+    """Return a pattern for the field that marks a JSON object as a failure: a success flag, a status or an error."""
     flags = [name for name in _SUCCESS_FLAGS if isinstance(report.get(name), bool)]
     for name in flags:
         if not report[name]:
@@ -138,6 +144,7 @@ def _failure_in(report: dict[str, Any]) -> Match | None:
 
 
 def _has_data(report: dict[str, Any]) -> bool:
+    """Whether an object has a non-empty list or object beside its `errors` and `extensions`."""
     others = (value for name, value in report.items() if name not in ("errors", "extensions"))
     return any(
         any(value.values() if isinstance(value, dict) else value) for value in others if type(value) in (dict, list)
@@ -145,12 +152,11 @@ def _has_data(report: dict[str, Any]) -> bool:
 
 
 def _match_for_error(path: str, error: Any) -> Match:
+    """Build a pattern for an error field, descending to its first plain value. `code` and `message` are preferred."""
     while isinstance(error, dict | list) and error:
-        key = (
-            0
-            if isinstance(error, list)
-            else next((name for name in ("code", "message") if name in error), next(iter(error)))
-        )
+        key: int | str = 0
+        if isinstance(error, dict):
+            key = next((name for name in ("code", "message") if name in error), next(iter(error)))
         path, error = f"{path}.{key}", error[key]  # type: ignore[index]
     if isinstance(error, str):
         return Match(path=path, text=match_for_text(error).text)

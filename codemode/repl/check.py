@@ -63,17 +63,21 @@ def _attributes(node: ast.expr) -> list[str] | None:
 
 
 def _may_call_a_tool(call: ast.Call) -> bool:
+    """Whether a call could reach a tool: it goes through `agent`, or is of a function that is no builtin or class."""
     if isinstance(call.func, ast.Name):
         return not call.func.id[0].isupper() and not hasattr(builtins, call.func.id)
     return any(_is_agent(node) for node in ast.walk(call.func))
 
 
 class _Finder:
+    """Collects the literal tool calls that a cell is certain to make."""
+
     def __init__(self) -> None:
         self.calls: list[LiteralCall] = []
         self._called = False
 
     def walk(self, node: ast.AST, certain: bool) -> None:
+        """Visit a node in the order of execution. `certain` is False inside code that may be skipped or caught."""
         if isinstance(node, _DEFERRED):
             return
         children = list(ast.iter_child_nodes(node))
@@ -94,6 +98,7 @@ class _Finder:
         self._called |= isinstance(node, ast.Await) or (isinstance(node, ast.Call) and _may_call_a_tool(node))
 
     def _record(self, call: ast.Call) -> None:
+        """Add the call to `calls` if it is spelt `agent.mcp.SERVER.TOOL(...)`, or is that tool's `map` or `pages`."""
         path = _attributes(call.func) or []
         match path[1:] if path[:1] == ["sync"] else path:
             case ["mcp", server, tool, *method] if method in ([], ["map"], ["pages"], ["with_options"]):
@@ -105,7 +110,7 @@ class _Finder:
 
 
 async def check(session: Session, code: str) -> CellError | None:
-    """Why the cell must not run, if there is a reason."""
+    """Return the error for the first misspelt server, tool or keyword in a cell, or None if the cell may run."""
     checker = _Checker(session)
     for call in literal_calls(code):
         if error := await checker.problem(call):
@@ -116,6 +121,8 @@ async def check(session: Session, code: str) -> CellError | None:
 
 
 class _Checker:
+    """Checks calls against the servers' listings, reading each listing at most once."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._entries: dict[tuple[str, bool], CatalogEntry | McpError] = {}
@@ -129,6 +136,7 @@ class _Checker:
         return self._entries[server, fresh]
 
     async def problem(self, call: LiteralCall) -> McpError | None:
+        """Return what is wrong with a call, or None. A fresh listing is read before a tool or keyword is refused."""
         entry = await self._entry(call.server, fresh=False)
         if isinstance(entry, McpNotFoundError):
             servers = [known.name for known in await read_catalog(self._session)]
@@ -139,6 +147,7 @@ class _Checker:
 
 
 def _problem(entry: CatalogEntry | McpError, call: LiteralCall) -> McpError | None:
+    """Return the error for a tool or keyword that the server's listing lacks, or None."""
     # A server that cannot be listed says why when it is called.
     if isinstance(entry, McpError) or entry.tools is None or entry.error:
         return None

@@ -23,7 +23,7 @@ NEW_KERNEL = "[This kernel is new: it has no variables from before this cell.]"
 _CANCELLED = "[The cell was cancelled. Calls that it made may have run: check them.]"
 
 
-class Answer(NamedTuple):
+class ModelReply(NamedTuple):
     """What a model is told of a search, or of a cell so far."""
 
     text: str
@@ -55,10 +55,10 @@ class StartedCell:
 
         self.task = asyncio.create_task(runner.run(code, seconds, self.output, turn._replace(on_begin=begin)))
 
-    def take(self) -> Answer:
+    def take(self) -> ModelReply:
         """Take what has not been shown yet: more output and, once the cell has ended, how it did."""
         text, images, files = self.output.take()
-        answer = Answer(text, False, images, files, None, self._in_new_kernel)
+        answer = ModelReply(text, False, images, files, None, self._in_new_kernel)
         self._in_new_kernel = False
         if not self.task.done():
             return answer
@@ -69,6 +69,8 @@ class StartedCell:
 
 
 class CodeMode:
+    """The tools that a model uses in code mode, on one runner: their definitions, `search` and `execute`."""
+
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
 
@@ -87,18 +89,18 @@ class CodeMode:
         except McpError:
             return ""
 
-    async def call(self, name: str, arguments: Mapping[str, Any]) -> Answer:
-        """Do `search`, or else `execute` to the cell's end."""
+    async def call(self, name: str, arguments: Mapping[str, Any]) -> ModelReply:
+        """Run the model's call of `search`, or of `execute`, and wait until it has ended."""
         if name == "search":
             return await self.search(arguments)
         started = self.start(code_in(arguments), DEFAULT_TIMEOUT_MS / 1000)
         await started.task
         return started.take()
 
-    async def search(self, arguments: Mapping[str, Any]) -> Answer:
+    async def search(self, arguments: Mapping[str, Any]) -> ModelReply:
         query = arguments.get("query") or ""
         lines = "\n".join(map(str, query)) if isinstance(query, list) else str(query)
-        return Answer(await finding.search(self._runner.session, lines))
+        return ModelReply(await finding.search(self._runner.session, lines))
 
     def start(
         self,
@@ -108,6 +110,7 @@ class CodeMode:
         conversation: Hashable = None,
         on_begin: Callable[[], None] = lambda: None,
     ) -> StartedCell:
+        """Queue a cell, and return at once. `on_begin` is called when it starts to run."""
         return StartedCell(self._runner, code, seconds, Turn(name, conversation, on_begin))
 
 
@@ -125,7 +128,9 @@ def embedded_file(file: McpFile, folder: str = "codemode://files") -> dict[str, 
 
 
 def _report(text: str, cell: Cell) -> str:
-    """Word the end of a cell, of whose output `text` has not been shown yet."""
+    """Format a finished cell's reply: its unshown `text` and, if it failed, the traceback and the calls that
+    it made.
+    """
     if cell.error is None:
         return text or ("" if cell.images else "[Done. Nothing was printed.]")
     parts = [text, cell.error.traceback]

@@ -70,6 +70,7 @@ def sandbox_note(printed: str) -> str | None:
 
 
 def hint(name: str, message: str, servers: Collection[str], *, sandboxed: bool) -> str | None:
+    """Return a one-line fix for an error that a cell raised, given its class `name` and message, or None."""
     if name.startswith("Mcp"):
         return None
     missing = re.match(r"(?:name|No module named) '(\w+)", message)

@@ -49,15 +49,15 @@ class Kernel:
         self._env = dict(os.environ if env is None else env)
         self._process: KernelProcess | None = None
         self._readers: list[asyncio.Task[None]] = []
-        self._noise = b""
+        self._process_output = b""
         self._stopped = False
         self._request = self._comm = ""
         self._on_output: Callable[[Message], None] = lambda message: None
         self._on_input: Callable[[str, bool], Awaitable[str]] | None = None
         self._reply: Message | None = None
         self._idle = False
-        self._heard: set[str] = set()
-        self._news = asyncio.Event()
+        self._live_channels: set[str] = set()
+        self._message_arrived = asyncio.Event()
 
     @property
     def alive(self) -> bool:
@@ -90,6 +90,7 @@ class Kernel:
             remove_scratch(folder)
 
     def _launch(self, folder: Path) -> None:
+        """Start the process, with its sockets in `folder`, and start reading each of its channels."""
         # A tenth of the start of `serve`, whose host may never run a cell.
         import zmq
         import zmq.asyncio
@@ -107,7 +108,7 @@ class Kernel:
         command = self._wrap(command, folder) if self._wrap else command
         self._process = KernelProcess(command, self._cwd, self._env, self._stdin, confined=bool(self._wrap))
         self._stopped = False
-        watcher_of(asyncio.get_running_loop()).add_reader(self._process.output.fileno(), self._read_noise)
+        watcher_of(asyncio.get_running_loop()).add_reader(self._process.output.fileno(), self._read_process_output)
         self._context = zmq.asyncio.Context()
         self._context.setsockopt(zmq.RECONNECT_IVL, 10)
         self._context.setsockopt(zmq.MAXMSGSIZE, MAX_MESSAGE_BYTES)
@@ -120,47 +121,54 @@ class Kernel:
         self._readers = [asyncio.create_task(self._read(name)) for name in ("iopub", "shell", "control", "stdin")]
 
     async def _until_ready(self) -> None:
+        """Wait until the kernel has sent something on its shell, control and iopub channels."""
         self._client.kernel_info()
         self._client.control_channel.send(self._client.session.msg("kernel_info_request"))
-        # Hearing from iopub means that no output will be missed. ipykernel 6 speaks there only when it is asked.
-        while not self._heard >= {"shell", "control", "iopub"}:
-            if not await self._wait_for_news(0.1) and "shell" in self._heard:
+        # A message on iopub means that no output will be missed. ipykernel 6 sends one there only when it is asked.
+        while not self._live_channels >= {"shell", "control", "iopub"}:
+            if not await self._wait_for_message(0.1) and "shell" in self._live_channels:
                 self._client.kernel_info()
 
-    async def _wait_for_news(self, seconds: float) -> bool:
-        """Whether a message came in time. Raises if, instead, the process has ended."""
-        self._news.clear()
+    async def _wait_for_message(self, seconds: float) -> bool:
+        """Wait for any message, and return whether one came in time.
+
+        Raises KernelDiedError if the process has ended.
+        """
+        self._message_arrived.clear()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                return await self._news.wait()
+                return await self._message_arrived.wait()
         if self.alive:
             return False
         assert self._process
         code = self._process.popen.returncode
         how = f"exit code {code}" if code >= 0 else f"signal {-code}"
-        said = "" if self._request else self._noise.decode(errors="replace").strip()
-        raise KernelDiedError(f"The kernel ended with {how}.\n{said}".strip(), exit_code=code, stderr=said)
+        printed = "" if self._request else self._process_output.decode(errors="replace").strip()
+        raise KernelDiedError(f"The kernel ended with {how}.\n{printed}".strip(), exit_code=code, stderr=printed)
 
-    def _read_noise(self) -> None:
+    def _read_process_output(self) -> None:
+        """Keep the end of what the process itself prints, to explain a failed start."""
         assert self._process
         with contextlib.suppress(BlockingIOError):
             data = read_some(self._process.output, 65_536)
-            self._noise = (self._noise + data)[-2000:]
+            self._process_output = (self._process_output + data)[-2000:]
             if not data:
                 watcher_of(asyncio.get_running_loop()).remove_reader(self._process.output.fileno())
 
     async def _read(self, name: str) -> None:
+        """Receive the messages of one channel, until cancelled."""
         channel = getattr(self._client, f"{name}_channel")
         while True:
             # A cell can put anything on these sockets; what is not a well-formed message is dropped.
             with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
                 await self._receive(name, await channel.get_msg())
-            self._heard.add(name)
-            self._news.set()
+            self._live_channels.add(name)
+            self._message_arrived.set()
             # A socket that is always ready never yields, which would starve the timers.
             await asyncio.sleep(0)
 
     async def _receive(self, channel: str, message: Message) -> None:
+        """Handle one message: pass on output, store the current request's reply and status, or answer `input()`."""
         kind, content = message["msg_type"], message["content"]
         ours = message["parent_header"].get("msg_id") == self._request
         if channel == "iopub" and kind in _OUTPUTS:
@@ -191,7 +199,7 @@ class Kernel:
         quiet = 0
         # A flood of output can push the closing status off the wire, so silence after the reply ends the cell too.
         while self._reply is None or not (self._idle or quiet > 20):
-            quiet = 0 if await self._wait_for_news(0.1) else quiet + 1
+            quiet = 0 if await self._wait_for_message(0.1) else quiet + 1
         return self._reply
 
     async def warm_up(self, modules: Sequence[str]) -> None:
@@ -199,7 +207,7 @@ class Kernel:
         self._reply = None
         self._request = self._client.execute(f"[*map(__import__, {list(modules)!r})]", silent=True)
         while self._reply is None:
-            await self._wait_for_news(0.1)
+            await self._wait_for_message(0.1)
 
     async def ask(self, target: str, data: Message, buffers: Sequence[bytes] = ()) -> Message | None:
         """Open a comm, and give the `data` and `buffers` with which the kernel closes it, if it does."""
@@ -209,7 +217,7 @@ class Kernel:
         self._request, self._reply, self._idle = message["header"]["msg_id"], None, False
         self._client.session.send(self._client.shell_channel.socket, message, buffers=list(buffers))
         while not self._idle:
-            await self._wait_for_news(0.1)
+            await self._wait_for_message(0.1)
         reply, self._reply = self._reply, {}
         return reply
 
@@ -228,7 +236,7 @@ class Kernel:
         self._client.shutdown()
         with contextlib.suppress(KernelDiedError):
             while True:
-                await self._wait_for_news(0.02)
+                await self._wait_for_message(0.02)
 
     async def stop(self, *, gently: bool = True) -> None:
         """End the kernel and every process that it started. Safe to repeat."""

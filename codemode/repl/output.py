@@ -65,8 +65,8 @@ def failed(name: str, message: str, lines: str = "") -> CellError:
     return CellError(name, message, f"{lines}\n{name}: {message}".strip())
 
 
-def ends(text: str, limit: int = MAX_OUTPUT_CHARS // 2) -> str:
-    """Inert text, without its middle if it is longer than `limit`."""
+def safe_excerpt(text: str, limit: int = MAX_OUTPUT_CHARS // 2) -> str:
+    """Mask secrets and escape control characters in `text`, and cut out its middle if it is longer than `limit`."""
     text = inert(masked(text, RECEIVED))
     if len(text) <= limit:
         return text
@@ -116,11 +116,12 @@ class Output:
         self._notes: list[str] = []
 
     def note(self, text: str) -> None:
-        """Say something that is ours rather than the cell's. It comes first, and is not lost to a flood."""
+        """Add a notice from codemode itself. Notices are shown first, so a flood of output cannot push them out."""
         if text not in self._notes and len(self._notes) < 20:
-            self._notes.append(ends(text, 1000))
+            self._notes.append(safe_excerpt(text, 1000))
 
     def write(self, text: str, omitted: int = 0) -> None:
+        """Append text, keeping only the head and the tail. `omitted` counts characters that the kernel already cut."""
         self._length += len(text) + omitted
         room = _HEAD - len(self._head)
         self._head += text[:room]
@@ -132,7 +133,7 @@ class Output:
         if message["msg_type"] == "stream":
             self._add_printed(content["name"], str(content["text"]), omitted)
         elif is_progress(message):
-            self.progress = ends(re.sub("[█░]+ ", "", str(content["data"]["text/plain"])), 1000)
+            self.progress = safe_excerpt(re.sub("[█░]+ ", "", str(content["data"]["text/plain"])), 1000)
         elif message["msg_type"] in ("display_data", "execute_result"):
             data = content["data"]
             if MIME_TYPE in data and not self._add_file(file_in(data[MIME_TYPE])):
@@ -161,7 +162,10 @@ class Output:
             self._dropped += 1
 
     def _add_file(self, file: McpFile) -> bool:
-        if fits := len(self._files) < _MAX_FILES and sum(len(it.data) for it in (*self._files, file)) <= _FILE_BYTES:
+        """Keep a file if the reply has room for it, and return whether it did. Otherwise add a notice."""
+        total_bytes = sum(len(kept.data) for kept in (*self._files, file))
+        fits = len(self._files) < _MAX_FILES and total_bytes <= _FILE_BYTES
+        if fits:
             self._files.append(file)
         else:
             self.note(
@@ -185,6 +189,7 @@ class Output:
         self._start = 0
 
     def take(self) -> Shown:
+        """Return what has gathered since the last call, with notes on what was left out, and empty the buffer."""
         pieces = [f"[{note}]\n" for note in self._notes] + [plain(self._head, _HEAD)]
         if left_out := self._length - len(self._head) - len(self._tail):
             at = self._start + _HEAD
@@ -202,7 +207,8 @@ class Output:
 
 
 def plain(text: str, limit: int) -> str:
+    """Make printed text fit to read: only the last state of each redrawn line, masked and shortened."""
     # A progress bar redraws its line after each carriage return; only its last state is worth reading.
     lines = text.replace("\r\n", "\n").split("\n")
     # Control characters grow when they are spelt out.
-    return ends("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines), limit + 200)
+    return safe_excerpt("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines), limit + 200)

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from codemode.errors import McpArgumentError, McpConnectionError
 from codemode.repl.repl import Repl, runner_of
-from codemode.repl.stock import Stock
+from codemode.repl.spares import Spares
 
 
 class ReplPool:
@@ -28,14 +28,14 @@ class ReplPool:
         Repl(**repl_options)  # A wrong option is refused here.
         self.size = size
         self._options = repl_options
-        self._stock = Stock(self._start, _close)
-        self._places = asyncio.Semaphore(size)
+        self._spares = Spares(self._start, _close)
+        self._free_slots = asyncio.Semaphore(size)
         self._lent: set[Repl] = set()
         self._closed = False
 
     async def __aenter__(self) -> Self:
         try:
-            await asyncio.gather(*(asyncio.shield(self._stock.add()) for _ in range(self.size - len(self._stock))))
+            await asyncio.gather(*(asyncio.shield(self._spares.add()) for _ in range(self.size - len(self._spares))))
         except BaseException:
             await self.close()
             raise
@@ -54,9 +54,9 @@ class ReplPool:
     @contextlib.asynccontextmanager
     async def repl(self) -> AsyncIterator[Repl]:
         """`async with` this, for an open Repl that nobody has used."""
-        async with self._places:
+        async with self._free_slots:
             self._require_open()
-            repl = await self._stock.take()
+            repl = await self._spares.take()
             self._lent.add(repl)
             try:
                 self._require_open()
@@ -64,7 +64,7 @@ class ReplPool:
             finally:
                 self._lent.discard(repl)
                 if not self._closed:
-                    self._stock.add()
+                    self._spares.add()
                 await _close(repl)
 
     def _require_open(self) -> None:
@@ -74,7 +74,7 @@ class ReplPool:
     async def close(self) -> None:
         """End every kernel, also those that are lent. Leaving the pool's `async with` block does this."""
         self._closed = True
-        await asyncio.gather(self._stock.close(), *map(_close, self._lent))
+        await asyncio.gather(self._spares.close(), *map(_close, self._lent))
 
 
 async def _close(repl: Repl) -> None:

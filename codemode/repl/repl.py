@@ -15,7 +15,7 @@ from codemode.errors import McpArgumentError
 from codemode.repl.code_mode import DEFAULT_TIMEOUT_MS, CodeMode
 from codemode.repl.output import Cell
 from codemode.repl.runner import Runner
-from codemode.repl.streaming import Stream
+from codemode.repl.streaming import OutputStream
 from codemode.repl.toolset import CodeToolset
 from codemode.repl.workspace import SandboxMode, Workspace
 from codemode.values import OnApproval
@@ -48,7 +48,7 @@ class Repl:
     ) -> None:
         session = session_of(Agent(config, servers, profile))
         self._runner = Runner(session, Workspace(session, sandbox, workdir))
-        self._runner.watch.on_approval = on_approval
+        self._runner.monitor.on_approval = on_approval
         self._transcript_path = None if transcript is None else Path(transcript).expanduser().absolute()
 
     @property
@@ -101,7 +101,7 @@ class Repl:
             return await self._runner.run(code, seconds)
         if not callable(on_output):
             raise McpArgumentError("`on_output` must be a function of a piece of text. Nothing was run.")
-        stream = Stream()
+        stream = OutputStream()
         running = asyncio.create_task(self._runner.run(code, seconds, stream))
         running.add_done_callback(lambda _: stream.end())
         try:

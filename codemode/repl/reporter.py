@@ -1,4 +1,4 @@
-"""Tells the notebooks that share what an agent runs beside them."""
+"""Reports an agent's cells, and the writes that they made, to the notebooks that share variables with it."""
 
 import contextlib
 
@@ -40,6 +40,7 @@ def _sendable(code: str) -> str:
 
 
 def _uses(calls: list[CallRecord]) -> list[ToolUse]:
+    """Count the calls of each tool, and how many of them have an unknown outcome."""
     uses: dict[tuple[str, str], ToolUse] = {}
     for call in calls:
         use = uses.setdefault((call.server, call.tool), ToolUse(call.server, call.tool, 0))

@@ -12,12 +12,12 @@ from codemode.base.masking import RECEIVED
 from codemode.client import tracing
 from codemode.client.session import Session
 from codemode.errors import McpArgumentError, McpConnectionError, McpError, McpNotFoundError, McpTimeoutError
+from codemode.repl.call_monitor import CallMonitor
 from codemode.repl.check import check
 from codemode.repl.hints import hint, sandbox_note
-from codemode.repl.host import Watch
 from codemode.repl.kernel import Kernel, KernelDiedError, Message
 from codemode.repl.mailboxes import Mailboxes
-from codemode.repl.output import Cell, CellError, Output, ends, failed
+from codemode.repl.output import Cell, CellError, Output, failed, safe_excerpt
 from codemode.repl.reporter import Reporter
 from codemode.repl.workspace import Workspace
 from codemode.values import CallRecord
@@ -34,7 +34,7 @@ _MAY_HAVE_RUN = "Calls that it made may have run."
 
 
 class Turn(NamedTuple):
-    """Whose a cell is."""
+    """Identifies a cell to the runner: its name, its conversation, and what to call when it starts."""
 
     # Its id in the journal. By default a random one.
     name: str | None = None
@@ -44,9 +44,11 @@ class Turn(NamedTuple):
 
 
 class Runner:
+    """Runs cells one at a time, with timeouts and interrupts, and replaces a kernel that has died."""
+
     def __init__(self, session: Session, workspace: Workspace) -> None:
         self.session = session
-        self.watch = Watch(session)
+        self.monitor = CallMonitor(session)
         self.workspace = workspace
         self.transcript: Transcript | None = None
         self._reporter: Reporter | None = None
@@ -65,13 +67,13 @@ class Runner:
         return self._turn.locked()
 
     def join_notebooks(self) -> None:
-        """Before the workspace opens: let cells reach what notebooks share, and let those watch the cells."""
+        """Let cells reach what notebooks share, and report each cell to them. Call it before the workspace opens."""
         self.workspace.beside_notebook = True
         self._reporter = Reporter(self.session)
 
     async def close(self) -> None:
         self.is_open = False
-        self.watch.close()
+        self.monitor.close()
         try:
             await self.workspace.close()
             async with self._turn:
@@ -115,6 +117,7 @@ class Runner:
         return values[name]
 
     async def _transfer(self, request: Message, buffers: Sequence[bytes] = ()) -> Sequence[Any]:
+        """Exchange packed variables with the kernel over a comm, between cells. Returns the buffers of its reply."""
         async with self._turn:
             self.require_open()
             await self._prepare()
@@ -129,7 +132,7 @@ class Runner:
             case {"data": {"problem": None}, "buffers": list(parts)}:
                 return parts
             case {"data": {"problem": {"missing": missing, "message": str(message)}}}:
-                raise (McpNotFoundError if missing else McpArgumentError)(ends(message, 1000))
+                raise (McpNotFoundError if missing else McpArgumentError)(safe_excerpt(message, 1000))
         raise McpConnectionError("The kernel no longer passes values. Reset it.")
 
     def require_open(self) -> None:
@@ -142,6 +145,7 @@ class Runner:
             self.transcript.new_kernel()
 
     def _note(self, text: str) -> None:
+        """Add a notice to the cell's output, the transcript and the live stream."""
         self._mailboxes.current.note(text)
         if self.transcript:
             self.transcript.outputs.note(text)
@@ -149,6 +153,7 @@ class Runner:
             self._live.note(text)
 
     def _show(self, message: Message) -> None:
+        """Route one output message to its conversation's buffer, the transcript and, for this cell, the live stream."""
         mailbox = self._mailboxes.for_message(message)
         mailbox.add(message)
         if self.transcript:
@@ -161,7 +166,10 @@ class Runner:
             self._live.add(message)
 
     async def run(self, code: str, seconds: float, live: Output | None = None, turn: Turn | None = None) -> Cell:
-        """Run a cell in its turn. `live` also gets the output, as it comes."""
+        """Wait for earlier cells, run this one for at most `seconds`, and return its outcome.
+
+        `live` also gets the output, as it comes.
+        """
         async with self._turn:
             self.require_open()
             turn = turn or Turn()
@@ -176,7 +184,7 @@ class Runner:
             calls: list[CallRecord] = []
             name = turn.name or os.urandom(6).hex()
             with tracing.cell_span(name, self.session.user) as span:
-                self.watch.trace_context = tracing.context_of(span)
+                self.monitor.trace_context = tracing.context_of(span)
                 try:
                     if self._reporter:
                         await self._reporter.began(name, code)
@@ -186,7 +194,7 @@ class Runner:
                     shown = output.take()
                     cell = Cell(error is None, shown.text, shown.images, calls, error, shown.files, name)
                     self._save(code, cell)
-                    self._live = self._stop = self.watch.trace_context = None
+                    self._live = self._stop = self.monitor.trace_context = None
                     self._ended.set()
                     if self._ran and not self._finished and self.workspace.kernel is None:
                         self._forget_variables()
@@ -195,9 +203,13 @@ class Runner:
             return cell
 
     async def _attempt(self, name: str, code: str, seconds: float) -> tuple[CellError | None, list[CallRecord]]:
+        """Check a cell and execute it, telling the daemon when it begins and ends.
+
+        Returns its error, if any, and its calls.
+        """
         try:
             await self._prepare()
-            await self.watch.ensure()
+            await self.monitor.ensure()
             if refusal := await check(self.session, code):
                 return refusal, []
             kernel = await self._kernel()
@@ -208,14 +220,14 @@ class Runner:
             with self.workspace.running_a_cell():
                 error = await self._execute(kernel, code, seconds)
         finally:
-            self._mailboxes.sign(kernel.latest_request)
+            self._mailboxes.note_sender(kernel.latest_request)
             calls = await self._end_cell(name)
         if error is None and self.workspace.sandbox:
             self._explain_sandbox()
         return error, calls
 
     def _explain_sandbox(self) -> None:
-        """A shell command, or code that catches its own error, only prints what it could not reach."""
+        """Add a notice if the cell's output shows that the sandbox blocked it, as a shell command only prints that."""
         note = sandbox_note(self._mailboxes.current.text_so_far)
         if note:
             self._note(note)
@@ -226,17 +238,20 @@ class Runner:
         await self.workspace.prepare()
 
     async def _kernel(self) -> Kernel:
+        """Return the running kernel, or start one. If variables were lost with an earlier one, say so."""
         if self.workspace.kernel is None and self.has_variables:
             self._note(f"The kernel had died. {_GONE}")
             self._forget_variables()
         return self.workspace.kernel or await self.workspace.start_kernel()
 
     async def _end_cell(self, name: str) -> list[CallRecord]:
+        """Tell the daemon that the cell has ended, and return the calls that it made."""
         # A closed Repl must not start the daemon again.
         if not self.is_open:
             return []
         try:
-            if (ended := await self.session.request(ops.EndCell(name))) is None:
+            ended = await self.session.request(ops.EndCell(name))
+            if ended is None:
                 self._note("The daemon restarted during this cell, so the list of its calls may lack some.")
                 return await self.session.request(ops.ReadJournal(10**6, unfinished=True, cell=name))
         except McpError as problem:
@@ -247,6 +262,7 @@ class Runner:
         return ended.calls
 
     async def _execute(self, kernel: Kernel, code: str, seconds: float) -> CellError | None:
+        """Execute code until it ends, times out or is interrupted. Returns its error, or None if it succeeded."""
         stop = self._stop
         assert stop
         if stop.done():
@@ -255,9 +271,12 @@ class Runner:
         self._traceback = []
         running = asyncio.create_task(kernel.execute(code.encode(errors="replace").decode(), self._show))
         either: list[asyncio.Future[Any]] = [running, stop]
-        deadline = self.watch.clock() + seconds
+        deadline = self.monitor.clock() + seconds
         try:
-            while not (running.done() or stop.done()) and (left := deadline - self.watch.clock()) > 0:
+            while not (running.done() or stop.done()):
+                left = deadline - self.monitor.clock()
+                if left <= 0:
+                    break
                 await asyncio.wait(either, timeout=min(max(left, 0.01), 60), return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             if not await self._halt(kernel, running):
@@ -266,7 +285,7 @@ class Runner:
         if not running.done():
             kept = await self._halt(kernel, running)
             state = "was interrupted. Its variables are kept." if kept else f"would not be interrupted. {_GONE}"
-            where = ends("\n".join(line for line in self._traceback if line.startswith("  ")))
+            where = safe_excerpt("\n".join(line for line in self._traceback if line.startswith("  ")))
             if stop.done():
                 return failed("KeyboardInterrupt", f"The cell {state} {_MAY_HAVE_RUN}", where)
             advice = f"{_MAY_HAVE_RUN} Do less in one cell, or raise `timeout_ms`."
@@ -283,7 +302,10 @@ class Runner:
         return await self._read_reply(reply)
 
     async def _halt(self, kernel: Kernel, running: asyncio.Task[Message]) -> bool:
-        """Stop the cell. Whether the kernel could be kept."""
+        """Interrupt the cell, up to three times, and kill the kernel if it will not stop.
+
+        Returns whether the kernel was kept.
+        """
         kept = False
         try:
             for _ in range(_INTERRUPTS):
@@ -298,6 +320,7 @@ class Runner:
         return kept
 
     async def _read_reply(self, reply: Message) -> CellError | None:
+        """Convert the kernel's execute reply to a CellError with a hint, or None if the cell succeeded."""
         # `name?` answers in the reply, whose form a cell is able to spoil.
         with contextlib.suppress(TypeError, LookupError, ValueError, AttributeError):
             for payload in reply["payload"]:
@@ -305,9 +328,9 @@ class Runner:
                     self._show({"msg_type": "display_data", "content": {"data": payload["data"]}, "metadata": {}})
         if reply.get("status") == "ok":
             return None
-        name, message = ends(str(reply.get("ename")), 200), ends(str(reply.get("evalue")))
+        name, message = safe_excerpt(str(reply.get("ename")), 200), safe_excerpt(str(reply.get("evalue")))
         # The reply's own traceback may be that of an earlier cell.
-        lines = ends("\n".join(self._traceback).strip("\n")) or f"{name}: {message}"
+        lines = safe_excerpt("\n".join(self._traceback).strip("\n")) or f"{name}: {message}"
         servers = []
         if name in ("NameError", "ModuleNotFoundError"):
             with contextlib.suppress(McpError):
@@ -318,6 +341,7 @@ class Runner:
         return CellError(name, message, lines)
 
     def _save(self, code: str, cell: Cell) -> None:
+        """Add the cell to the transcript, if there is one. A failure to save becomes a warning in the cell's text."""
         try:
             if self.transcript:
                 self.transcript.add(code, cell, ran=self._ran, finished=self._finished)

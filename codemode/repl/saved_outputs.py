@@ -38,6 +38,7 @@ class SavedOutputs:
         return kept
 
     def _write(self, name: str, text: str, omitted: int) -> None:
+        """Append text to the latest output if that is the same stream, and otherwise start a new one."""
         latest_kind, latest = self._outputs[-1] if self._outputs else (None, None)
         if latest_kind != name or not isinstance(latest, Output):
             latest = Output()
@@ -52,6 +53,7 @@ class SavedOutputs:
             self._left_out += 1
 
     def finish(self, execution_count: int) -> list[NotebookNode]:
+        """Return the outputs as notebook nodes."""
         saved = []
         for kind, output in self._outputs:
             if isinstance(output, Output):

@@ -56,9 +56,10 @@ class Transcript:
         return McpConfigError(f"Cannot keep the transcript in {self._path}: {cause}. Name another file.")
 
     def _read_changes(self) -> None:
-        """Take the file as others have left it. Cells of ours that it lacks, as after a stale save, go back in."""
+        """Reload the notebook if another program changed it, and put back any of our cells that it lacks."""
         with contextlib.suppress(FileNotFoundError), open(self._path.name, "rb", opener=self._folder.open) as file:
-            if _stamp(file.fileno()) != self._stamp and (data := file.read(MAX_MESSAGE_BYTES)):
+            data = file.read(MAX_MESSAGE_BYTES) if _stamp(file.fileno()) != self._stamp else b""
+            if data:
                 notebook = v4.upgrade(nbformat.reads(data.decode(), as_version=4))
                 nbformat.validate(notebook)
                 present = {cell.get("id") for cell in notebook.cells}
@@ -70,6 +71,7 @@ class Transcript:
         self._notebook.cells.append(cell)
 
     def new_kernel(self) -> None:
+        """Mark in the notebook that a new kernel starts here, unless it is empty or ends with Markdown."""
         cells = self._notebook.cells
         if cells and cells[-1].cell_type != "markdown":
             self._append(v4.new_markdown_cell("*A new kernel started here, without the variables above.*"))
@@ -96,6 +98,7 @@ class Transcript:
         self._save()
 
     def _save(self) -> None:
+        """Write the notebook to a temporary file, and rename that into place."""
         draft = f".{self._path.name}.{os.urandom(4).hex()}.tmp"
         try:
             with open(draft, "xb", opener=self._folder.open) as file:

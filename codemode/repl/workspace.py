@@ -29,6 +29,8 @@ _FIRST_IMPORTS = ("codemode.client.transport.async_link", "codemode.results.draw
 
 
 class Workspace:
+    """Owns a kernel and what it needs: its working folder, its socket to the daemon, and its sandbox."""
+
     def __init__(self, session: Session, mode: SandboxMode, workdir: str | os.PathLike[str] | None) -> None:
         if mode not in ("auto", "on", "off"):
             raise McpConfigError(f'`sandbox` is "auto", "on" or "off", not {mode!r}.')
@@ -88,6 +90,10 @@ class Workspace:
             await self.session.request(JoinNotebook(str(self._exchange)))
 
     async def _check_sandbox(self) -> None:
+        """Check that the config is safe to use with the sandbox.
+
+        If it is not, stop the kernel and raise McpConfigError.
+        """
         if self.sandbox:
             config = self.session.config
             try:
@@ -126,6 +132,7 @@ class Workspace:
         return kernel
 
     def running_a_cell(self) -> contextlib.AbstractContextManager[None]:
+        """Return a context in which the sandbox's limits are checked more often, for the time that a cell runs."""
         return self._meter.closely() if self._meter else contextlib.nullcontext()
 
     def limit_passed(self) -> str | None:

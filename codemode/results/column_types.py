@@ -24,7 +24,7 @@ Cells = list[Any]
 
 
 def column(cells: Cells, declared: str = "") -> "pandas.Series[Any]":
-    """A column of the type that its server declares. One that does not fit that type is left as it was sent."""
+    """Build a Series of the type that the server declares. If the cells do not fit that type, leave them as sent."""
     kind = _standard_type(declared)
     if kind:
         with contextlib.suppress(*CONVERSION_ERRORS):
@@ -33,6 +33,7 @@ def column(cells: Cells, declared: str = "") -> "pandas.Series[Any]":
 
 
 def _standard_type(declared: str) -> str | None:
+    """Map a database's type name, such as `Nullable(Int64)`, to a key of `CONVERSIONS`. None if there is none."""
     name = declared[:200].strip().lower()
     while wrapped := _WRAPPED.fullmatch(name):
         name = wrapped[1]
@@ -43,14 +44,16 @@ def _standard_type(declared: str) -> str | None:
 
 
 def as_sent(cells: Cells) -> "pandas.Series[Any]":
+    """Build a Series without converting the cells, and without letting pandas round long integers to floats."""
     kinds = set(map(type, cells))
     # Beside an empty cell or a fraction, pandas makes integers floats, which changes a long id.
     if int in kinds and len(kinds) > 1 and any(type(cell) is int and abs(cell) > _EXACT_INTEGER for cell in cells):
         return _integers(cells) if kinds == {int, type(None)} else pandas.Series(cells, dtype=object)
     if kinds == {int}:
         return _whole_numbers(cells)
-    # Told the type, pandas need not look at every cell again.
-    return pandas.Series(cells, dtype="float64" if kinds == {float} else None if cells else object)
+    if not cells:
+        return pandas.Series(cells, dtype=object)
+    return pandas.Series(cells, dtype="float64" if kinds == {float} else None)
 
 
 def _whole_numbers(cells: Cells) -> "pandas.Series[Any]":
@@ -69,13 +72,15 @@ def _as_text(cell: Any) -> str:
 
 
 def _numbers(cells: Cells, *, decimal_comma: bool = False) -> "pandas.Series[Any]":
+    """Parse the cells that are text as numbers. Raises ValueError if any cell is not a number."""
     if any(isinstance(cell, bool) or not isinstance(cell, str | int | float | Decimal | None) for cell in cells):
         raise ValueError("not all are numbers")
     spelt = numbers({cell for cell in cells if isinstance(cell, str) and cell}, decimal_comma=decimal_comma)
     return as_sent([spelt.get(cell) if isinstance(cell, str) else cell for cell in cells])
 
 
-def _each(convert: Callable[[Any], Any], cells: Cells) -> Cells:
+def _convert_cells(convert: Callable[[Any], Any], cells: Cells) -> Cells:
+    """Apply `convert` to every cell. Empty cells become None."""
     return [None if cell is None or cell == "" else convert(cell) for cell in cells]
 
 
@@ -86,35 +91,36 @@ def _integer(cell: Any) -> int:
 
 
 def _integers(cells: Cells) -> "pandas.Series[Any]":
-    values = _each(_integer, cells)
+    """Convert to integers: a nullable type if cells are missing, and Python objects beyond 64 bits."""
+    values = _convert_cells(_integer, cells)
     if any(value is not None and not -(2**63) <= value < 2**63 for value in values):
         return pandas.Series(values, dtype=object)
     return pandas.Series(values, dtype="Int64" if None in values else "int64")
 
 
 def _floats(cells: Cells) -> "pandas.Series[Any]":
-    return pandas.Series(_each(float, cells), dtype="float64")
+    return pandas.Series(_convert_cells(float, cells), dtype="float64")
 
 
 def _decimals(cells: Cells) -> "pandas.Series[Any]":
-    """Floats, unless they would lose a digit."""
+    """Convert to floats, or to Decimals if a float would lose a digit. A column of ints stays integer."""
     if all(type(cell) is int for cell in cells) and cells:
         return _integers(cells)
-    if any(not isinstance(it, float | None) and significant_digits(str(it)) > EXACT_DIGITS for it in cells):
-        return pandas.Series(_each(lambda cell: Decimal(str(cell)), cells), dtype=object)
+    if any(not isinstance(cell, float | None) and significant_digits(str(cell)) > EXACT_DIGITS for cell in cells):
+        return pandas.Series(_convert_cells(lambda cell: Decimal(str(cell)), cells), dtype=object)
     return _floats(cells)
 
 
 def _booleans(cells: Cells) -> "pandas.Series[Any]":
-    truths = _each(lambda cell: _BOOLEANS.get(str(cell).lower(), cell), cells)
+    truths = _convert_cells(lambda cell: _BOOLEANS.get(str(cell).lower(), cell), cells)
     if not all(isinstance(truth, bool | None) for truth in truths):
         raise ValueError("not all are true or false")
     return pandas.Series(truths, dtype="boolean" if None in truths else "bool")
 
 
-def _moments(cells: Cells) -> "pandas.Series[Any]":
-    """ISO 8601 only: a number has no unit, and 01/02/2026 no certain meaning."""
-    texts = _each(str, cells)
+def _datetimes(cells: Cells) -> "pandas.Series[Any]":
+    """Parse ISO 8601 dates and times. Nothing else is accepted: a number has no unit, and 01/02/2026 is ambiguous."""
+    texts = _convert_cells(str, cells)
     zoned = {bool(_OFFSET.search(text)) for text in texts if text}
     if len(zoned) > 1 or not all(text is None or text[4:5] == "-" for text in texts):
         raise ValueError("not all are moments of one kind")
@@ -122,28 +128,31 @@ def _moments(cells: Cells) -> "pandas.Series[Any]":
 
 
 def _times(cells: Cells) -> "pandas.Series[Any]":
-    return pandas.Series(_each(datetime.time.fromisoformat, cells), dtype=object)
+    return pandas.Series(_convert_cells(datetime.time.fromisoformat, cells), dtype=object)
 
 
 def _durations(cells: Cells) -> "pandas.Series[Any]":
     def duration(text: str) -> datetime.timedelta:
         # As Python prints a timedelta. Months and years have no fixed length, and stay text.
-        if not (parts := re.fullmatch(r"(?:(-?\d+) days?,? )?(\d+):(\d\d):([\d.]+)", text)):
+        parts = re.fullmatch(r"(?:(-?\d+) days?,? )?(\d+):(\d\d):([\d.]+)", text)
+        if not parts:
             raise ValueError(text)
         days, hours, minutes, seconds = (float(part or 0) for part in parts.groups())
         return datetime.timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
 
-    return pandas.to_timedelta(pandas.Series(_each(duration, cells), dtype=object))
+    return pandas.to_timedelta(pandas.Series(_convert_cells(duration, cells), dtype=object))
 
 
 def _bytes(cells: Cells) -> "pandas.Series[Any]":
+    """Parse cells that are Python bytes literals, such as `b'abc'`."""
+
     def spelt(text: str) -> bytes:
         value, end = literal_at(text, 0)
         if not isinstance(value, bytes) or end < len(text):
             raise ValueError(text)
         return value
 
-    return pandas.Series(_each(spelt, cells), dtype=object)
+    return pandas.Series(_convert_cells(spelt, cells), dtype=object)
 
 
 # For each type that a layout may name. Each raises one of CONVERSION_ERRORS for a column that does not fit.
@@ -155,7 +164,7 @@ CONVERSIONS: dict[str, Callable[[Cells], "pandas.Series[Any]"]] = {
     "float": _floats,
     "decimal": _decimals,
     "boolean": _booleans,
-    "datetime": _moments,
+    "datetime": _datetimes,
     "time": _times,
     "duration": _durations,
     "bytes": _bytes,

@@ -19,7 +19,10 @@ _READ_FROM_TEXT = (None, "text", "boolean", "number", "decimal-comma")
 
 
 def columns_of(table: Table, names: list[Any]) -> tuple[list[Series], Types]:
-    """A column for each name, and the types that would pin them. Raises ValueError for a cell that does not fit."""
+    """Build a Series for each column, and return them with the layout `types` that would reproduce them.
+
+    Raises ValueError for a cell that does not fit the type that the layout states.
+    """
     stated = dict(table.layout.types or {})
     known = list(map(str, names))
     for name in stated if table.rows or names else ():
@@ -38,6 +41,7 @@ def columns_of(table: Table, names: list[Any]) -> tuple[list[Series], Types]:
 
 
 def _cells(table: Table, names: list[Any]) -> list[list[Any]]:
+    """Transpose the table's rows into a list of cells for each column. Missing cells are None."""
     keys = names if table.has_records else range(len(names))
     # Most tables have every cell, which is the quickest to take.
     with contextlib.suppress(LookupError):
@@ -48,6 +52,7 @@ def _cells(table: Table, names: list[Any]) -> list[list[Any]]:
 
 
 def _text_columns(table: Table, names: list[str], stated: Types) -> tuple[list[Series], Types]:
+    """Build the columns of a table that was text, inferring a type for each that the layout does not state."""
     layout = table.layout
     spelling = spelling_of(layout.format, layout.delimiter, layout.nulls)
     kinds = [stated.get(name) for name in names]
@@ -84,7 +89,13 @@ def _text_columns(table: Table, names: list[str], stated: Types) -> tuple[list[S
 
 
 def _stated_text(cells: list[str], name: str, kind: str, spelling: Spelling, places: Any) -> Series:
-    """`places` has, for each row, the place of its cell among `cells`; or is None if there is one for each row."""
+    """Convert a column of text to the type that the layout states.
+
+    Raises ValueError, naming the row that does not fit.
+
+    For a large table, `cells` holds only distinct values and `places` has each row's index into them. Otherwise
+    `places` is None.
+    """
     try:
         if kind in _READ_FROM_TEXT:
             return as_sent(text_cells.convert(cells, kind, spelling))
@@ -96,6 +107,7 @@ def _stated_text(cells: list[str], name: str, kind: str, spelling: Spelling, pla
 
 
 def _stated(cells: list[Any], name: str, kind: str) -> Series:
+    """Convert a column to the type that the layout states. Raises ValueError, naming the row that does not fit."""
     try:
         return _converted(cells, kind)
     except MisfitError as error:
@@ -103,7 +115,7 @@ def _stated(cells: list[Any], name: str, kind: str) -> Series:
 
 
 def _converted(cells: list[Any], kind: str) -> Series:
-    """Raises MisfitError, with the first cell at which the column stops being of that kind."""
+    """Convert cells to `kind`. If that fails, bisect to find the first bad cell, and raise MisfitError with it."""
     convert = CONVERSIONS[kind]
     with contextlib.suppress(*CONVERSION_ERRORS):
         return convert(cells)

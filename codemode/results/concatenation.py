@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 def concatenated(
     label: str, outcomes: Mapping[int, Any], inputs: int, path: str | None, layout: object
 ) -> tuple[DataFrame, list[int]]:
-    """The frame, and for each of its rows the place of its input. Raises ValueError for a result that does not fit.
+    """Join the tables of many results into one frame. Also returns, for each frame row, the index of its input.
+
+    Raises ValueError for a result that is unlike the others, and warns if rows are missing.
 
     `outcomes` has, by place, what came back for those of the `inputs` rows that are done.
     """
@@ -38,7 +40,7 @@ def concatenated(
         reader.keep(page)
     table = joined(tables or {0: Table(reader.layout, [])})
     frame = frame_of(table)
-    states = {each.state for each in completeness.values()}
+    states = {judged.state for judged in completeness.values()}
     if len(results) < inputs or State.PARTIAL in states:
         frame.attrs["completeness"] = State.PARTIAL.value
     elif State.UNKNOWN not in states:
@@ -49,20 +51,23 @@ def concatenated(
             f"{inputs - len(results):,} of the {inputs:,} rows of {label} have no result, so this frame lacks their "
             "rows. See .to_frame() for why, and .resume() to send them."
         )
-    warn_of_partial_results(label, {place: each.evidence for place, each in completeness.items() if each.evidence})
+    warn_of_partial_results(
+        label, {place: judged.evidence for place, judged in completeness.items() if judged.evidence}
+    )
     return frame, [place for place, table in tables.items() for _ in range(len(table.rows))]
 
 
 def warn_of_partial_results(label: str, evidence: Mapping[int, str]) -> None:
-    """Say once that results lack rows. `evidence` has, by place, what the server said."""
+    """Give one warning for all results that lack rows. `evidence` maps an input's index to what the server said."""
     if evidence:
-        place, said = next(iter(evidence.items()))
+        place, statement = next(iter(evidence.items()))
         warn_of_missing_rows(
-            f"{len(evidence):,} of the results of {label} lack rows. In row {place:,}, the server says: {said}"
+            f"{len(evidence):,} of the results of {label} lack rows. In row {place:,}, the server says: {statement}"
         )
 
 
 def _table_of(page: Page, reader: PageReader, where: str) -> Table:
+    """Return a result's table. Raises ValueError if it has none, or if its rows are unlike the earlier ones."""
     if page.table is None:
         raise ValueError(f"{where} cannot be read as a table like the others. {page.problem}")
     if page.table.rows and not reader.continues(page):
@@ -71,7 +76,7 @@ def _table_of(page: Page, reader: PageReader, where: str) -> Table:
 
 
 def _as_result(outcome: Any) -> McpToolResult:
-    """A function that is mapped may return data, or a frame, in place of a tool's result."""
+    """Wrap what a mapped function returned, such as data or a frame, in an McpToolResult."""
     if isinstance(outcome, McpToolResult):
         return outcome
     data = [] if outcome is None else unpacked_plainly(jsonable_argument("the returned value", outcome))

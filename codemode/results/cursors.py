@@ -14,7 +14,11 @@ _NEVER_A_CURSOR = ("type", "id", "name", "serverinfo", "version")
 
 
 def cursor_paths(page: Page, parameter: str, tool: PageParameters) -> list[str]:
-    """One path for each value that may be the next cursor. If there is none, a path at which the page says so."""
+    """Find the paths in a page that may hold the next value for the cursor `parameter`.
+
+    Keys such as `next_cursor` are tried first, then those that may repeat the page's own cursor, then the last row. If
+    the key is there but empty, as on a last page, its path is returned all the same.
+    """
     name = key_of(parameter)
     facts = [fact for fact in page.envelope.facts if not isinstance(fact.value, bool)]
     for_this_parameter = [fact for fact in facts if word(fact.key) == f"next{name}"]
@@ -31,8 +35,8 @@ def cursor_paths(page: Page, parameter: str, tool: PageParameters) -> list[str]:
     return [f"-1.{key}" for key in last_row if key_of(str(key)) == wanted][:1]
 
 
-def names_of_places(page: Page) -> list[str]:
-    """On a page that says there are more: the names under which it gives a token, also in a link to the next page."""
+def token_names(page: Page) -> list[str]:
+    """On a page that says there are more rows, list the keys that may hold a token, including those in a next link."""
     if not page.envelope.completeness().evidence:
         return []
     tokens = [fact for fact in page.envelope.facts if isinstance(fact.value, str) and fact.value and fact.is_near]
@@ -42,6 +46,7 @@ def names_of_places(page: Page) -> list[str]:
 
 
 def _by_cursor(page: Page, facts: list[Fact], parameter: str, tool: PageParameters) -> list[str]:
+    """Return one path for each distinct new cursor among `facts`, preferring bare cursors to links."""
     cursors = {fact.path: page.cursor_at(fact.path, parameter) for fact in facts}
     distinct = {str(cursor): path for path, cursor in cursors.items() if cursor not in (None, tool.given(parameter))}
     # A link to the next page, beside its cursor, leads to the same place.

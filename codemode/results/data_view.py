@@ -33,6 +33,7 @@ class DataView(NamedTuple):
 
 
 def data_view(result: McpToolResult) -> DataView:
+    """Build what a notebook shows of a result's data: its table, if it surely is one, and notes about missing rows."""
     notes = _structured_note(result)
     if sum(len(str(block.get("text", block.get("resource", "")))) for block in result.content) > _MAX_TEXT_CHARS:
         return DataView([], notes)
@@ -41,9 +42,11 @@ def data_view(result: McpToolResult) -> DataView:
     except ValueError:
         return DataView([], notes)
     envelope = Envelope(found, result.meta)
-    said = envelope.completeness().evidence
-    if found.is_sure and said:
-        notes.append(line(f"Not all of the rows are here. The server says: {said}", f"color:{BUSY};font-weight:600"))
+    evidence = envelope.completeness().evidence
+    if found.is_sure and evidence:
+        notes.append(
+            line(f"Not all of the rows are here. The server says: {evidence}", f"color:{BUSY};font-weight:600")
+        )
     is_text = all(block.get("type") == "text" or "text" in block.get("resource", ()) for block in result.content)
     # A table that may be wrong must not take the place of the text.
     is_shown = found.is_sure and is_text and not found.doubts
@@ -51,7 +54,7 @@ def data_view(result: McpToolResult) -> DataView:
 
 
 def _structured_note(result: McpToolResult) -> list[Piece]:
-    """Where the text is a summary, nothing else shows that there is more."""
+    """Point to `.data` where the text is only a summary of the structured content, since nothing else shows that."""
     data, text = result.data, result.text
     if result.structured_content is None or not text or not isinstance(data, dict | list) or not data:
         return []
@@ -62,14 +65,14 @@ def _structured_note(result: McpToolResult) -> list[Piece]:
 
 
 def _drawn(found: Table, envelope: Envelope, is_from_text: bool) -> list[Piece]:
-    """Nothing, where a table would hide much of what was said."""
+    """Draw the first rows of a table. Returns nothing if drawing would hide much of the result, or show a secret."""
     names = found.columns()
     # Beside structured content, a long text is the same data in words.
     remarks = [remark for remark in found.remarks if is_from_text or "\n" not in remark.strip()]
     if not 0 < len(names) <= _MAX_COLUMNS or sum(map(len, remarks)) > _MAX_REMARK_CHARS:
         return []
     shown = found.rows[: min(_MAX_ROWS, _MAX_CELLS // len(names))]
-    rows = [[_text(it) for it in (map(row.get, names) if isinstance(row, dict) else row)] for row in shown]
+    rows = [[_text(cell) for cell in (map(row.get, names) if isinstance(row, dict) else row)] for row in shown]
     if any(len(text) > _MAX_CELL_CHARS or masked(text, RECEIVED) != text for row in rows for text in row):
         return []
     around = [
@@ -78,7 +81,8 @@ def _drawn(found: Table, envelope: Envelope, is_from_text: bool) -> list[Piece]:
         if not fact.path.startswith(("_meta.", "_text.", "-1.")) and not isinstance(fact.value, list)
     ]
     count = f"{len(found.rows):,} row{'' if len(found.rows) == 1 else 's'}"
-    count += f", of which {len(shown)} are shown" * (len(shown) < len(found.rows))
+    if len(shown) < len(found.rows):
+        count += f", of which {len(shown)} are shown"
     headings = [one_line(str(name), 60) for name in names]
     return [
         *(line(remark.strip()) for remark in remarks),

@@ -14,7 +14,10 @@ _TYPE = ("type", "datatype", "typename", "columntype", "dtype", "decltype", "dat
 
 
 def declared_in(holder: dict[Any, Any], path: str = "", depth: int = 2) -> Layout | None:
-    """A layout with the paths `header` and `types_from`, for columns that the object at `path` declares."""
+    """Look in the object at `path` for declared column names and types.
+
+    Returns a layout whose `header` and `types_from` are the paths to them, or None.
+    """
     keys = {word(key): key for key in holder}
     for key in (keys[name] for name in _COLUMNS if name in keys):
         listed = _listed(holder[key], paths.joined(path, key))
@@ -34,6 +37,7 @@ def declared_in(holder: dict[Any, Any], path: str = "", depth: int = 2) -> Layou
 
 
 def _listed(columns: Any, path: str) -> Layout | None:
+    """Return the layout for a list of column names, or of objects that describe columns. None for anything else."""
     if not (isinstance(columns, list | tuple) and columns):
         return None
     if all(isinstance(column, str | int) for column in columns):

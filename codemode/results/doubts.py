@@ -39,7 +39,10 @@ _MAX_ECHOED_FIELDS = 2
 
 
 def doubts_about(chosen: Candidate, start: str) -> Iterator[Doubt]:
-    """`start` is the path under which the table was looked for. What lies outside it, the user has left out."""
+    """Yield the reasons to doubt that `chosen` is the table that the user wants.
+
+    `start` is the path under which it was looked for. Data outside that path raises no doubt: the user left it out.
+    """
     inside = [holder for holder in chosen.holders if len(holder.path) >= len(start)]
     yield from _about_what_is_left_out(chosen, inside)
     shape, items = chosen.layout.shape, chosen.items
@@ -63,6 +66,7 @@ def _named(layouts: Sequence[Layout]) -> str:
 
 
 def _about_what_is_left_out(chosen: Candidate, holders: list[Holder]) -> Iterator[Doubt]:
+    """Yield a doubt if the objects around the chosen rows hold other lists that could be the table."""
     others: list[Layout] = []
     for holder in holders:
         for key in own_fields(holder.value)[:_MAX_KEYS]:
@@ -80,11 +84,14 @@ def _about_what_is_left_out(chosen: Candidate, holders: list[Holder]) -> Iterato
 
 
 def _leads_to(path: str, target: object) -> bool:
+    """Whether `target` is `path`, or a path below it."""
     return isinstance(target, str) and (target == path or target.startswith(f"{path}."))
 
 
 def _competes(items: Sequence[Any], key: Any, holder: Object, chosen: Candidate) -> bool:
-    """Whether a list beside the rows has as good a claim. That it is empty today, or plain, says nothing."""
+    """Whether another list beside the chosen rows is as likely to be the table, even if it is empty or has plain
+    values.
+    """
     if chosen.keys[-1] in words.LISTS or chosen.layout.header or not (items or chosen.has_rows):
         return False
     if word(key) in words.ABOUT_A_SEARCH:
@@ -94,7 +101,7 @@ def _competes(items: Sequence[Any], key: Any, holder: Object, chosen: Candidate)
 
 
 def _as_columns_with_neighbours(chosen: Candidate, holder: Holder) -> list[Layout]:
-    """A list of the same length beside the rows may hold another column of them, such as their scores."""
+    """Return a layout that treats the rows and lists of equal length beside them, such as scores, as columns."""
     if not isinstance(chosen.items, list | tuple) or len(chosen.items) < 2 or chosen.layout.header:
         return []
     own = {key: holder.value[key] for key in own_fields(holder.value) if not _is_about_the_search(key, holder.value)}
@@ -134,19 +141,21 @@ def _is_plainly_a_grid(value: Any, path: str) -> bool:
 
 
 def _about_columns(chosen: Candidate) -> Iterator[Doubt]:
-    """Lists may be of one length by chance, as a message's `to` and `cc` are. Pairing them would invent rows."""
+    """Yield a doubt if the lists taken for columns may have one length by chance, as a message's `to` and `cc` may."""
     if chosen.columns is None or len(chosen.columns) < 2:
         return
     kinds = {type(cells[0]) for cells in chosen.columns.values()}
     has_plurals = any(word(key).endswith("s") and word(key) != "status" for key in chosen.columns)
     is_plainly_a_table = len(kinds) > 1 and not has_plurals and len(chosen.items) > 1
     if chosen.layout.header or not is_plainly_a_table:
-        each = [Layout(rows=paths.joined(chosen.path, key)) for key in chosen.columns]
-        yield Doubt("its lists may have nothing to do with each other", (_as_record(chosen.path), *each[:_MAX_OTHERS]))
+        single_lists = [Layout(rows=paths.joined(chosen.path, key)) for key in chosen.columns]
+        yield Doubt(
+            "its lists may have nothing to do with each other", (_as_record(chosen.path), *single_lists[:_MAX_OTHERS])
+        )
 
 
 def _about_one_record(record: Object, path: str) -> Iterator[Doubt]:
-    """A result that was taken for one row may be an envelope that we do not know."""
+    """Yield a doubt if a result that was read as one row may be an unfamiliar envelope with the rows inside it."""
     plain = plain_fields(record)
     is_thing = is_named(record)
     has_count = tells_of_pages(record) or any(role(key) in words.COUNTING_ROLES and key != "total" for key in record)
@@ -170,11 +179,15 @@ def _about_one_record(record: Object, path: str) -> Iterator[Doubt]:
 
 
 def _has_filed_values(value: Any) -> bool:
+    """Whether `value` is a non-empty object whose keys are all data, rather than keys that describe a reply."""
     return isinstance(value, dict) and bool(value) and not any(map(describes_the_reply, value))
 
 
 def _outweighs(table: Layout, record: Object, path: str) -> bool:
-    """Whether the rows of a table inside a thing say more than the thing does, as a sprint's issues do."""
+    """Whether a table nested in a record matters more than the record, as a sprint's issues do.
+
+    It does if the record counts its rows, or if a row has as many fields as the record has plain ones.
+    """
     items = paths.value_at(record, (table.rows or "").removeprefix(path).removeprefix("."))
     if not isinstance(items, list | tuple):
         return True
@@ -182,7 +195,7 @@ def _outweighs(table: Layout, record: Object, path: str) -> bool:
 
 
 def _keyed_in(record: Object, path: str, is_thing: bool) -> Iterator[Layout]:
-    """Objects or values that are alike, each under a name, may be rows."""
+    """Yield a layout for each object in `record`, itself included, that may hold one row under each key."""
     if _are_alike(record) or (len(record) > 1 and has_data_for_keys(record)):
         yield Layout(rows=path, shape="keyed")
     # A name alone may only label the rows.
@@ -210,11 +223,13 @@ def _may_be_a_mapping(record: Object, key: Any) -> bool:
 
 
 def _are_alike(value: Object) -> bool:
+    """Whether an object has several values, all objects that share a key with the first."""
     items = list(value.values())
     return len(items) > 1 and all_of(dict, items) and all(item.keys() & items[0].keys() for item in items)
 
 
 def _tables_in_text(record: Object, path: str) -> Iterator[Layout]:
+    """Yield the layouts of tables that are encoded as text, such as JSON or CSV, in a record's string fields."""
     for key in list(record)[:_MAX_KEYS]:
         text = record[key]
         if isinstance(text, str) and (text.startswith(("[{", "{")) or "\n" in text):
@@ -226,7 +241,7 @@ def _tables_in_text(record: Object, path: str) -> Iterator[Layout]:
 
 
 def _about_the_holder(chosen: Candidate, holder: Holder) -> Iterator[Doubt]:
-    """An object that was taken for an envelope may be a record that has a list in it."""
+    """Yield a doubt if the object taken for an envelope around the rows may be one record that has a list in it."""
     value = holder.value
     if not chosen.has_rows and is_record(value) and chosen.keys[-1] not in words.ROWS:
         yield Doubt("its list is empty, and it may be one record", (_as_record(holder.path),))
@@ -237,7 +252,7 @@ def _about_the_holder(chosen: Candidate, holder: Holder) -> Iterator[Doubt]:
 
 
 def _about_row_labels(chosen: Candidate, holder: Holder) -> Iterator[Doubt]:
-    """Beside declared columns, a list with an item for each row may be one more column, as pandas' index is."""
+    """Yield a doubt if a list beside the rows has one item for each row, as pandas' index does, and was left out."""
     layout = chosen.layout
     if not isinstance(layout.header, str) or len(chosen.items) < 2:
         return
@@ -251,6 +266,7 @@ def _about_row_labels(chosen: Candidate, holder: Holder) -> Iterator[Doubt]:
 
 
 def _about_the_items(chosen: Candidate) -> Iterator[Doubt]:
+    """Yield doubts about the items of the chosen list: their headings, tables nested in them, or mixed kinds."""
     items, path = chosen.items, chosen.path
     sample = items[:SAMPLE_ROWS]
     if is_grid(sample):
@@ -265,6 +281,7 @@ def _about_the_items(chosen: Candidate) -> Iterator[Doubt]:
 
 
 def doubts_about_a_grid(rows: Sequence[Sequence[Any]], layout: Layout) -> Iterator[Doubt]:
+    """Yield a doubt if a list of lists may have a row of headings that the layout treats as data."""
     if isinstance(layout.header, str):
         return
     rows = rows[:SAMPLE_ROWS]
@@ -287,7 +304,9 @@ def doubts_about_a_grid(rows: Sequence[Sequence[Any]], layout: Layout) -> Iterat
 
 
 def _about_wrapped_tables(records: Sequence[Object], path: str) -> Iterator[Doubt]:
-    """Each item may be a table with a label, such as a sheet's range or a statement's text."""
+    """Yield a doubt if each record may itself be a table with a label, such as a sheet's range or a
+    statement's text.
+    """
     first = records[0]
     declared = next(_declared_grids(first, paths.joined(path, 0), _MAX_DEPTH), None)
     if declared:
@@ -307,7 +326,7 @@ def _about_wrapped_tables(records: Sequence[Object], path: str) -> Iterator[Doub
 
 
 def _declared_grids(value: Any, path: str, depth: int) -> Iterator[Layout]:
-    """Lists of cells beside the names of their columns, which are a table wherever they stand."""
+    """Yield the layouts of nested lists of lists that have declared column names, and so are surely tables."""
     if isinstance(value, list | tuple) and value and depth:
         yield from _declared_grids(value[0], paths.joined(path, 0), depth - 1)
     elif isinstance(value, dict) and depth:
@@ -321,7 +340,7 @@ def _declared_grids(value: Any, path: str, depth: int) -> Iterator[Layout]:
 
 
 def _about_odd_ends(records: Sequence[Any], layout: Layout) -> Iterator[Doubt]:
-    """A first or last item that has no key of the others may be a note about them."""
+    """Yield a doubt if the first or last record shares no key with the others, and so may be a note about them."""
     if len(records) < 2:
         return
     for item, others, key in ((records[-1], records[:-1], "footer"), (records[0], records[1:], "skip")):

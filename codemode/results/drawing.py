@@ -1,4 +1,4 @@
-"""A tool's result: its text, JSON, images, audio and links."""
+"""Displays a tool's result in a notebook or as plain text: its text, JSON, images, audio and links."""
 
 from __future__ import annotations
 
@@ -78,6 +78,7 @@ def _indented(text: str) -> str:
 
 
 def _parts(result: McpToolResult) -> Iterator[str | Media | Piece]:
+    """Yield what there is to show of each content block, and the structured content if there is no text."""
     for content in result.content:
         resource = content.get("resource")
         if media := media_in(content):
@@ -135,7 +136,10 @@ def _is_raster(part: Media | Piece) -> bool:
 
 
 def _drawn(result: McpToolResult) -> tuple[list[Media | Piece], list[Piece]]:
-    """What is shown of a result; and what takes its place in HTML, if it is a table."""
+    """Lay out a result for display, shortened and with secrets masked.
+
+    Returns its pieces; and, if it is a table, the pieces that replace them in HTML.
+    """
     pieces: list[Media | Piece] = []
     chars, media_bytes, shortened = _MAX_CHARS, _MAX_MEDIA_BYTES, False
     hid_secret = False
@@ -157,9 +161,9 @@ def _drawn(result: McpToolResult) -> tuple[list[Media | Piece], list[Piece]]:
             media_bytes -= len(part.data)
             pieces.append(part)
     if shortened or chars < 0:
-        size = f"{len(result.text):,} characters of text" + (
-            f" in {n:,} blocks" if (n := len(result.content)) > 1 else ""
-        )
+        size = f"{len(result.text):,} characters of text"
+        if len(result.content) > 1:
+            size += f" in {len(result.content):,} blocks"
         pieces.append(line(f"… shortened. The result has {size}, whole in .text, .data and .content", MUTED))
     if hid_secret:
         pieces.append(line(MASKED_NOTE, MUTED))

@@ -1,4 +1,4 @@
-"""What a result says around its rows, and so whether they are all there. Tables, paging and `map` all ask this."""
+"""Reads the data and text around a result's rows, such as totals and cursors, to tell whether rows are missing."""
 
 import enum
 import re
@@ -61,11 +61,13 @@ class Fact(NamedTuple):
 
 
 class Envelope:
+    """The facts around one table's rows: totals, cursors, flags and notes, from its data, `_meta` and text."""
+
     def __init__(self, table: Table, meta: Mapping[str, Any] | None = None) -> None:
         self._table = table
         self._rows = len(table.rows)
-        self._way = (table.layout.rows or "").split(".")
-        self._rows_key = word(next((key for key in reversed(self._way) if word(key) not in words.LISTS), ""))
+        self._rows_path = (table.layout.rows or "").split(".")
+        self._rows_key = word(next((key for key in reversed(self._rows_path) if word(key) not in words.LISTS), ""))
         self._lines = [line for remark in table.remarks for line in _lines_about_the_table(remark)][-_MAX_LINES:]
         self.facts = [
             *self._facts_in(table.rest, "", _MAX_DEPTH, is_near=True),
@@ -75,6 +77,7 @@ class Envelope:
         ]
 
     def _facts_in(self, value: Mapping[Any, Any], path: str, depth: int, *, is_near: bool) -> Iterator[Fact]:
+        """Flatten an object into facts, one for each value. Nested objects that hold some other list are skipped."""
         for name in list(value)[:_MAX_KEYS]:
             item, inner = value[name], paths.joined(path, name)
             # Keys in `_meta` have a prefix, as in `example.com/truncated`.
@@ -88,7 +91,7 @@ class Envelope:
                 yield Fact(inner, key, item.get("value"), kind if is_exact else Role.COUNT, is_near)
             else:
                 is_about_pages = kind is Role.NEXT or word(key) in words.ABOUT_PAGES | {"extensions"}
-                stays_near = is_near and (key in self._way or is_about_pages)
+                stays_near = is_near and (key in self._rows_path or is_about_pages)
                 holds_another_list = not stays_near and any(isinstance(other, list) for other in item.values())
                 facts = [] if holds_another_list else list(self._facts_in(item, inner, depth - 1, is_near=stays_near))
                 # A cursor may be an object, unless it only wraps one.
@@ -98,7 +101,9 @@ class Envelope:
                     yield from facts
 
     def _role(self, key: str) -> Role | None:
-        """Beside `issues`, the keys `total_issues` and `issue_count` count the rows too."""
+        """Return a key's role, given the name of the rows: beside `issues`, `total_issues` and `issue_count` count
+        them.
+        """
         kind, name, plural = role(key), word(key), self._rows_key
         if kind or not plural:
             return kind
@@ -108,6 +113,7 @@ class Envelope:
         return Role.COUNT if re.fullmatch(rf"{things}count|num(?:berof)?{things}", name) else None
 
     def _facts_in_words(self) -> Iterator[Fact]:
+        """Yield the key-value pairs written in the text around the table, such as `Next cursor: abc`."""
         notes = [str(item) for key, item in self._table.rest.items() if role(key) is Role.NOTE and type(item) is str]
         passages = [_lines_about_the_table(remark, _EDGE_LINES) for remark in self._table.remarks[-_MAX_LINES:]]
         for line in (*(line for lines in passages for line in lines), *notes):
@@ -119,7 +125,7 @@ class Envelope:
                 yield Fact(f"_text.{key}", key, _WORD_VALUES.get(text.lower(), text), _role_in_prose(key))
 
     def _cursor_in_the_last_row(self) -> Iterator[Fact]:
-        """A CSV has nowhere else to put one. It stands in a column that is empty in the rows above."""
+        """Yield a cursor in the last row, in a column that is empty above it. A CSV has nowhere else to put one."""
         table = self._table
         if not (self._rows and (table.is_text or table.is_sure)):
             return
@@ -131,16 +137,20 @@ class Envelope:
                 yield Fact(f"-1.{key}", str(key), cell, Role.NEXT)
 
     def with_role(self, *roles: Role, anywhere: bool = False) -> list[Fact]:
+        """Return the facts that have one of these roles. Those not about the rows count only with `anywhere`."""
         return [fact for fact in self.facts if fact.role in roles and (anywhere or fact.is_near)]
 
     def number(self, kind: Role) -> int | None:
+        """Return the first whole number that a fact of this role gives, or None."""
         numbers = (count_in(fact.value) for fact in self.with_role(kind))
         return next((number for number in numbers if number >= 0), None)
 
     def _flag(self, *roles: Role) -> Fact | None:
+        """Return the first fact of these roles whose value is true."""
         return next((fact for fact in self.with_role(*roles) if fact.value in (True, "true")), None)
 
-    def _said_of_more(self) -> list[tuple[Fact, bool]]:
+    def _more_flags(self) -> list[tuple[Fact, bool]]:
+        """Return each "has more" or "is last" flag, with whether it means that more rows follow."""
         flags = [*self.with_role(Role.MORE, anywhere=True), *self.with_role(Role.LAST)]
         truths = [(fact, _WORD_VALUES.get(str(fact.value).lower()[:10])) for fact in flags]
         return [(fact, truth == (fact.role is Role.MORE)) for fact, truth in truths if truth is not None]
@@ -148,8 +158,8 @@ class Envelope:
     @property
     def more(self) -> bool | None:
         """Whether the server says that more follow; None if it does not say."""
-        said = [has_more for _, has_more in self._said_of_more()]
-        return any(said) if said else None
+        flags = [has_more for _, has_more in self._more_flags()]
+        return any(flags) if flags else None
 
     @property
     def is_cut(self) -> bool:
@@ -163,7 +173,7 @@ class Envelope:
 
     @property
     def loss(self) -> str | None:
-        """What it says to the effect that it lacks rows which no other page will bring."""
+        """The server's report of rows that are missing and that no later page will bring, or None."""
         # As in GraphQL, a server may send what it could get, beside its errors.
         errors = (fact for fact in self.facts if fact.is_near and word(fact.key) == "errors")
         fact = self._flag(Role.LOST) or next((fact for fact in errors if fact.value and type(fact.value) is list), None)
@@ -180,16 +190,17 @@ class Envelope:
         return Completeness(State.COMPLETE if is_proven else State.UNKNOWN)
 
     def _is_a_later_page(self) -> bool:
-        has_previous = any(is_a_place(fact.value) for fact in self.with_role(Role.PREVIOUS))
+        has_previous = any(leads_somewhere(fact.value) for fact in self.with_role(Role.PREVIOUS))
         return has_previous or (self.number(Role.PAGE) or 0) > 1 or (self.number(Role.OFFSET) or 0) > 1
 
     def _evidence_of_more(self) -> Iterator[str]:
+        """Yield each thing the server says that shows rows to be missing: phrases, flags, cursors and counts."""
         notes = [str(fact.value) for fact in self.with_role(Role.NOTE) if isinstance(fact.value, str | list)]
         for line in (*(line for note in notes for line in _lines_about_the_table(note)), *self._lines):
             if says_there_are_more(line, self._rows):
                 yield one_line(line, 200)
         yield from map(str, filter(None, [self._flag(Role.CUT), self.loss]))
-        yield from (str(fact) for fact, has_more in self._said_of_more() if has_more)
+        yield from (str(fact) for fact, has_more in self._more_flags() if has_more)
         yield from map(str, self._counts_of_rows_left())
         yield from (
             str(fact) for fact in self._unknown() if says_rows_are_left_out(fact.key, fact.value, self._rows_key)
@@ -199,7 +210,7 @@ class Envelope:
             flags = (fact for fact in self.facts if fact.is_near and fact.role is None and fact.value is False)
             yield from (str(fact) for fact in flags if word(fact.key).endswith(("complete", "completed", "finished")))
         if self.more is not False:
-            yield from map(str, self._places_to_go_on())
+            yield from map(str, self._next_cursors())
         yield from self._larger_counts()
 
     def _unknown(self) -> list[Fact]:
@@ -209,28 +220,32 @@ class Envelope:
         ]
 
     def _counts_of_rows_left(self) -> Iterator[Fact]:
-        """A bare `remaining` may be money or days, unless the rows are counted or paged beside it."""
+        """Yield counts of remaining rows. A bare `remaining` may be money or days, so it counts only in a listing."""
         is_listing = bool(self.with_role(*words.PAGING_ROLES, Role.COUNT))
         for fact in self.with_role(Role.LEFT):
             if count_in(fact.value) > 0 and (is_listing or word(fact.key) != "remaining"):
                 yield fact
 
-    def _places_to_go_on(self) -> Iterator[Fact]:
+    def _next_cursors(self) -> Iterator[Fact]:
+        """Yield the cursors and links that lead to a further page."""
         for fact in self.facts:
             # An offset that is no number is a cursor.
             is_cursor = fact.role is Role.OFFSET and word(fact.key) == "offset" and count_in(fact.value) < 0
             leads_on = fact.role is Role.NEXT or (fact.is_near and (fact.role is Role.CURSOR or is_cursor))
-            if leads_on and is_a_place(fact.value) and fact.value not in (0, "0", -1):
+            if leads_on and leads_somewhere(fact.value) and fact.value not in (0, "0", -1):
                 yield fact
 
     def _larger_counts(self) -> Iterator[str]:
+        """Yield the counts that exceed the rows received: a frame's shape, a number of pages, or a total."""
         total = self.total
         shape = next((fact for fact in self.facts if word(fact.key) == "shape" and fact.is_near), None)
         match shape.value if shape else None:
             case [int(height), int(width)] if width == len(self._table.columns()):
                 yield from [str(shape)] if height > self._rows else []
-            case _ if word(self._way[-1]) in words.SAMPLES and self._rows and not (total and total.value == self._rows):
-                yield f"{self._way[-1]}: {self._rows:,} rows"
+            case _ if (
+                word(self._rows_path[-1]) in words.SAMPLES and self._rows and not (total and total.value == self._rows)
+            ):
+                yield f"{self._rows_path[-1]}: {self._rows:,} rows"
         page = self.number(Role.PAGE) or 1
         yield from (str(fact) for fact in self.with_role(Role.PAGES) if count_in(fact.value) > page)
         skipped = self.number(Role.OFFSET) or 0
@@ -261,7 +276,7 @@ class Envelope:
         return found + [fact for fact in self._unknown() if counts_all_rows(fact.key, self._rows_key)]
 
     def _is_a_sum(self, fact: Fact) -> bool:
-        """An order's `total` adds up a column; it does not count rows."""
+        """Whether a `total` is the sum of a column, as an order's is, rather than a count of rows."""
         if word(fact.key) != "total" or not self._rows or fact.value == self._rows:
             return False
         records = [self._table.record(index) for index in range(min(self._rows, _MAX_LINES))]
@@ -270,6 +285,7 @@ class Envelope:
 
 
 def _role_in_prose(key: str) -> Role | None:
+    """Return the role of a key found in text. Everyday words such as "next" have none there."""
     is_an_everyday_word = word(key) in ("next", "after", "more")
     return role(key) if role(key) in _PROSE_ROLES and not is_an_everyday_word else None
 
@@ -281,7 +297,7 @@ def _sum(cells: Sequence[str]) -> float | None:
         return None
 
 
-def is_a_place(value: Any) -> bool:
+def leads_somewhere(value: Any) -> bool:
     """Whether a cursor or a link leads anywhere. Servers spell "nowhere" in many ways."""
     if isinstance(value, dict | list):
         return bool(value)
@@ -289,7 +305,9 @@ def is_a_place(value: Any) -> bool:
 
 
 def _lines_about_the_table(remark: str, edge: int = 1) -> list[str]:
-    """In a long document, only the words next to the table are about it."""
+    """Return the lines of a remark that may be about the table: all of a short one, and `edge` at each end of a long
+    one.
+    """
     if len(remark) <= _MAX_REMARK_CHARS:
         return remark.strip().splitlines()
     first, last = remark[:_MAX_LINE_CHARS].strip().splitlines(), remark[-_MAX_LINE_CHARS:].strip().splitlines()
@@ -297,7 +315,7 @@ def _lines_about_the_table(remark: str, edge: int = 1) -> list[str]:
 
 
 def refuse_failure(table: Table) -> None:
-    """Raise ValueError for a failure that was sent as an ordinary result, and so would be no rows, or one odd row."""
+    """Raise ValueError if the table is really a failure sent as an ordinary result, read as no rows or one odd row."""
     is_one_record = len(table.rows) == 1 and table.has_records and not table.is_sure
     is_list_of_errors = word(table.layout.rows) in ("errors", "error") and not own_fields(table.rest)
     if is_list_of_errors and table.rows and (is_one_record or "message" in table.record(0)):
@@ -311,14 +329,16 @@ def refuse_failure(table: Table) -> None:
 
 
 def _failure_in(value: Any, depth: int) -> Any:
-    """The reason that an object gives for failing, if it says nothing else."""
+    """Return the reason that an object gives for a failure, provided that it holds no other data."""
     if not isinstance(value, dict):
         return None
-    said = {word(key): item for key, item in value.items()}
-    status = count_in(said.get("status")), count_in(said.get("statuscode"))
-    is_denied = said.get("success") is False or said.get("ok") is False or 400 <= max(status) < 600
-    has_failed = is_denied or "error" in (said.get("status"), said.get("object"))
-    reason = said.get("error") or said.get("errors") or (has_failed and (said.get("message") or said.get("msg")))
+    fields = {word(key): item for key, item in value.items()}
+    status = count_in(fields.get("status")), count_in(fields.get("statuscode"))
+    is_denied = fields.get("success") is False or fields.get("ok") is False or 400 <= max(status) < 600
+    has_failed = is_denied or "error" in (fields.get("status"), fields.get("object"))
+    reason = (
+        fields.get("error") or fields.get("errors") or (has_failed and (fields.get("message") or fields.get("msg")))
+    )
     if reason and all(value[key] in (None, [], {}) for key in own_fields(value)):
         return reason
     return next(filter(None, (_failure_in(value[key], depth - 1) for key in own_fields(value) if depth)), None)

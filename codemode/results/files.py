@@ -39,6 +39,7 @@ class McpFile(Value):
 
 
 def files_in(content: Sequence[dict[str, Any]]) -> list[McpFile]:
+    """Decode the files in a result's content blocks, and give each a safe name that differs from the others."""
     files: list[McpFile] = []
     taken: dict[str, Iterator[str]] = {}
     for block in content:
@@ -53,8 +54,9 @@ def files_in(content: Sequence[dict[str, Any]]) -> list[McpFile]:
             continue
         file = named_file(holder.get("name") or holder.get("uri"), holder.get("mimeType"), data, str(block.get("type")))
         names = taken.setdefault(file.name.casefold(), _numbered(file.name))
-        while (name := next(names)) != file.name and name.casefold() in taken:
-            pass
+        name = next(names)
+        while name != file.name and name.casefold() in taken:
+            name = next(names)
         taken.setdefault(name.casefold(), itertools.islice(_numbered(name), 1, None))
         files.append(McpFile(name, file.mime_type, data))
     return files
@@ -76,10 +78,12 @@ def named_file(uri: object, mime_type: object, data: bytes, otherwise: str) -> M
 
 
 def _safe(address: str) -> str:
+    """Reduce a path or URL to its last part, without characters that are unsafe in a file's name."""
     return _UNSAFE.sub("_", address.replace("\\", "/").rstrip("/").rpartition("/")[2]).strip(". ").lstrip("-~")
 
 
 def _decoded(encoded: str, block: dict[str, Any]) -> bytes:
+    """Decode base64, also when it is URL-safe, unpadded or a `data:` URL. Raises ValueError."""
     text = "".join((encoded.partition(",")[2] if encoded.startswith("data:") else encoded).split()).rstrip("=")
     try:
         return base64.b64decode(text.replace("-", "+").replace("_", "/") + "=" * (-len(text) % 4), validate=True)
@@ -89,13 +93,17 @@ def _decoded(encoded: str, block: dict[str, Any]) -> bytes:
 
 
 def _numbered(name: str) -> Iterator[str]:
+    """Yield `name`, and then `name-2`, `name-3` and so on without end, keeping its suffix."""
     stem, suffix = os.path.splitext(name)
     yield name
     yield from (f"{stem}-{number}{suffix}" for number in itertools.count(2))
 
 
 def save(files: Sequence[McpFile], path: str | os.PathLike[str]) -> list[Path]:
-    """`path` is a folder if it is one already, ends in a slash or has no suffix. Otherwise it names the one file."""
+    """Write files to `path`, and return where they are.
+
+    `path` is a folder if it is one already, ends in a slash or has no suffix. Otherwise it names the one file.
+    """
     target = Path(path).expanduser()
     if target.is_dir() or os.fspath(path).endswith(("/", os.sep)) or not (target.suffix or target.exists()):
         target.mkdir(parents=True, exist_ok=True)
@@ -111,7 +119,10 @@ def save(files: Sequence[McpFile], path: str | os.PathLike[str]) -> list[Path]:
 
 
 def _save_in(folder: Path, file: McpFile) -> Path:
-    """The server chose this name, so it replaces nothing and follows no link."""
+    """Save a file in `folder` under its first free name, or reuse an identical file there.
+
+    The server chose the name, so this replaces nothing and follows no link.
+    """
     for name in _numbered(_safe(file.name) or "file"):
         path = folder / name
         # Windows takes a name such as NUL for a device, and the data would be lost.

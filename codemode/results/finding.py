@@ -18,7 +18,10 @@ from codemode.results.tables import Table, apply_layout
 
 
 def layout_for(path: str | None, given: object, contract: object = None) -> Layout:
-    """The caller's layout, or else the contract's. One that only adds to the contract's, as with `types`, keeps it."""
+    """Choose the layout to read with: the caller's, filled in from the contract's.
+
+    A caller who gives a path, a format or `rows` replaces the contract's layout altogether.
+    """
     if not isinstance(path, str | None):
         raise TypeError(f'`path` is text such as "data.rows", not {type(path).__name__}.')
     layout = checked_layout(given)
@@ -56,7 +59,7 @@ def may_be_any_text(table: Table) -> bool:
 
 
 def table_of(reading: Reading, path: str | None, layout: Layout, *, is_page: bool = False) -> Table:
-    """`find_table` for a result that has been read."""
+    """Find the table in a parsed result, inferring whatever `layout` leaves out, and attach the doubts that remain."""
     doubts: list[Doubt] = []
     if layout.rows is not None:
         layout, doubts = _with_header(layout, reading)
@@ -76,7 +79,7 @@ def table_of(reading: Reading, path: str | None, layout: Layout, *, is_page: boo
 
 
 def _with_header(layout: Layout, reading: Reading) -> tuple[Layout, list[Doubt]]:
-    """A layout that says where the rows are, with their names and types, if it leaves those out."""
+    """Fill in the column names and types of a layout that gives only `rows`. Also returns doubts about the headings."""
     if layout.header is not None or layout.shape not in (None, "list") or layout.format not in (None, "json", "yaml"):
         return layout, []
     path = layout.rows or ""
@@ -116,7 +119,7 @@ def _follow(value: Any, path: str, layout: Layout) -> tuple[Any, Holders]:
 
 
 def _doubts_about_text(reading: Reading, chosen: Candidate, given: Layout) -> Iterator[Doubt]:
-    """A reader's doubts, each with whole layouts. A layout that names the format has settled them."""
+    """Yield the text reader's doubts, with their alternatives made into whole layouts. A given format settles them."""
     if given.format:
         return
     yield from reading.doubts
@@ -128,7 +131,9 @@ def _doubts_about_text(reading: Reading, chosen: Candidate, given: Layout) -> It
 
 
 def _is_settled(doubt: Doubt, given: Layout, used: Layout) -> bool:
-    """Whether the caller's layout has a key in which every other reading differs from this one."""
+    """Whether the caller's layout resolves a doubt: each alternative differs from `used` in a key that the
+    caller gave.
+    """
     stated = given.given().keys()
     differences = [
         {key for key, value in other.given().items() if getattr(used, key) != value} for other in doubt.others
@@ -137,7 +142,7 @@ def _is_settled(doubt: Doubt, given: Layout, used: Layout) -> bool:
 
 
 def _table_in_the_text(content: Sequence[Block]) -> list[Doubt]:
-    """Structured content that has no table may only be about one that is in the text."""
+    """Return a doubt if the text holds a table, for a result whose structured content was read and had none."""
     with contextlib.suppress(ValueError):
         table = table_of(parse_result(content), None, NO_LAYOUT)
         if table.is_sure:

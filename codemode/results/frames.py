@@ -39,21 +39,24 @@ class McpAmbiguousWarning(UserWarning):
 def checked_frame(
     table: Table, meta: Mapping[str, Any] | None = None, *, has_pages: bool = False, is_page: bool = False
 ) -> pandas.DataFrame:
-    """The frame of one result, with its warnings. That more follow is no news to someone who is taking pages."""
+    """Build one result's frame, and warn of doubts and of missing rows.
+
+    For one of several pages (`is_page`), it warns only of rows that no later page will bring.
+    """
     frame = frame_of(table)
     envelope = Envelope(table, meta)
     state, evidence = envelope.completeness()
     frame.attrs["completeness"] = state.value
     warn_of_doubts(table)
-    said = envelope.loss if is_page else evidence
-    if said:
-        warn_of_missing_rows(_there_are_more(len(frame), said, has_pages and not is_page))
+    lack = envelope.loss if is_page else evidence
+    if lack:
+        warn_of_missing_rows(_there_are_more(len(frame), lack, has_pages and not is_page))
     return frame
 
 
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
-    """Users get a built-in ValueError, with no frames of ours to read through."""
+    """Re-raise any ValueError as a built-in one with no cause, so that users get a short traceback."""
     try:
         yield
     except ValueError as error:
@@ -94,6 +97,7 @@ def frame_of(table: Table) -> pandas.DataFrame:
 
 
 def warn_of_doubts(table: Table, where: str = "This result", method: str = "to_frame") -> None:
+    """Give an McpAmbiguousWarning with the table's doubts, and the layout to paste for each other reading."""
     found = (*table.doubts, *doubts_about_versions(table))
     doubts = list({doubt.reason: doubt for doubt in found}.values())[:_MAX_DOUBTS_SHOWN]
     if not doubts:
@@ -112,11 +116,11 @@ def warn_of_missing_rows(message: str) -> None:
     warn_every_time(message, McpIncompleteWarning)
 
 
-def _there_are_more(rows: int, said: str, has_pages: bool) -> str:
+def _there_are_more(rows: int, evidence: str, has_pages: bool) -> str:
     advice = (
         "For all of them, use `(await tool.pages(...)).to_frame()`."
         if has_pages
         else "Ask for fewer at a time, or have the server do the sums."
     )
-    message = f"This frame has {rows:,} row{'' if rows == 1 else 's'}, and there are more. The server says: {said}"
+    message = f"This frame has {rows:,} row{'' if rows == 1 else 's'}, and there are more. The server says: {evidence}"
     return f"{message.rstrip('.')}. {advice}"

@@ -35,5 +35,5 @@ def send_file(path: str | os.PathLike[str]) -> None:
 
 
 def file_in(sent: dict[str, str]) -> McpFile:
-    """What `send_file` put under its type. Raises ValueError, TypeError or KeyError, if a cell forged it."""
+    """Decode the file that `send_file` displayed. Raises ValueError, TypeError or KeyError if a cell forged it."""
     return named_file(str(sent["name"]), None, base64.b64decode(sent["data"]), "file")

@@ -27,6 +27,7 @@ def view_image(source: object) -> None:
 
 
 def _media(source: object) -> Iterator[Media]:
+    """Yield the images and sounds in a result, content block, resource, file, path or bytes, or in a list of those."""
     if isinstance(source, McpToolResult):
         yield from _media(source.content)
     elif isinstance(source, list | tuple):

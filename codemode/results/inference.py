@@ -38,6 +38,8 @@ _FROM_THE_TOP = re.compile(r"(?:^|!)[A-Z]{1,3}1:[A-Z]")
 
 
 class Holder(NamedTuple):
+    """An object that encloses the rows, and its path."""
+
     path: str
     value: Object
 
@@ -92,6 +94,7 @@ def infer(value: Any, path: str = "", holders: Holders = (), *, is_page: bool = 
 
 
 def _candidates(value: Any, path: str, holders: Holders, depth: int) -> Iterator[Candidate]:
+    """Yield every place in `value` that may hold the rows."""
     if isinstance(value, dict) and depth:
         yield from _in_object(value, path, (*holders, Holder(path, value)), depth)
     elif isinstance(value, list | tuple) and depth and value and all(map(_is_result_set, value)):
@@ -115,7 +118,9 @@ def _is_result_set(item: Any) -> bool:
 
 
 def list_at(items: Sequence[Any] | TextTable, path: str, holders: Holders = ()) -> Candidate:
-    """The layout of a list that is taken for the rows."""
+    """Make a candidate of a list, with a layout that uses its declared columns or its row of headings, if it
+    has any.
+    """
     if isinstance(items, TextTable):
         return Candidate(Layout(items.format, rows=path), items, holders, not items.is_record)
     layout = Layout(rows=path, shape="record" if isinstance(items, Stream) else None)
@@ -157,7 +162,11 @@ def _only_key(items: Sequence[Any]) -> Any:
 
 
 def _starts_with_headings(rows: Sequence[Any], is_sheet: bool) -> bool:
-    """It takes a spreadsheet read from its top; or a usual heading, and words above a column of figures."""
+    """Whether the first row of a grid is its headings.
+
+    It must be all text. Beyond that, the grid must be a sheet read from its top, or the row must have a common heading
+    and stand above a column of figures.
+    """
     if not rows:
         return is_sheet
     first = rows[0]
@@ -171,6 +180,7 @@ def _starts_with_headings(rows: Sequence[Any], is_sheet: bool) -> bool:
 
 
 def _in_object(value: Object, path: str, holders: Holders, depth: int) -> Iterator[Candidate]:
+    """Yield the candidates in one object: rows beside declared columns, else parallel lists, else its nested lists."""
     declared = list(_beside_declared_columns(value, path, holders, depth))
     if declared:
         yield from declared
@@ -198,6 +208,7 @@ def _in_object(value: Object, path: str, holders: Holders, depth: int) -> Iterat
 
 
 def _beside_declared_columns(value: Object, path: str, holders: Holders, depth: int) -> Iterator[Candidate]:
+    """If the object declares column names, yield the lists that hold the rows for them."""
     declared = declared_in(value, path)
     if not declared:
         return
@@ -258,7 +269,7 @@ def _holds_rows(value: Object, key: Any, is_thing: bool, is_bare: bool) -> bool:
 
 
 def _most_likely(candidates: list[Candidate]) -> list[Candidate]:
-    """Leave out what only describes the reply, and lists that are empty beside one that is not."""
+    """Narrow down the candidates: drop lists that only describe the reply, and empty lists beside one that has rows."""
     main = [candidate for candidate in candidates if words.ASIDES.isdisjoint(candidate.keys)]
     # A reply has its rows first, and a linter its warnings.
     has_main_first = bool(main) and main[0] is candidates[0]
@@ -269,9 +280,8 @@ def _most_likely(candidates: list[Candidate]) -> list[Candidate]:
     candidates = [candidate for candidate in candidates if not _is_aside_of_a_record(candidate)]
     filled = [candidate for candidate in candidates if candidate.has_rows]
     if not filled:
-        return sorted(candidates, key=lambda empty: (empty.layout.header is None, empty.keys[-1] not in words.LISTS))[
-            :1
-        ]
+        # Prefer one with declared columns, and then one under a usual key.
+        return sorted(candidates, key=_rank_of_empty)[:1]
     # What a search that found nothing says about itself may be the only list that has items.
     if len(filled) == 1 < len(candidates) and filled[0].keys[-1] in words.ABOUT_A_SEARCH:
         describes_a_thing = any(word(key) in words.NAMES | words.OF_A_TABLE for key in filled[0].holders[-1].value)
@@ -288,6 +298,10 @@ def _most_likely(candidates: list[Candidate]) -> list[Candidate]:
     ]
 
 
+def _rank_of_empty(candidate: Candidate) -> tuple[bool, bool]:
+    return candidate.layout.header is None, candidate.keys[-1] not in words.LISTS
+
+
 def _is_aside_of_a_record(candidate: Candidate) -> bool:
     """Whether it is a list of errors or links beside a record, which is what was asked for."""
     if words.ASIDES.isdisjoint(candidate.keys):
@@ -302,7 +316,7 @@ def _is_aside_of_a_record(candidate: Candidate) -> bool:
 
 
 def _any_lists(value: Any, path: str, holders: Holders, depth: int) -> Iterator[Candidate]:
-    """The lists of an object that is no thing in itself, whatever they hold."""
+    """Yield every list in an envelope, whatever it holds. An object that is a record is not searched."""
     if not isinstance(value, dict) or not depth or (is_named(value) and not is_listing(value)):
         return
     holders = (*holders, Holder(path, value))
@@ -315,7 +329,7 @@ def _any_lists(value: Any, path: str, holders: Holders, depth: int) -> Iterator[
 
 
 def _without_a_list(value: Any, path: str, holders: Holders) -> Candidate:
-    """Rows that are filed under keys, a list that is null, or else one row."""
+    """Choose a layout for data that has no list of rows: rows under keys, a list that is null, or else one record."""
     while isinstance(value, dict):
         shape = _filed_shape(value)
         if shape:
@@ -325,8 +339,11 @@ def _without_a_list(value: Any, path: str, holders: Holders) -> Candidate:
         if series is not None:
             layout = Layout(rows=paths.joined(path, series), shape="keyed")
             return Candidate(layout, value[series], (*holders, Holder(path, value)))
-        key = next(iter(value)) if len(value) == 1 else own[0] if len(own) == 1 else None
-        if key is None:
+        if len(value) == 1:
+            key = next(iter(value))
+        elif len(own) == 1:
+            key = own[0]
+        else:
             break
         inner, inside = paths.joined(path, key), (*holders, Holder(path, value))
         if value[key] is None and _is_a_null_list(value, key):
@@ -352,7 +369,9 @@ def _series_in(value: Object) -> Any:
 
 
 def _filed_shape(value: Object) -> str | None:
-    """For an object that has each row under its id, number or date; or, as pandas writes it, each cell of a column."""
+    """Tell the shape of an object of objects: "keyed" for a row under each id or date, "columns" as pandas writes, or
+    None.
+    """
     if not (value and all(isinstance(item, dict) and item for item in value.values())):
         return None
     if all(_has_as_its_id(row, key) for key, row in value.items()):
@@ -370,6 +389,6 @@ def _has_as_its_id(row: Object, key: Any) -> bool:
 
 
 def _is_a_null_list(value: Object, key: Any) -> bool:
-    """Go writes an empty list as null."""
+    """Whether a null under `key` stands for an empty list of rows, as Go writes one."""
     is_plural = word(key) in words.LISTS or word(key).endswith("s")
     return word(key) in words.ROWS or (is_plural and (tells_of_pages(value) or counts(value, 0)))

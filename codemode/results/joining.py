@@ -8,7 +8,9 @@ from codemode.results.tables import Table
 
 
 def joined(numbered: Mapping[int, Table]) -> Table:
-    """All rows, in order. Cells that are text stay so, and get one type: 00501 on one page makes 10115 text on another.
+    """Concatenate tables in order.
+
+    Cells that are text get their type later, all together: 00501 on one page makes 10115 text on another.
 
     Each table's rest is under its number.
     """

@@ -24,7 +24,7 @@ def distinct_cells(cells: Any) -> tuple[list[str], Any]:
 
 
 def quick_column(cells: Any, kind: str | None, spelling: Spelling) -> tuple[str, Any] | None:
-    """A column's type and its Series; or None, if it takes a closer look."""
+    """Convert a plain text or number column within Arrow, and return its type and Series. None if it is not plain."""
     nulls = spelling.nulls_among_numbers()
     sample = {cell.strip() for cell in cells[:_SAMPLE_CELLS].to_pylist()}.difference(nulls)
     if kind == "text" or (kind is None and any(map(_is_surely_text, sample))):
@@ -46,11 +46,13 @@ def _is_surely_text(cell: str) -> bool:
 
 
 def _without(cells: Any, nulls: Any) -> Any:
+    """Replace the cells that are in `nulls` by null."""
     is_null = compute.is_in(cells, pyarrow.array(list(nulls), cells.type))
     return compute.if_else(is_null, None, cells) if compute.any(is_null).as_py() else cells
 
 
 def _text(cells: Any, spelling: Spelling) -> Any:
+    """Convert a column of text to a Series, with its marker for missing values as null."""
     markers = pyarrow.array(["", *NULL_WORDS], cells.type)
     present = compute.unique(cells.filter(compute.is_in(cells, markers))).to_pylist()
     nulls = spelling.nulls_among_text(present)
@@ -58,6 +60,7 @@ def _text(cells: Any, spelling: Spelling) -> Any:
 
 
 def _integers(cells: Any) -> Any:
+    """Cast to int64, or return None if the cells are not integers. Raises ArrowInvalid if casting would change one."""
     try:
         numbers = compute.cast(cells, pyarrow.int64())
     except pyarrow.ArrowInvalid:
@@ -72,6 +75,7 @@ def _integers(cells: Any) -> Any:
 
 
 def _floats(cells: Any) -> Any:
+    """Cast to float64, or return None if that would lose a digit or make two different cells equal."""
     numbers = compute.cast(cells, pyarrow.float64())
     lengths = compute.binary_length(cells)
     is_long = compute.greater(lengths, EXACT_DIGITS)

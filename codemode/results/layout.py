@@ -35,7 +35,7 @@ class LayoutError(ValueError):
 
 
 class Layout(NamedTuple):
-    """None means that a key was left out. docs/results.md describes each."""
+    """How to read a result as a table. A field is None if it was left out. docs/results.md describes each."""
 
     format: str | None = None
     # Whether the first row names the columns, or how many rows do; or the names; or the path to them.

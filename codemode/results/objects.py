@@ -46,15 +46,17 @@ def own_fields(value: Object) -> list[Any]:
 
 
 def _is_a_group(key: Any, item: Any) -> bool:
-    """A key such as `ok` or `done` describes the reply where it is a flag. Where it has a list, it groups rows."""
+    """Whether a key that is usually a flag, such as `ok` or `done`, here holds a list of rows."""
     return isinstance(item, list) and role(key) in words.FLAG_ROLES and word(key) not in words.ASIDES | {"error"}
 
 
 def plain_fields(value: Object) -> list[Any]:
+    """Return the object's own keys whose values are not lists or objects."""
     return [key for key in own_fields(value) if not isinstance(value[key], CONTAINERS)]
 
 
 def tells_of_pages(value: Object) -> bool:
+    """Whether the object has a paging key, such as a cursor, an offset or `has_more`."""
     return any(role(key) in words.PAGING_ROLES for key in value)
 
 
@@ -86,4 +88,5 @@ def has_data_for_keys(value: Any) -> bool:
 
 
 def is_named(value: Object) -> bool:
+    """Whether the object has an id or a name."""
     return any(word(key) in words.IDS | words.NAMES for key in value)

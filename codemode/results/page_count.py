@@ -15,6 +15,8 @@ _SMALL_PAGE_ROWS = 2
 
 
 class PageCount:
+    """Counts the pages and rows received, and remembers the server's totals and a digest of each page."""
+
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._total_at: str | bool | None = options.get("total")
         self._max_pages: int = options.get("maxPages", MAX_PAGES)
@@ -41,6 +43,7 @@ class PageCount:
         return total.value if total else None
 
     def add(self, page: Page) -> None:
+        """Count a page that is kept, and record the total that it reports."""
         total = self.total_on(page)
         if total is None and self._total_at is None:
             total = page.envelope.number(Role.COUNT)
@@ -57,6 +60,7 @@ class PageCount:
             self._digests.add(page.digest)
 
     def note_reply(self, page: Page) -> None:
+        """Count a request, whether or not its page is kept, and track how many in a row were empty."""
         self._requests += 1
         self._empty_in_a_row = self._empty_in_a_row + 1 if page.is_empty else 0
 
@@ -83,7 +87,12 @@ class PageCount:
         return has_ids or self._repeats_in_a_row > _MAX_SMALL_REPEATS
 
     def drift(self) -> str | None:
-        """How the server's count moved meanwhile, if it did. Rows then shift between pages, and some are missed."""
+        """Describe how the server's total changed during paging, which shifts rows between pages.
+
+        None if it did not.
+
+        A total that counts only its own page, the rows left, or the rows so far is no change.
+        """
         if self._counts_only_its_page or len(self._totals) < 2:
             return None
         first, last = self._totals[0][0], self._totals[-1][0]
@@ -97,7 +106,7 @@ class PageCount:
         return f"its count of rows went from {first:,} to {other:,} meanwhile"
 
     def shortfall(self) -> str | None:
-        """That fewer rows came than the server counted at first."""
+        """Describe the gap if fewer rows came than the server first counted. Otherwise None."""
         if self._counts_only_its_page or not self._totals or self.rows >= self._totals[0][0]:
             return None
         return f"its pages ended after {self.rows:,} rows, but it counts {self._totals[0][0]:,}"

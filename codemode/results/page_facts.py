@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
 from codemode.results import paths
-from codemode.results.envelope import Envelope, Fact, is_a_place, refuse_failure
+from codemode.results.envelope import Envelope, Fact, leads_somewhere, refuse_failure
 from codemode.results.finding import may_be_any_text, table_of
 from codemode.results.layout import NO_LAYOUT, Layout
 from codemode.results.objects import own_fields
@@ -34,7 +34,10 @@ class FirstPage(NamedTuple):
 
 
 class Page:
-    """`table` is None where the rows cannot be told, and `problem` then says why."""
+    """One page: its result, its table and its envelope.
+
+    `table` is None if no rows can be read, and `problem` says why.
+    """
 
     def __init__(self, result: McpToolResult, reading: Reading | None, table: Table | None, problem: str = "") -> None:
         self.result = result
@@ -88,7 +91,7 @@ class Page:
         found = self.value_at(path)
         if isinstance(found, str) and "?" in found and found.startswith(("http://", "https://", "/")):
             return _in_query(found, parameter)
-        return found if found is not NOTHING and is_a_place(found) else None
+        return found if found is not NOTHING and leads_somewhere(found) else None
 
 
 def _in_query(link: str, parameter: str) -> str:
@@ -117,6 +120,7 @@ class PageReader:
         self._first_table: Table | None = None
 
     def read(self, result: McpToolResult) -> Page:
+        """Read one result as a page. A result that cannot be read gives a page with no table, and never raises."""
         try:
             reading = self._parse(result)
         except ValueError as error:
@@ -135,6 +139,7 @@ class PageReader:
         return Page(result, reading, table)
 
     def table_of(self, result: McpToolResult) -> Table | None:
+        """Return a page's table. An empty page gets the first page's columns."""
         table = self.read(result).table
         if table and not table.rows and table.names is None and self._first_table:
             return replace(table, names=self._first_table.columns(), is_text=False, declared=())
@@ -170,6 +175,7 @@ class PageReader:
         return next((fact for fact in notes if not self._is_harmless(fact)), None)
 
     def _parse(self, result: McpToolResult) -> Reading:
+        """Parse a page with the layout so far. Text with one word on each line is read as a list of names."""
         content, structured = result.content, result.structured_content
         are_names = len(result.text) < 2**20 and _NAME_ON_EACH_LINE.fullmatch(result.text)
         if self.layout.format == "lines" and not self.layout.pattern and structured is None:
@@ -185,6 +191,7 @@ class PageReader:
             return parse_result(content, structured, _LINES)
 
     def _table(self, reading: Reading) -> Table:
+        """Find a page's table: by inference until a page has had rows, and then with that page's layout."""
         if self._first_table is None:
             return table_of(reading, self._path, self.layout, is_page=True)
         layout, value = self.layout, reading.value
@@ -201,7 +208,10 @@ class PageReader:
         return table
 
     def _without_rows(self, result: McpToolResult, reading: Reading, problem: str) -> Page:
-        """Some servers leave out a list that is empty. Others send a failure as if it were a result."""
+        """Make a page of a result that has no table.
+
+        It counts as empty if nothing in it suggests a failure, since some servers leave out an empty list.
+        """
         page = Page(result, reading, None, problem)
         facts = [fact for fact in page.envelope.facts if not fact.path.startswith(("_meta.", "_text."))]
         is_empty = not result.failure and (isinstance(reading.value, dict) or reading.value == [])
@@ -210,6 +220,7 @@ class PageReader:
         return page
 
     def _is_harmless(self, fact: Fact) -> bool:
+        """Whether a fact on a page without rows is no sign of a failure."""
         if word(fact.key) in ("ok", "success"):
             return fact.value is not False
         may_complain = fact.role in (Role.NOTE, Role.VERDICT)
@@ -227,10 +238,14 @@ def _has_rows_elsewhere(value: Any, depth: int = 6) -> bool:
 
 
 def _are_alike(row: dict[Any, Any], other: dict[Any, Any]) -> bool:
-    """A key such as `error` or `message` proves nothing, since a failure has it too."""
+    """Whether two records share most of their keys.
+
+    Keys such as `error` or `message` do not count: a failure has them too.
+    """
     own, others = ({key for key in record if not describes_the_reply(key)} for record in (row, other))
     return 2 * len(own & others) > min(len(own), len(others))
 
 
 def key_of(path: str) -> str:
+    """Return the last key of a path, in lower case and without punctuation."""
     return word(re.split(r"[./]", path)[-1])

@@ -25,7 +25,10 @@ _KINDS = frozenset({"cursor", "page", "offset"})
 
 
 class PageParameters:
-    """Each is a dotted path, since it may be a field of an object; or None. `options` may name them."""
+    """Finds a tool's paging parameters, by their names or from `options`, and holds the arguments of the call.
+
+    `cursor`, `number`, `offset` and `size` are each None or a dotted path, since one may be a field of an object.
+    """
 
     def __init__(
         self, tool: str, schema: dict[str, Any], arguments: dict[str, Any], options: Mapping[str, Any]
@@ -34,7 +37,9 @@ class PageParameters:
         self.required = top.required
         self.arguments = arguments
         self._shapes = top.fields | {
-            f"{name}.{inner}": it for name, shape in top.fields.items() for inner, it in as_object(shape).fields.items()
+            f"{name}.{inner}": field
+            for name, shape in top.fields.items()
+            for inner, field in as_object(shape).fields.items()
         }
         named = {kind: options[kind] for kind in _KINDS & options.keys()}
         for path in named.values():
@@ -76,7 +81,10 @@ class PageParameters:
         return asked if type(asked) is int else None
 
     def bound_at(self, place: int) -> str | None:
-        """A parameter of unknown meaning that has the offset at which the rows ended, and so may have ended them."""
+        """Find another parameter whose value equals the offset at which the rows ended.
+
+        It may be the end of a range.
+        """
         others = (path for path in self._shapes if path not in (self.offset, self.size) and not is_identity(path))
         values = {path: self.default(path) if self.given(path) is None else self.given(path) for path in others}
         # A range may include its end.
@@ -89,9 +97,11 @@ class PageParameters:
         return "0" in (str(self.given(path)), str(self._shape(path).default))
 
     def as_taken_by(self, path: str, cursor: Any) -> Any:
+        """Make a numeric cursor text, unless the parameter at `path` takes numbers."""
         return str(cursor) if isinstance(cursor, int) and not self._takes(path, *_NUMBERS) else cursor
 
     def _find(self, names: tuple[str, ...], *types: str) -> str | None:
+        """Return the path of the parameter with the first of `names`, among those that take one of `types`."""
         fitting = {key_of(path): path for path in reversed(self._shapes) if not types or self._takes(path, *types)}
         return next((fitting[name] for name in names if name in fitting), None)
 
@@ -99,24 +109,28 @@ class PageParameters:
         return self._shapes.get(path, Shape())
 
     def _takes(self, path: str, *types: str) -> bool:
-        return any(it.kind == "any" or it.name in types for it in self._shape(path).choices())
+        return any(choice.kind == "any" or choice.name in types for choice in self._shape(path).choices())
 
     def default(self, path: str) -> int | None:
-        return default if type(default := self._shape(path).default) is int else None
+        default = self._shape(path).default
+        return default if type(default) is int else None
 
     def first_number(self, path: str) -> int | None:
         """Whether pages count from 0 or from 1, where the schema tells."""
-        if (default := self.default(path)) is not None:
+        default = self.default(path)
+        if default is not None:
             return default
         return 1 if {">= 1", "> 0"} & set(self._shape(path).limits) else None
 
     def given(self, path: str | None) -> Any:
+        """Return the argument at a dotted path, or None."""
         value: Any = self.arguments
         for step in [path] if path is None or path in value else path.split("."):
             value = value.get(step) if isinstance(value, dict) else None
         return value
 
     def arguments_with(self, path: str, value: Any) -> dict[str, Any]:
+        """Return a copy of the arguments with `value` set at a dotted path."""
         arguments = holder = copy.deepcopy(self.arguments)
         *outer, last = path.split(".") if path.partition(".")[0] in self._shapes else [path]
         for step in outer:

@@ -4,7 +4,7 @@ from collections.abc import Generator
 from typing import Any, NamedTuple, TypeVar
 
 from codemode.errors import McpPagingError
-from codemode.results.envelope import Fact, is_a_place
+from codemode.results.envelope import Fact, leads_somewhere
 from codemode.results.page_count import PageCount
 from codemode.results.page_facts import Page, PageReader
 from codemode.results.page_parameters import PageParameters
@@ -29,7 +29,10 @@ Steps = Generator[Fetch | Page, McpToolResult | None, T]
 
 
 class PageWalk:
-    """It holds the latest page, and no others."""
+    """The state of one pass through a tool's pages. It keeps only the latest page.
+
+    Its request methods are generators (`Steps`): they yield a `Fetch`, and the caller sends back the result.
+    """
 
     def __init__(self, name: str, tool: PageParameters, options: dict[str, Any], reader: PageReader) -> None:
         self._name = name
@@ -47,15 +50,20 @@ class PageWalk:
         self.is_proven = True
 
     def stuck(self, why: str, how: str = HOW) -> McpPagingError:
+        """Build the error for paging that cannot be sure to get every row."""
         return McpPagingError(f"`pages` cannot be sure to get all of {self._name}: {why}. {how}")
 
     def get(self, arguments: dict[str, Any]) -> Steps[Page]:
+        """Request a page. A failure of the call is raised to the user."""
         page = yield from self.attempt(arguments, tentative=False)
         assert page is not None
         return page
 
     def attempt(self, arguments: dict[str, Any], *, tentative: bool = True) -> Steps[Page | None]:
-        """Every request goes through here or `peek`, and is counted, so that paging always ends."""
+        """Request a page, and check that it continues the earlier ones. Returns None if a `tentative` call failed.
+
+        Every request goes through here or `peek`, and is counted, so that paging always ends.
+        """
         limit = self.count.limit_reached()
         if limit:
             raise self.stuck(limit, 'Ask for fewer rows, or set `with_options(paging={"maxPages": NUMBER})`.')
@@ -64,7 +72,7 @@ class PageWalk:
             return None
         page = self.reader.read(result)
         self.count.note_reply(page)
-        leads_on = page.envelope.more or any(is_a_place(fact.value) for fact in links_on(page))
+        leads_on = page.envelope.more or any(leads_somewhere(fact.value) for fact in links_on(page))
         is_unreadable = page.table is None or self.reader.first is None
         if self.count.rows and not self.reader.continues(page) and not (leads_on and is_unreadable):
             raise self.stuck(
@@ -86,14 +94,19 @@ class PageWalk:
         return page if self.reader.continues(page) else None
 
     def keep(self, page: Page) -> Page:
+        """Make `page` the latest one, and count its rows."""
         self.page = page
         self.reader.keep(page)
         self.count.add(page)
-        if page.row_count and any(is_a_place(fact.value) for fact in links_on(page)):
+        if page.row_count and any(leads_somewhere(fact.value) for fact in links_on(page)):
             self.has_links = True
         return page
 
     def move_to(self, page: Page, parameter: str) -> Steps[None]:
+        """Keep `page`, and yield it to the caller unless it is empty.
+
+        Raises if the server has looped back to an earlier page.
+        """
         if self.count.has_come_round(page):
             raise self.stuck(f"an earlier page came again, so `{parameter}` goes round in a circle")
         self.keep(page)
@@ -101,12 +114,16 @@ class PageWalk:
             yield page
 
     def has_no_more_when_asked(self, page: Page) -> Steps[bool]:
-        """Ask for one row more than `page` has. A server may cap its pages, so the answer can leave a doubt."""
+        """Request one row more than `page` has, and return whether the same rows came back.
+
+        A server may cap its pages, so True is not a proof.
+        """
         assert self.tool.size
         larger = yield from self.attempt(self.tool.arguments_with(self.tool.size, page.row_count + 1))
         return larger is not None and larger.cells == page.cells
 
     def has_later_pages(self, page: Page) -> bool:
+        """Whether the server's count of pages shows that more remain than have been received."""
         if not self.from_the_start or self.options.get("total") is False:
             return False
         return 0 < self.count.pages < (page.envelope.number(Role.PAGES) or 0) - 1

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from codemode.results.cursors import names_of_places
+from codemode.results.cursors import token_names
 from codemode.results.layout import NO_LAYOUT, Layout
 from codemode.results.page_facts import Page, PageReader
 from codemode.results.page_parameters import PageParameters
@@ -43,9 +43,10 @@ class Pager:
 
 
 def _all_steps(walk: PageWalk) -> Steps[None]:
+    """Get the first page, then turn the rest by cursor, offset or page number, and check that no rows are missing."""
     yield walk.keep((yield from _first_page(walk)))
     tool = walk.tool
-    tool.adopt_cursor([fact.key for fact in walk.page.envelope.facts], names_of_places(walk.page))
+    tool.adopt_cursor([fact.key for fact in walk.page.envelope.facts], token_names(walk.page))
     walk.from_the_start = not (_is_later(tool.given(tool.cursor)) or count_in(tool.given(tool.number)) > 1)
     path = cursor_path(walk, tool.cursor) if tool.cursor else None
     has_other_way = bool(tool.offset or tool.number)
@@ -61,6 +62,7 @@ def _all_steps(walk: PageWalk) -> Steps[None]:
 
 
 def _first_page(walk: PageWalk) -> Steps[Page]:
+    """Request the first page. A required offset or page number that the caller left out is filled in."""
     tool = walk.tool
     if tool.offset in tool.required and tool.given(tool.offset) is None:
         tool.arguments = tool.arguments_with(tool.offset, 0)
@@ -76,6 +78,7 @@ def _first_page(walk: PageWalk) -> Steps[Page]:
 
 
 def _check_the_end(walk: PageWalk) -> None:
+    """After the last page, compare the rows received with what the server says. Raises, or records a doubt."""
     page, count = walk.page, walk.count
     if (page.envelope.more or walk.has_later_pages(page)) and not page.row_count:
         raise walk.stuck("a page is empty, but says that there are more")
@@ -91,4 +94,5 @@ def _check_the_end(walk: PageWalk) -> None:
 
 
 def _is_later(cursor: Any) -> bool:
+    """Whether a cursor that the caller gave points past the first page."""
     return bool(cursor) and cursor != "0"

@@ -13,6 +13,7 @@ _MAY_BE_FULL = (
 
 
 def cursor_path(walk: PageWalk, parameter: str) -> str | None:
+    """Return the path at which pages hold the next cursor, or None. Raises if there are several candidates."""
     page = walk.page
     if "next" in walk.options:
         return _named_cursor_path(walk, walk.options["next"])
@@ -27,17 +28,20 @@ def cursor_path(walk: PageWalk, parameter: str) -> str | None:
 
 
 def _named_cursor_path(walk: PageWalk, named: str) -> str:
-    """A path that ends in `?` may lead nowhere. For any other, that is likelier a mistake than the last page."""
+    """Check the cursor path that the user gave against the first page, and return it.
+
+    A path that ends in `?` may lead nowhere. Any other that does so raises, unless the page is plainly the last.
+    """
     page, path = walk.page, named.removesuffix("?")
     if path != named or page.value_at(path) is not NOTHING or page.is_empty:
         return path
-    size, said = walk.tool.page_size(), page.envelope.completeness().state
+    size, completeness = walk.tool.page_size(), page.envelope.completeness().state
     # A server may cap its pages, so a short one is the last only if nothing on it could be the cursor.
     other_cursors = unexplained_values(page, walk.tool) or page.envelope.with_role(Role.NEXT, Role.CURSOR)
     is_short = size is not None and 0 < page.row_count < size and not other_cursors
     if page.envelope.more is False or walk.count.total_on(page) == page.row_count:
         return path
-    if is_short and said is not State.PARTIAL:
+    if is_short and completeness is not State.PARTIAL:
         return path
     raise walk.stuck(
         f"its first page has nothing at `{path}`",
@@ -46,6 +50,7 @@ def _named_cursor_path(walk: PageWalk, named: str) -> str:
 
 
 def turn_by_cursor(walk: PageWalk, parameter: str, path: str) -> Steps[None]:
+    """Request pages until the cursor at `path` runs out. Raises if a cursor or a page repeats, or rows remain."""
     tool = walk.tool
     used = {repr(tool.given(parameter))}
     start = walk.page.digest, walk.page.cursor_at(path, parameter)
@@ -103,7 +108,11 @@ def _is_a_usual_limit(rows: int) -> bool:
 
 
 def _full_page_is_whole(walk: PageWalk, parameter: str) -> Steps[bool]:
-    """If a smaller page has a cursor, this one would have had one too, were there more."""
+    """Check whether a page that looks full, and has no cursor, holds all rows.
+
+    It asks for a smaller page: if that has a cursor, this one would have had one too, were there more. Failing that, it
+    asks for a larger one.
+    """
     page, tool = walk.page, walk.tool
     assert tool.size
     if page.row_count > 1:

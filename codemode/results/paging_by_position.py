@@ -7,7 +7,7 @@ Among numbered pages, the one after it must be empty too, since a server may fil
 import itertools
 from typing import Any
 
-from codemode.results.envelope import is_a_place
+from codemode.results.envelope import leads_somewhere
 from codemode.results.page_facts import Page, key_of
 from codemode.results.page_walk import PageWalk, Steps, links_on
 from codemode.results.phrases import count_in
@@ -19,23 +19,24 @@ _PAGES_PAST_A_GAP = 10
 
 
 def turn_by_offset(walk: PageWalk, parameter: str) -> Steps[None]:
+    """Request pages at growing offsets until the last, skipping rows that a page repeats from the one before."""
     if walk.tool.end and "offset" not in walk.options:
         raise walk.stuck(f"`{parameter}` and `{walk.tool.end}` mark a range, which may not be one of rows")
     # Any other number that it gives back may be the next offset.
     counts_from_one = _number_under(walk, key_of(parameter)) == 1 < len(_rows(walk, walk.page))
-    at = int(walk.tool.given(parameter) or counts_from_one or walk.tool.default(parameter) or 0)
-    walk.from_the_start = at <= 1
+    page_offset = int(walk.tool.given(parameter) or counts_from_one or walk.tool.default(parameter) or 0)
+    walk.from_the_start = page_offset <= 1
     while not _is_last(walk, walk.page):
-        offset = _number_under(walk, "nextoffset", f"next{key_of(parameter)}") or at + walk.page.row_count
+        offset = _number_under(walk, "nextoffset", f"next{key_of(parameter)}") or page_offset + walk.page.row_count
         following = yield from _next(walk, walk.page, parameter, offset)
         if following and _overlap(walk.page.cells, following.cells):
-            following, offset = yield from _past_overlap(walk, at, following, offset, parameter)
+            following, offset = yield from _past_overlap(walk, page_offset, following, offset, parameter)
         if following is None:
             break
         yield from walk.move_to(following, parameter)
-        at = offset
+        page_offset = offset
     is_proven = walk.page.envelope.more is False or walk.count.total_on(walk.page) == walk.count.rows
-    bound = walk.tool.bound_at(at + walk.page.row_count)
+    bound = walk.tool.bound_at(page_offset + walk.page.row_count)
     if bound and not is_proven and "offset" not in walk.options:
         walk.doubt = f"they end at `{bound}`, so `{parameter}` may begin a range"
 
@@ -67,6 +68,7 @@ def _past_overlap(
 
 
 def turn_by_number(walk: PageWalk, parameter: str) -> Steps[None]:
+    """Request pages by number until the last, looking past empty pages in case the server filters them."""
     number = _first_number(walk, parameter)
     if _is_said_to_be_last(walk, walk.page) or number == 1 == walk.page.envelope.number(Role.PAGES):
         return
@@ -93,7 +95,7 @@ def turn_by_number(walk: PageWalk, parameter: str) -> Steps[None]:
 
 
 def _is_said_to_be_last(walk: PageWalk, page: Page) -> bool:
-    """An empty page is not, unless it says so."""
+    """Whether the server shows that this is the last page. Being empty is not enough."""
     if _rows(walk, page):
         return _is_last(walk, page)
     return page.envelope.more is False or _seems_whole(walk, page)
@@ -116,15 +118,18 @@ def _move_past_a_gap(walk: PageWalk, parameter: str, empty: int) -> Steps[int | 
 
 
 def _first_number(walk: PageWalk, parameter: str) -> int | None:
+    """Return the number of the first page received: from the arguments, else the page, else the schema."""
     given = walk.tool.given(parameter)
     if given is not None:
         return int(given)
-    said = walk.page.envelope.number(Role.PAGE)
-    return walk.tool.first_number(parameter) if said is None else said
+    reported = walk.page.envelope.number(Role.PAGE)
+    return walk.tool.first_number(parameter) if reported is None else reported
 
 
 def _move_to_page_one(walk: PageWalk, parameter: str) -> Steps[int | None]:
-    """Gives the number reached, or None at the end.
+    """Request page 1, where the first page was page 0 or had no known number.
+
+    Returns the number reached, or None at the end.
 
     Pages count from 0 or 1, and a server that counts from 1 may give its first page for 0.
     """
@@ -143,7 +148,10 @@ def _move_to_page_one(walk: PageWalk, parameter: str) -> Steps[int | None]:
 
 
 def _settle_size(walk: PageWalk, parameter: str, number: int) -> Steps[None]:
-    """A server that caps a page may still skip by the size that was asked for. Asking for its own size is safe."""
+    """If the server capped the first page, ask for its size from now on.
+
+    Otherwise it might skip ahead by the larger size that was asked for, and rows would be missed.
+    """
     tool, page = walk.tool, walk.page
     asked = tool.given(tool.size)
     is_capped = isinstance(asked, int) and 0 < page.row_count < asked and walk.count.total_on(page) != page.row_count
@@ -155,6 +163,7 @@ def _settle_size(walk: PageWalk, parameter: str, number: int) -> Steps[None]:
 
 
 def _rows(walk: PageWalk, page: Page) -> list[Any]:
+    """Return a page's rows. Raises if they cannot be counted reliably."""
     if page.table is None:
         raise walk.stuck(f"the rows of a page cannot be counted ({page.problem.rstrip('.')})")
     if page.table.doubts and page.table.layout.shape == "record":
@@ -163,18 +172,20 @@ def _rows(walk: PageWalk, page: Page) -> list[Any]:
 
 
 def _is_last(walk: PageWalk, page: Page) -> bool:
+    """Whether a page is the last: it is empty or says so, the total has been reached, or the next links have ended."""
     rows, more = len(_rows(walk, page)), page.envelope.more
     if not rows or more is not None:
         return not rows or not more
     # A total that one page reaches may only be counting that page.
     has_reached_total = walk.from_the_start and rows < walk.count.rows == walk.count.total_on(page)
-    links_have_ended = walk.has_links and not any(is_a_place(fact.value) for fact in links_on(page))
+    links_have_ended = walk.has_links and not any(leads_somewhere(fact.value) for fact in links_on(page))
     return has_reached_total or links_have_ended
 
 
 def _seems_whole(walk: PageWalk, page: Page) -> bool:
+    """Whether all rows seem to have come: the total has been reached, or the page's next link is empty."""
     links = links_on(page)
-    says_no_next = bool(links) and not any(is_a_place(fact.value) for fact in links)
+    says_no_next = bool(links) and not any(leads_somewhere(fact.value) for fact in links)
     return not page.envelope.more and (walk.count.total_on(page) == walk.count.rows or says_no_next)
 
 

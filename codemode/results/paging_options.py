@@ -31,7 +31,7 @@ class PagingOptionError(ValueError):
 
 
 def checked_paging(paging: object) -> dict[str, Any]:
-    """Raises PagingOptionError."""
+    """Validate a `paging` option, and return it as a dict. Raises PagingOptionError."""
     if not isinstance(paging, Mapping):
         raise PagingOptionError("", f"is a dict of names and paths, under the keys {', '.join(_TAKES)}.")
     for key, value in paging.items():

@@ -52,6 +52,7 @@ def plain_value(reading: Reading) -> Any:
 
 
 def _plain(value: Any, depth: int) -> Any:
+    """Replace text tables and streams in `value` by built-in lists and dicts."""
     if isinstance(value, TextTable):
         records = records_of(value)
         return records[0] if value.is_record else records
@@ -74,10 +75,15 @@ def parse_result(content: Sequence[Block], structured: Any = None, layout: Layou
 
 
 class _Parser:
+    """Reads the data in a result's content blocks and structured content, under one layout."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
 
     def result(self, content: Sequence[Block], structured: Any) -> Reading:
+        """Read the structured content, unless it is absent, only wraps the text, or only describes rows that are in the
+        text.
+        """
         texts = [block["text"] for block in content if block.get("type") == "text" and type(block.get("text")) is str]
         empty = self._layout.empty
         if empty and len(texts) == 1 and fnmatch.fnmatchcase(texts[0].strip()[:_MAX_MESSAGE_CHARS], empty):
@@ -96,7 +102,8 @@ class _Parser:
             described = self._described_by(structured, content)
             if described:
                 return described
-        resources = [text.text for block in content if "resource" in block and (text := _text_in(block))]
+        resource_texts = (_text_in(block) for block in content if "resource" in block)
+        resources = [resource.text for resource in resource_texts if resource]
         remarks = [text for text in (resources if is_copy else texts + resources) if text.strip()]
         return self._unwrapped(Reading(structured, remarks), _MAX_WRAPPINGS)
 
@@ -116,6 +123,7 @@ class _Parser:
         return found._replace(value={**about, "rows": found.value})
 
     def _blocks(self, content: Sequence[Block], depth: int) -> Reading:
+        """Read the data in the text of content blocks. Raises ProseError if there is none."""
         texts = [text for text in map(_text_in, content) if text and text.text and not text.text.isspace()]
         if not texts:
             kinds = sorted({str(block.get("type")) for block in content} - {"text"})
@@ -139,8 +147,9 @@ class _Parser:
         )
 
     def _several(self, texts: list[_Text]) -> Reading | None:
+        """Read several text blocks: each by itself if possible, and otherwise joined into one text."""
         try:
-            found = self._each(texts)
+            found = self._read_separately(texts)
         except MalformedError:
             # One text may have been cut into blocks anywhere.
             found = self._joined(texts, "") if _BRACKET.match(texts[0].text) else None
@@ -151,8 +160,11 @@ class _Parser:
     def _joined(self, texts: list[_Text], between: str) -> Reading | None:
         return read_text(between.join(text for text, _ in texts), None, self._layout)
 
-    def _each(self, texts: list[_Text]) -> Reading | None:
-        """Blocks that are each data, or words about it."""
+    def _read_separately(self, texts: list[_Text]) -> Reading | None:
+        """Read each block by itself, and combine the data.
+
+        Blocks of prose become remarks. None if no block has data.
+        """
         parts: list[tuple[str, Any]] = []
         readings: list[Reading] = []
         remarks: list[str] = []
@@ -182,7 +194,7 @@ class _Parser:
         return Reading(_combined(parts, is_plain), remarks, readings[0].format, doubts)
 
     def _unwrapped(self, found: Reading, depth: int) -> Reading:
-        """Read data that was made text, or content blocks, once more before it was sent."""
+        """Unwrap data that was encoded twice: a string, or a list of content blocks, in place of the value."""
         value = found.value
         if not depth:
             return found
@@ -197,7 +209,10 @@ class _Parser:
         return inner._replace(remarks=[*found.remarks, *inner.remarks], doubts=[*found.doubts, *inner.doubts])
 
     def _carried_by(self, wrapper: dict[Any, Any], depth: int) -> Reading | None:
-        """The data that is text under the one key of an object that does not describe the reply."""
+        """Decode the text under an envelope's only data key, as in `{"result": "a,b ..."}`.
+
+        None if there is no such data.
+        """
         keys = [key for key in wrapper if not describes_the_reply(key)] if len(wrapper) < 100 else []
         if len(keys) != 1 or word(keys[0]) not in WRAPPERS | {"rows", "csv"} or not wrapper[keys[0]]:
             return None
@@ -224,7 +239,10 @@ def _is_copy(texts: list[str], data: Any, sent: Any) -> bool:
 
 
 def _combined(parts: list[tuple[str, Any]], is_plain: bool) -> Any:
-    """One value for those of several blocks, given the words before each."""
+    """Combine the values of several blocks into one. `parts` has each value with the text before it.
+
+    A block that only describes the rows is merged with them into one envelope.
+    """
     values = [value for _, value in parts]
     if len(values) == 1:
         return values[0]
@@ -243,7 +261,7 @@ def _combined(parts: list[tuple[str, Any]], is_plain: bool) -> Any:
 
 
 def _has_same_keys(value: Any, other: Any) -> bool:
-    """A server may send its data twice: as YAML for a model, and as JSON for a program."""
+    """Whether both are objects with the same keys, as when a server sends its data once as YAML and once as JSON."""
     return isinstance(value, dict) and isinstance(other, dict) and value.keys() == other.keys()
 
 
@@ -256,17 +274,20 @@ def _is_one_record(value: Any) -> bool:
 
 
 def _may_be_a_row(text: str, record: Any) -> bool:
+    """Whether a text mentions two or more of a record's keys, as `key:`."""
     names = record.names() if isinstance(record, TextTable) else record
     return sum(f"{name}:" in text for name in names) > 1
 
 
 def _describes_rows(value: Any) -> bool:
+    """Whether `value` is an object with only keys about the reply, such as a total or a cursor."""
     if not (isinstance(value, dict) and value):
         return False
     return all(describes_the_reply(key) and not isinstance(item, list) for key, item in value.items())
 
 
 def _text_in(block: Block) -> _Text | None:
+    """Return the text of a text block or an embedded text resource, with its media type. None for other blocks."""
     resource = block.get("resource")
     if not isinstance(resource, dict):
         return _Text(block["text"]) if isinstance(block.get("text"), str) else None

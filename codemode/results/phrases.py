@@ -113,10 +113,11 @@ def is_about_the_rows(line: str, rows: int) -> bool:
 
 
 def counts_rows(line: str) -> bool:
+    """Whether a line starts with a count of rows, as "12 rows" does."""
     return bool(_ROW_COUNT.match(line))
 
 
 def count_in(value: object) -> int:
-    """A whole number, also as text with commas; or -1."""
+    """Parse a non-negative whole number, also from text with commas. Returns -1 for anything else."""
     text = str(value).replace(",", "") if isinstance(value, str | int) else ""
     return int(text) if text.isdecimal() and len(text) < 20 else -1

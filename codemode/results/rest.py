@@ -12,7 +12,9 @@ _WORDS_KEY = "_text"
 
 
 class _Rest(dict[str, Any]):
-    """pandas copies `attrs` in depth at every operation, and the rest may be a large table of its own."""
+    """A dict that is shared rather than copied, since pandas deep-copies `attrs` at every operation and it may be
+    large.
+    """
 
     def __deepcopy__(self, memo: object) -> "_Rest":
         return self
@@ -35,7 +37,7 @@ def rest_of(table: Table) -> dict[str, Any]:
 
 
 def _as_json(value: Any, depth: int) -> Any:
-    """`to_parquet` writes `attrs` as JSON, and fails on a date or a Decimal there."""
+    """Convert a value to JSON's types, since `to_parquet` writes `attrs` as JSON and fails on a date or a Decimal."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, TextTable):

@@ -101,7 +101,10 @@ def _read_as(result: McpToolResult, layout: Layout) -> Any:
 
 
 def _typed_together(tables: dict[int, TextTable]) -> dict[int, Any]:
-    """Typed one by one, 00501 would be text and 10115 a number; and 3.10 would be 3.1."""
+    """Convert text tables to records, inferring each column's type across all of them.
+
+    Typed one by one, 00501 would be text and 10115 a number; and 3.10 would be 3.1.
+    """
     groups: dict[object, list[int]] = {}
     for place, table in tables.items():
         groups.setdefault(table.is_record or tuple(table.names()), []).append(place)
@@ -133,6 +136,7 @@ def _is_filed_under(value: Any, cells: Sequence[Any]) -> bool:
 
 
 def _are_keyed_by_data(values: list[Any]) -> bool:
+    """Whether the objects' keys are data, such as ids, so that a column for each would be nearly empty."""
     objects = [value for value in values if type(value) is dict]
     names = set().union(*objects)
     if names and all(str(name).isdecimal() for name in names) and sum(map(len, objects)) == len(names):
@@ -141,7 +145,7 @@ def _are_keyed_by_data(values: list[Any]) -> bool:
 
 
 def _warn_of_lacks(label: str, results: dict[int, Any], layout: Layout) -> None:
-    """Say once that results lack rows, and once that their text may have been misread."""
+    """Give one warning if results lack rows, and one if their text may have been misread."""
     partial: dict[int, str] = {}
     has_warned = False
     for place, result in results.items():

@@ -15,6 +15,8 @@ from codemode.results.readers.reading import Reading, Stream, TextTable, column_
 
 @dataclass(frozen=True)
 class Table:
+    """Rows found in a result, with the layout that found them and whatever stood around them."""
+
     layout: Layout
     # All dicts, or all sequences of cells.
     rows: Sequence[Any]
@@ -89,6 +91,7 @@ def _misfit(layout: Layout, problem: str) -> MisfitLayoutError:
 
 
 def _of_text(text: TextTable, layout: Layout) -> Table:
+    """Apply a layout's `header`, `skip` and `footer` to a table that was text."""
     rows = text.rows
     remarks: list[str] = []
     # The readers of lines have left these out already.
@@ -140,6 +143,7 @@ def _trimmed(rows: Sequence[Any], layout: Layout) -> tuple[Sequence[Any], list[s
 
 
 def _of_list(found: Any, layout: Layout) -> Table:
+    """Make a table of a list of records, of lists, or of plain values."""
     # Go writes an empty list as null.
     found = [] if found is None else found
     if not isinstance(found, list | tuple):
@@ -172,6 +176,7 @@ def _picked(records: Sequence[dict[Any, Any]], names: list[Any], layout: Layout)
 
 
 def _of_grid(rows: Sequence[Sequence[Any]], layout: Layout) -> Table:
+    """Make a table of a list of lists, with the names that the layout's `header` gives or points to."""
     header = layout.header
     if isinstance(header, list):
         return Table(layout, rows, header)
@@ -209,6 +214,7 @@ def _of_keyed(found: Any, layout: Layout) -> Table:
 
 
 def counts_up(keys: Iterable[Any]) -> bool:
+    """Whether the keys are 0, 1, 2 and so on."""
     return all(str(key) == str(place) for place, key in enumerate(keys))
 
 
@@ -256,6 +262,7 @@ def _declared(value: Any, path: str, decode: Callable[[str], Any]) -> Any:
 
 
 def _with_declared_columns(table: Table, at: Callable[[str], Any], first_page: Table | None) -> Table:
+    """Give a table the names and types at the layout's `header` and `types_from` paths, or else the first page's."""
     layout = table.layout
     try:
         names = at(layout.header) if isinstance(layout.header, str) else table.columns()

@@ -49,7 +49,9 @@ class McpToolResult(Value, dict=True):
         return "\n".join(self._texts())
 
     def _texts(self) -> list[str]:
-        return [it["text"] for it in self.content if it.get("type") == "text" and type(it.get("text")) is str]
+        return [
+            block["text"] for block in self.content if block.get("type") == "text" and type(block.get("text")) is str
+        ]
 
     @property
     def data(self) -> Any:

@@ -21,7 +21,7 @@ def _other_words(key: str, rows_key: str) -> set[str]:
 
 
 def counts_all_rows(key: str, rows_key: str) -> bool:
-    """As `full_count` and `matched_table_count` do. `total_comments` beside issues does not."""
+    """Whether a key names a count of all rows, as `full_count` does. `total_comments` beside issues does not."""
     parts = _other_words(key, rows_key)
     unknown = parts - _COUNTING - _OF_ALL
     if unknown:
@@ -32,7 +32,10 @@ def counts_all_rows(key: str, rows_key: str) -> bool:
 
 
 def says_rows_are_left_out(key: str, value: object, rows_key: str) -> bool:
-    """As `results_clipped: true` and `n_dropped: 40` do. `cells_trimmed: true` does not."""
+    """Whether a key and its value say that rows were left out, as `results_clipped: true` and `n_dropped: 40` do.
+
+    `cells_trimmed: true` does not.
+    """
     parts = _other_words(key, rows_key) - _COUNTING - {"output", "response"}
     if value is True and parts & _LIMITS and _REACHED.intersection(words_in(key)):
         return parts <= _LIMITS | _REACHED

@@ -14,7 +14,10 @@ _VERSION = re.compile(r"(?:0|[1-9][0-9]{0,3})(?:\.(?:0|[1-9][0-9]{0,2}))?")
 
 
 def doubts_about_versions(table: Table) -> Iterator[Doubt]:
-    """A program pads all of a column's numbers or none. So 1.10 beside 2.4 was typed, as an amount or as a version."""
+    """Yield a doubt for each numeric column that may hold versions, such as 1.10 beside 2.4.
+
+    A program pads all of a column's numbers or none, so those were typed by hand, as amounts or as versions.
+    """
     if not table.is_text:
         return
     layout, rows = table.layout, table.rows[:_SAMPLE_ROWS]

@@ -14,13 +14,13 @@ def _words(text: str) -> frozenset[str]:
 
 @functools.lru_cache(4096)
 def word(key: object) -> str:
-    """`has_more`, `hasMore` and `Has-More` are all `hasmore`."""
+    """Normalise a key to lower case without punctuation: `has_more`, `hasMore` and `Has-More` are all `hasmore`."""
     return re.sub(r"[\W_]", "", str(key)[:80]).lower()
 
 
 @functools.lru_cache(4096)
 def words_in(key: object) -> tuple[str, ...]:
-    """`matched_row_count` and `matchedRowCount` are both `matched`, `row` and `count`."""
+    """Split a key into lower-case words: `matched_row_count` and `matchedRowCount` give the same three."""
     return tuple(part.lower() for part in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", str(key)[:80]))
 
 
@@ -115,6 +115,7 @@ PAGE_PARAMETERS = _words(
 
 @functools.lru_cache(4096)
 def role(key: object) -> Role | None:
+    """Return what a key beside the rows tells about them, or None if it is not a known key."""
     # An estimate of the total can show that rows are missing, and never that they are all there.
     counted, is_estimate = _ESTIMATE.subn("", word(key))
     if is_estimate:

@@ -15,12 +15,12 @@ from mcp.server.lowlevel.server import Server
 from codemode.base.text import one_line
 from codemode.base.version import __version__
 from codemode.errors import McpArgumentError, McpError
-from codemode.repl.code_mode import NEW_KERNEL, Answer, CodeMode, code_in
+from codemode.repl.code_mode import NEW_KERNEL, CodeMode, ModelReply, code_in
 from codemode.repl.runner import Runner
 from codemode.serve import lost_cells
 from codemode.serve.conversations import Conversation, conversation_of
 from codemode.serve.files import SentFiles
-from codemode.serve.host import Context, Host, reply
+from codemode.serve.host import Context, McpHost, reply
 from codemode.serve.queue import CellQueue, SentCell, journal_name, new_number
 from codemode.serve.tool_changes import ToolChanges
 
@@ -41,6 +41,8 @@ _WHICH_CELL = "Pass the number that `execute` gave, as in `wait` with cell=NUMBE
 
 
 class CellTools:
+    """An MCP server whose tools run cells on one runner. A slow cell replies early, and `wait` gets the rest."""
+
     def __init__(
         self,
         runner: Runner,
@@ -49,13 +51,13 @@ class CellTools:
         stays_connected: bool = True,
         before_cell: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """`before_cell` may raise an McpError, to refuse it.
+        """Set up the server. `before_cell` is awaited before each cell, and may raise an McpError to refuse it.
 
         Unless the host `stays_connected`, several conversations may share the kernel, so `wait` takes a cell's number.
         """
         self._runner, self._reply_after_s, self._before_cell = runner, reply_after_s, before_cell
         self._code_mode = CodeMode(runner)
-        self._only_host = Host() if stays_connected else None
+        self._only_host = McpHost() if stays_connected else None
         self._numbers_cells = not stays_connected
         self._queue = CellQueue()
         self._tool_changes = ToolChanges(runner.session)
@@ -89,7 +91,7 @@ class CellTools:
     def note_use(self, _: object = None) -> None:
         self._last_used = time.monotonic()
 
-    async def introduce(self) -> None:
+    async def refresh_instructions(self) -> None:
         """Bring the instructions up to date, for the next host that connects."""
         self.server.instructions = await self._code_mode.instructions()
 
@@ -98,6 +100,10 @@ class CellTools:
         return types.ListToolsResult(tools=[types.Tool.model_validate(tool.to_dict()) for tool in tools])
 
     async def _call(self, context: Context, params: types.CallToolRequestParams) -> _Reply:
+        """Handle a tool call.
+
+        The sandbox's warning, and any changes to the servers' tools, are appended to the result.
+        """
         self._requests += 1
         try:
             result = await self._dispatch(context, conversation_of(context), params)
@@ -113,7 +119,10 @@ class CellTools:
                 result.content.append(types.TextContent(text="\n".join(f"[{line}]" for line in news)))
         return result
 
-    async def _dispatch(self, context: Context, asker: Conversation, params: types.CallToolRequestParams) -> _Reply:
+    async def _dispatch(
+        self, context: Context, conversation: Conversation, params: types.CallToolRequestParams
+    ) -> _Reply:
+        """Route a tool call by its name, or resume the cell whose questions it answers."""
         arguments = params.arguments or {}
         if params.request_state is not None:
             # This is the same request again, with answers. Its code must not run a second time.
@@ -121,16 +130,16 @@ class CellTools:
             if cell is None:
                 return reply("That cell has ended.", error=True)
             cell.host.take_answers(params)
-            return await self._attend(context, asker, cell)
+            return await self._await_cell(context, conversation, cell)
         if params.name == "search":
             return await self._search(arguments)
         if params.name == "execute":
-            return await self._execute(context, asker, code_in(arguments))
+            return await self._execute(context, conversation, code_in(arguments))
         if params.name == "wait":
             stops = arguments.get("stop") in (True, "true")
-            return await self._wait(context, asker, _number_in(arguments), stops=stops)
+            return await self._wait(context, conversation, _number_in(arguments), stops=stops)
         if params.name == "reset":
-            return await self._reset(asker)
+            return await self._reset(conversation)
         return reply(
             f"There is no tool `{params.name}`. Use `search`, and call what it finds in `execute`.", error=True
         )
@@ -144,13 +153,16 @@ class CellTools:
         except TimeoutError:
             return reply("Some servers are still starting. Search again.", error=True)
 
-    async def _execute(self, context: Context, asker: Conversation, code: str) -> _Reply:
+    async def _execute(self, context: Context, conversation: Conversation, code: str) -> _Reply:
+        """Queue a cell and wait for it, unless the same code is already queued, so that a resent cell never
+        runs twice.
+        """
         await self._tool_changes.begin()
-        if self._before_cell and not any(cell.conversation == asker for cell in self._queue.with_code(code)):
+        if self._before_cell and not any(cell.conversation == conversation for cell in self._queue.with_code(code)):
             await self._before_cell()
         for earlier in self._queue.with_code(code):
-            if earlier.conversation == asker:
-                return await self._answer_resend(context, asker, earlier)
+            if earlier.conversation == conversation:
+                return await self._answer_resend(context, conversation, earlier)
             # A host that lost its connection comes back as another conversation, and may be sending it again.
             if not (earlier.has_ended and earlier.repeat_was_refused):
                 earlier.repeat_was_refused = True
@@ -158,30 +170,32 @@ class CellTools:
         queued = len(self._queue.unfinished())
         if queued >= _MAX_QUEUED:
             return reply(f"{queued} cells are waiting already, so this one was not run. Call `wait`.", error=True)
-        host, number = self._only_host or Host(stays_connected=False), new_number()
-        listen = partial(host.listen_to, self._runner.watch)
-        started = self._code_mode.start(code, math.inf, journal_name(number), asker.key, listen)
+        host, number = self._only_host or McpHost(stays_connected=False), new_number()
+        listen = partial(host.listen_to, self._runner.monitor)
+        started = self._code_mode.start(code, math.inf, journal_name(number), conversation.key, listen)
         started.task.add_done_callback(self.note_use)
-        cell = SentCell(number, started, asker, host)
+        cell = SentCell(number, started, conversation, host)
         self._queue.add(cell)
-        return await self._attend(context, asker, cell)
+        return await self._await_cell(context, conversation, cell)
 
-    async def _answer_resend(self, context: Context, asker: Conversation, cell: SentCell) -> _Reply:
+    async def _answer_resend(self, context: Context, conversation: Conversation, cell: SentCell) -> _Reply:
+        """Handle code that this conversation has sent already: wait for the first copy, rather than run it again."""
         # With another cell in between, this may be a resend, or the same line meant for new variables.
-        if cell is not self._queue.of(asker)[-1]:
+        if cell is not self._queue.of(conversation)[-1]:
             return reply(_SAME_CODE_EARLIER, error=True)
         cell.started.output.note("This same cell had been sent already, and was not started again: it runs once.")
         cell.host.ask_again()
-        return await self._attend(context, asker, cell)
+        return await self._await_cell(context, conversation, cell)
 
-    async def _wait(self, context: Context, asker: Conversation, number: int | None, *, stops: bool) -> _Reply:
+    async def _wait(self, context: Context, conversation: Conversation, number: int | None, *, stops: bool) -> _Reply:
+        """Handle `wait`: find the cell by number, or the conversation's latest, stop it if asked, and report on it."""
         if number is None:
-            cells = self._queue.of(asker)
+            cells = self._queue.of(conversation)
             if not cells and not self._numbers_cells and self._queue.is_unused:
                 return reply(lost_cells.NONE_YET)
             if not cells:
                 return reply(f"No cell is running on this connection. {_WHICH_CELL}" if self._numbers_cells else _NONE)
-            if len(cells) > 1 and not asker.is_certain:
+            if len(cells) > 1 and not conversation.is_certain:
                 return reply(f"Several cells have not reported. {_WHICH_CELL}", error=True)
         else:
             cells = [cell for cell in self._queue if cell.number == number]
@@ -193,13 +207,14 @@ class CellTools:
             await self._stop(cells)
         else:
             cells[-1].host.ask_again()
-        result = await self._attend(context, asker, cells[-1])
+        result = await self._await_cell(context, conversation, cells[-1])
         if stops and isinstance(result, types.CallToolResult):
             # The model asked for this ending, and some hosts give up after a few errors.
             result.is_error = False
         return result
 
     async def _stop(self, cells: list[SentCell]) -> None:
+        """Cancel those of `cells` that are queued, interrupt the one that is running, and wait for them to end."""
         unfinished = [cell for cell in cells if not cell.has_ended]
         if not unfinished:
             return
@@ -211,55 +226,59 @@ class CellTools:
             await self._runner.interrupt()
         await asyncio.wait([cell.started.task for cell in unfinished], timeout=self._reply_after_s)
 
-    async def _attend(self, context: Context, asker: Conversation, cell: SentCell) -> _Reply:
-        """Hold the request until the cell ends, has a question, or has taken too long."""
-        cell.host.meet(context)
-        cell.attendants += 1
+    async def _await_cell(self, context: Context, conversation: Conversation, cell: SentCell) -> _Reply:
+        """Hold the request until the cell ends, has a question, or has taken too long, and return the reply.
+
+        If the host cancels the only request that waits for the cell, the cell is cancelled.
+        """
+        cell.host.note_capabilities(context)
+        cell.waiting_requests += 1
         try:
             seconds = self._reply_after_s if cell.rounds < _MAX_ROUNDS else 0
-            questions = await cell.host.attend(context, cell.started.task, cell.state, seconds)
+            questions = await cell.host.wait_for(context, cell.started.task, cell.state, seconds)
         except asyncio.CancelledError:
-            if cell.attendants == 1:
+            if cell.waiting_requests == 1:
                 cell.left = True
                 cell.started.task.cancel()
             raise
         finally:
-            cell.attendants -= 1
+            cell.waiting_requests -= 1
         if cell.last_reply:
             return cell.last_reply.model_copy(deep=True)
         if questions and cell.rounds < _MAX_ROUNDS:
             cell.rounds += 1
             return questions
         cell.left, cell.rounds = True, 0
-        result = self._report(asker, cell)
-        if cell.has_ended and cell.attendants:
+        result = self._report(conversation, cell)
+        if cell.has_ended and cell.waiting_requests:
             cell.last_reply = result.model_copy(deep=True)
         return result
 
-    def _report(self, asker: Conversation, cell: SentCell) -> types.CallToolResult:
+    def _report(self, conversation: Conversation, cell: SentCell) -> types.CallToolResult:
         """Report a cell, after what its conversation has not yet seen of earlier ones."""
-        own = self._queue.of(asker) if asker.is_certain else []
+        own = self._queue.of(conversation) if conversation.is_certain else []
         earlier = [self._take(other) for other in self._queue.before(cell) if other.left and other in own]
         latest = self._take(cell)
         texts = [f"[From an earlier cell:]\n{answer.text}\n[This cell:]" for answer in earlier if answer.text]
         texts += [latest.text, "" if cell.has_ended else self._still_running(cell)]
         answers = [*earlier, latest]
-        whole = Answer(
+        whole = ModelReply(
             "\n".join(filter(None, texts)),
             images=[image for answer in answers for image in answer.images],
             files=[file for answer in answers for file in answer.files],
         )
-        blocks = whole.blocks(partial(self._files.add, asker))
+        blocks = whole.blocks(partial(self._files.add, conversation))
         if any(answer.in_new_kernel for answer in answers):
             blocks.append({"type": "text", "text": NEW_KERNEL})
         return types.CallToolResult.model_validate({"content": blocks, "isError": latest.failed})
 
-    def _take(self, cell: SentCell) -> Answer:
+    def _take(self, cell: SentCell) -> ModelReply:
         if cell.has_ended:
             self._queue.collect(cell)
         return cell.started.take()
 
     def _still_running(self, cell: SentCell) -> str:
+        """Tell the model why the cell has not finished, and how to wait for it."""
         if any(not other.has_ended for other in self._queue.before(cell)):
             doing = "queued behind one that is still running"
         elif cell.host.asking:
@@ -271,15 +290,16 @@ class CellTools:
         progress = cell.started.output.progress
         return f"[Progress: {progress}]\n{advice}" if progress else advice
 
-    async def _reset(self, asker: Conversation) -> types.CallToolResult:
-        if any(cell.conversation != asker for cell in self._queue.unfinished()):
+    async def _reset(self, conversation: Conversation) -> types.CallToolResult:
+        """Restart the kernel, unless another conversation has a cell running in it."""
+        if any(cell.conversation != conversation for cell in self._queue.unfinished()):
             return reply(
                 "The kernel was not reset: a cell that came on another connection is running in it. "
                 "If that cell is yours, stop it first, by `wait` with its number and stop=true.",
                 error=True,
             )
         self.cancel_cells()
-        own = self._queue.of(asker)
+        own = self._queue.of(conversation)
         for cell in own:
             self._queue.collect(cell)
         await self._runner.reset()
@@ -288,6 +308,7 @@ class CellTools:
 
 
 def _number_in(arguments: dict[str, Any]) -> int | None:
+    """Read the `cell` argument as a number. None if it was not given."""
     given = arguments.get("cell")
     if given is None:
         return None

@@ -12,7 +12,7 @@ from codemode.serve.host import Context
 
 # A proxy carries the requests of many clients on one connection.
 _PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-proto", "x-real-ip")
-_PLACE: ContextVar[int] = ContextVar("codemode_conversation", default=0)
+_SLOT: ContextVar[int] = ContextVar("codemode_conversation", default=0)
 
 
 class Conversation(NamedTuple):
@@ -22,9 +22,10 @@ class Conversation(NamedTuple):
 
 
 def conversation_of(context: Context) -> Conversation:
+    """Identify a request's conversation: by its slot on stdio; over HTTP by its session id, or else its connection."""
     request = context.request
     if request is None:
-        return Conversation(_PLACE.get())
+        return Conversation(_SLOT.get())
     session = request.headers.get("mcp-session-id")
     if session:
         return Conversation(session)
@@ -33,20 +34,23 @@ def conversation_of(context: Context) -> Conversation:
     return Conversation(tuple(request.client), is_certain=False)
 
 
-class Places:
-    """The conversations of a named session. A host that reconnects takes the place that it left."""
+class ConversationSlots:
+    """Numbers the connections to a named session.
+
+    A host that reconnects gets the number that it left, and so its output.
+    """
 
     def __init__(self) -> None:
         self._taken: set[int] = set()
 
     @contextlib.contextmanager
     def taken(self) -> Iterator[None]:
-        """Hold the first free place, for the requests that are served inside the block."""
-        place = next(number for number in itertools.count() if number not in self._taken)
-        self._taken.add(place)
-        before = _PLACE.set(place)
+        """Hold the lowest free slot, as the conversation of the requests that are served inside the block."""
+        slot = next(number for number in itertools.count() if number not in self._taken)
+        self._taken.add(slot)
+        before = _SLOT.set(slot)
         try:
             yield
         finally:
-            _PLACE.reset(before)
-            self._taken.discard(place)
+            _SLOT.reset(before)
+            self._taken.discard(slot)

@@ -20,9 +20,9 @@ from codemode.client.toolset import Toolset, all_tools, choose, tools_in
 from codemode.delivery.decide import STATE_META_KEY, outcome_of
 from codemode.delivery.outcome import State
 from codemode.errors import McpError, McpInputRequiredError, McpToolError
-from codemode.repl.host import Watch
+from codemode.repl.call_monitor import CallMonitor
 from codemode.schema.portable import PortableSchema
-from codemode.serve.host import Context, Host, reply, token
+from codemode.serve.host import Context, McpHost, reply, token
 from codemode.values import McpTool
 
 _POLL_S = 3
@@ -30,9 +30,11 @@ _ABANDONED_S = 900
 
 
 class DirectTools:
-    def __init__(self, session: Session, watch: Watch) -> None:
-        self._session, self._watch = session, watch
-        self._host = Host()
+    """An MCP server that lists every server's tools as its own, and forwards calls to the daemon."""
+
+    def __init__(self, session: Session, monitor: CallMonitor) -> None:
+        self._session, self._monitor = session, monitor
+        self._host = McpHost()
         self._toolset: Toolset | None = None
         self._calls: dict[str, asyncio.Task[types.CallToolResult]] = {}
         self._bus = InMemorySubscriptionBus()
@@ -45,12 +47,14 @@ class DirectTools:
         )
 
     async def _list(self, context: Context, params: object) -> types.ListToolsResult:
-        self._host.meet(context)
+        self._host.note_capabilities(context)
         try:
             self._toolset = Toolset(self._session, await choose(self._session, None))
         except McpError as error:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from error
-        return types.ListToolsResult(tools=[_definition(name, it) for name, (_, it) in tools_in(self._toolset).items()])
+        return types.ListToolsResult(
+            tools=[_definition(name, tool) for name, (_, tool) in tools_in(self._toolset).items()]
+        )
 
     async def follow_changes(self) -> None:
         while True:
@@ -58,6 +62,7 @@ class DirectTools:
             await self._announce_changes()
 
     async def _announce_changes(self) -> None:
+        """If the tools differ from those last listed, notify the host."""
         if self._toolset is None or self._host.session is None:
             return
         with contextlib.suppress(McpError):
@@ -75,8 +80,12 @@ class DirectTools:
     async def _call(
         self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
-        self._host.meet(context)
-        self._host.listen_to(self._watch)
+        """Start a call, or resume the one whose questions the host has answered.
+
+        Returns its result or further questions.
+        """
+        self._host.note_capabilities(context)
+        self._host.listen_to(self._monitor)
         self._host.take_answers(params)
         state = params.request_state or token()
         if params.request_state is None:
@@ -86,7 +95,7 @@ class DirectTools:
             ended = reply("That call has ended, and was not sent again. Check its effect first.", error=True)
             return _with_state(ended, State.UNKNOWN)
         try:
-            questions = await self._host.attend(context, call, state)
+            questions = await self._host.wait_for(context, call, state)
         except asyncio.CancelledError:
             self._calls.pop(state, call).cancel()
             raise
@@ -98,8 +107,9 @@ class DirectTools:
         return call.result()
 
     async def _forward(self, name: str, arguments: dict[str, Any] | None) -> types.CallToolResult:
+        """Call a tool through the daemon. A failure is returned as an error result, marked with the call's state."""
         try:
-            await self._watch.ensure()
+            await self._monitor.ensure()
             if self._toolset is None or name not in tools_in(self._toolset):
                 self._toolset = Toolset(self._session, await choose(self._session, None))
             result = await self._toolset.dispatch(name, arguments)
@@ -110,6 +120,7 @@ class DirectTools:
 
 
 def _failed(error: McpError) -> types.CallToolResult:
+    """Convert an error to the result that the host is sent."""
     if isinstance(error, McpToolError):
         content = error.content or [{"type": "text", "text": str(error)}]
         return _result(content, error.structured_content, True)
@@ -136,6 +147,7 @@ def _definition(name: str, tool: McpTool) -> types.Tool:
 
 
 def _result(content: list[dict[str, Any]], structured: Any, is_error: bool) -> types.CallToolResult:
+    """Build a result from a server's content blocks. A block that is not valid MCP is sent as JSON text."""
     result = types.CallToolResult(content=[], is_error=is_error)
     if structured is not None:
         result.structured_content = structured if isinstance(structured, dict) else {"result": structured}

@@ -34,6 +34,7 @@ def serve_tools(tools: Iterable[ToolSpec]) -> None:
 
 
 def export(patterns: Sequence[str], only: Sequence[str], environ: Mapping[str, str]) -> None:
+    """Import the files that `patterns` name, and serve their functions on stdio: all, or those in `only`."""
     os.environ.update(environ)
     with claim_stdio() as wire:
         functions = [found for file in _files(patterns or ["tools"]) for found in _functions(_load(file))]
@@ -44,8 +45,13 @@ def export(patterns: Sequence[str], only: Sequence[str], environ: Mapping[str, s
 
 
 def _tools(functions: list[tuple[str, Callable[..., Any]]], only: list[str]) -> Iterator[FunctionTool]:
+    """Make a tool of each function, or of those in `only`.
+
+    One that cannot be a tool is skipped, unless it was asked for.
+    """
     # A package's __all__ may name again what one of its modules defines.
-    named = list({(tool_name(name), id(it)): (tool_name(name), it) for name, it in functions}.values())
+    distinct = {(tool_name(name), id(function)): (tool_name(name), function) for name, function in functions}
+    named = list(distinct.values())
     known = [name for name, _ in named]
     for name in only:
         if name not in known:
@@ -61,6 +67,7 @@ def _tools(functions: list[tuple[str, Callable[..., Any]]], only: list[str]) -> 
 
 
 def _files(patterns: Sequence[str]) -> list[Path]:
+    """Expand files, folders and globs to Python files, leaving out hidden and private ones."""
     files: list[Path] = []
     for pattern in map(os.path.expanduser, patterns):
         path = Path(pattern)
@@ -104,6 +111,7 @@ def _load(file: Path) -> ModuleType:
 
 
 def _functions(module: ModuleType) -> Iterator[tuple[str, Callable[..., Any]]]:
+    """Yield the functions that a module exports: those in its `__all__`, or else its own public ones."""
     listed = getattr(module, "__all__", None)
     for name in list(vars(module)) if listed is None else listed:
         if not hasattr(module, name):

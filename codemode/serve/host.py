@@ -1,4 +1,4 @@
-"""The host at the other end: asking its user, and keeping its request informed, in either era."""
+"""Talks back to the MCP host that called us: asks its user questions, and reports progress, in either protocol era."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from mcp.shared.message import ServerMessageMetadata
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from codemode.base.text import inert
-from codemode.repl.host import Watch
+from codemode.repl.call_monitor import CallMonitor
 from codemode.values import ApprovalRequest, McpInputRequest, Verdict
 
 Context = ServerRequestContext[Any, Any]
@@ -38,7 +38,9 @@ def reply(text: str, *, error: bool = False) -> types.CallToolResult:
 
 
 @dataclass
-class _Ask:
+class _Question:
+    """A question for the host's user, which has not been answered yet."""
+
     params: _Params
     answer: asyncio.Future[types.ElicitResult]
     # The state of the request on which it was put to the host.
@@ -46,75 +48,84 @@ class _Ask:
 
 
 @dataclass
-class _Attendance:
-    """One open request of the host's."""
+class _OpenRequest:
+    """A request of the host's that is waiting for work, with the progress that is yet to be sent on it."""
 
     context: Context
-    news: asyncio.Event = field(default_factory=asyncio.Event)
+    wakeup: asyncio.Event = field(default_factory=asyncio.Event)
     progress: deque[tuple[float, float | None, str]] = field(default_factory=lambda: deque(maxlen=100))
 
 
-class Host:
+class McpHost:
+    """One MCP host: what it can do, its open requests, and the questions that wait for its user."""
+
     def __init__(self, *, stays_connected: bool = True) -> None:
         """A host that does not stay connected can be asked only while a request of its own is open."""
         self._stays_connected = stays_connected
         self._arrived = asyncio.Event()
         self.session: ServerSession | None = None
         self.modern = self._opens_urls = self._has_forms = False
-        self._asks: dict[str, _Ask] = {}
-        self._attending: list[_Attendance] = []
+        self._questions: dict[str, _Question] = {}
+        self._open_requests: list[_OpenRequest] = []
         # The latest progress that came between two requests, for the next one.
-        self._unheard: deque[tuple[float, float | None, str]] = deque(maxlen=1)
+        self._unsent_progress: deque[tuple[float, float | None, str]] = deque(maxlen=1)
 
     @property
     def asking(self) -> bool:
-        return bool(self._asks)
+        return bool(self._questions)
 
-    def meet(self, context: Context) -> None:
-        """Learn what the host can do. A modern one says so with each request."""
+    def note_capabilities(self, context: Context) -> None:
+        """Record the host's protocol era and capabilities, from one of its requests."""
         self.session, self.modern = context.session, context.protocol_version in MODERN_PROTOCOL_VERSIONS
         can = context.session.client_capabilities
         elicitation = can.elicitation if can else None
         self._opens_urls = elicitation is not None and elicitation.url is not None
         self._has_forms = elicitation is not None and (elicitation.form is not None or not self._opens_urls)
 
-    def listen_to(self, watch: Watch) -> None:
-        """Take over the progress of a client's calls and, if the host can ask its user, their questions."""
-        watch.on_progress = self._hear_progress
-        watch.on_approval = self._approve if self._has_forms else None
-        watch.on_question = self._put_questions if self._has_forms else None
+    def listen_to(self, monitor: CallMonitor) -> None:
+        """Set the monitor's callbacks, so that progress goes to this host, and approvals and questions too if it has
+        forms.
+        """
+        monitor.on_progress = self._queue_progress
+        monitor.on_approval = self._approve if self._has_forms else None
+        monitor.on_question = self._put_questions if self._has_forms else None
 
     def take_answers(self, params: types.CallToolRequestParams) -> None:
+        """Resolve the open questions that a retried request carries answers for."""
         for key, response in (params.input_responses or {}).items():
-            ask = self._asks.get(key)
+            ask = self._questions.get(key)
             if ask and isinstance(response, types.ElicitResult) and not ask.answer.done():
                 ask.answer.set_result(response)
 
     def ask_again(self) -> None:
         """Show the open questions again. A host that came back without answers has lost them."""
-        for ask in self._asks.values():
+        for ask in self._questions.values():
             ask.shown_on = None
 
-    async def attend(
+    async def wait_for(
         self, context: Context, work: asyncio.Future[Any], state: str, seconds: float = math.inf
     ) -> types.InputRequiredResult | None:
-        """Wait for `work`, at most `seconds`. A result is what a modern host must answer, and retry with `state`."""
-        attendance, last = _Attendance(context), -math.inf
+        """Wait at most `seconds` for `work`, sending progress on the host's request meanwhile.
+
+        Returns None when the work ends or time is up. If a modern host has questions to answer, returns those, and the
+        host retries its request with `state`.
+        """
+        open_request, last = _OpenRequest(context), -math.inf
 
         def wake(_: object) -> None:
-            attendance.news.set()
+            open_request.wakeup.set()
 
-        self._attending.append(attendance)
+        self._open_requests.append(open_request)
         self._arrived.set()
         work.add_done_callback(wake)
         try:
-            attendance.progress += self._unheard
-            self._unheard.clear()
+            open_request.progress += self._unsent_progress
+            self._unsent_progress.clear()
             async with asyncio.timeout(None if seconds == math.inf else seconds):
                 while True:
-                    attendance.news.clear()
-                    while attendance.progress:
-                        progress, total, message = attendance.progress.popleft()
+                    open_request.wakeup.clear()
+                    while open_request.progress:
+                        progress, total, message = open_request.progress.popleft()
                         # Several calls share this one token, on which progress may only rise.
                         last, total = (progress, total) if progress > last else (last + 0.001, None)
                         await context.session.report_progress(last, total, message or None)
@@ -122,51 +133,59 @@ class Host:
                         return None
                     if requests := self._to_show(state):
                         return types.InputRequiredResult(input_requests=requests, request_state=state)
-                    await attendance.news.wait()
+                    await open_request.wakeup.wait()
         except TimeoutError:
-            self._unheard += attendance.progress
+            self._unsent_progress += open_request.progress
             return None
         finally:
             work.remove_done_callback(wake)
-            self._attending = [other for other in self._attending if other is not attendance]
+            self._open_requests = [other for other in self._open_requests if other is not open_request]
 
     def _to_show(self, state: str) -> dict[str, Any]:
+        """Return the open questions to send on the request with this `state`, and mark them as shown on it."""
         requests = {}
-        for key, ask in self._asks.items() if self.modern and self._has_forms else ():
+        for key, ask in self._questions.items() if self.modern and self._has_forms else ():
             if ask.shown_on in (None, state) and not ask.answer.done():
                 ask.shown_on, requests[key] = state, types.ElicitRequest(params=ask.params)
         return requests
 
-    def _hear_progress(self, progress: float, total: float | None, message: str) -> None:
-        if not self._attending:
-            self._unheard.append((progress, total, message))
-        for attendance in self._attending:
-            attendance.progress.append((progress, total, message))
-            attendance.news.set()
+    def _queue_progress(self, progress: float, total: float | None, message: str) -> None:
+        if not self._open_requests:
+            self._unsent_progress.append((progress, total, message))
+        for open_request in self._open_requests:
+            open_request.progress.append((progress, total, message))
+            open_request.wakeup.set()
 
     async def _ask(self, params: _Params) -> types.ElicitResult:
-        key, ask = token(), _Ask(params, asyncio.get_running_loop().create_future())
-        self._asks[key] = ask
+        """Ask the user one question, and wait for the answer.
+
+        A legacy host is sent a request. A modern host gets the question as the result of its own open request.
+        """
+        key, ask = token(), _Question(params, asyncio.get_running_loop().create_future())
+        self._questions[key] = ask
         try:
             while not self.modern:
                 if answer := await self._ask_legacy(params):
                     return answer
-            for attendance in self._attending:
-                attendance.news.set()
+            for open_request in self._open_requests:
+                open_request.wakeup.set()
             return await ask.answer
         finally:
-            del self._asks[key]
+            del self._questions[key]
 
     async def _ask_legacy(self, params: _Params) -> types.ElicitResult | None:
-        """None means to try again."""
+        """Send a legacy host an elicitation request.
+
+        Returns None if it could not be sent yet, and should be tried again.
+        """
         request = types.ElicitRequest(params=params)
         if self._stays_connected:
             assert self.session
             # Not tied to a request, since a person may take longer than the one that is open.
             return await self.session.send_request(request, types.ElicitResult)
         self._arrived.clear()
-        if self._attending and self._has_forms:
-            context = self._attending[-1].context
+        if self._open_requests and self._has_forms:
+            context = self._open_requests[-1].context
             with contextlib.suppress(ConnectionClosedError, NoBackChannelError):
                 route = ServerMessageMetadata(related_request_id=context.request_id)
                 return await context.session.send_request(request, types.ElicitResult, metadata=route)
@@ -174,6 +193,7 @@ class Host:
         return None
 
     async def _approve(self, request: ApprovalRequest) -> Verdict:
+        """Ask the user to approve a call. Returns False, True, or "cell" to allow the tool for the rest of the cell."""
         arguments = json.dumps(request.arguments, indent=2, ensure_ascii=False)
         message = f"Allow the agent to call {request.server}.{request.tool}?\n{request.reason}\nArguments: {arguments}"
         form = {"type": "object", "properties": {_REST: _REST_FIELD} if request.cell else {}}
@@ -183,6 +203,7 @@ class Host:
         return "cell" if (answer.content or {}).get(_REST) is True else True
 
     async def _put_questions(self, server: str, tool: str, requests: list[McpInputRequest]) -> dict[str, Any] | None:
+        """Relay a server's questions to the user. Returns the answers by id, or None if the host cannot show them."""
         if not self._opens_urls and any(request.mode == "url" for request in requests):
             return None
         asked: list[_Params] = []

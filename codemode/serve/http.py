@@ -18,9 +18,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from codemode.agents.embedded import EmbeddedServer
 from codemode.errors import McpConfigError
 from codemode.serve.options import CellOptions, HttpOptions
-from codemode.serve.seats import Seats
 from codemode.serve.signals import ending_signal
-from codemode.serve.strangers import Strangers
+from codemode.serve.token_deadlines import TokenDeadlines
+from codemode.serve.user_servers import UserServers
 from codemode.serve.users import Users
 from codemode.system.startup import allow_many_descriptors
 
@@ -34,19 +34,19 @@ _COLLECTING_S = 3
 
 
 class _Gate:
-    """The ASGI application."""
+    """The ASGI application: checks a request's host, origin and token, and passes it to its user's server."""
 
-    def __init__(self, users: Users, seats: Seats, strangers: Strangers, options: HttpOptions) -> None:
+    def __init__(self, users: Users, servers: UserServers, deadlines: TokenDeadlines, options: HttpOptions) -> None:
         self._users = users
-        self._strangers = strangers
-        self._seats = seats
+        self._deadlines = deadlines
+        self._servers = servers
         own = f"[{options.host}]" if ":" in options.host else options.host
-        hosts = [form for it in (*_LOOPBACK, own, *options.allowed_hosts) for form in (it, f"{it}:*")]
+        hosts = [form for name in (*_LOOPBACK, own, *options.allowed_hosts) for form in (name, f"{name}:*")]
         self._security = TransportSecurityMiddleware(
             TransportSecuritySettings(
                 enable_dns_rebinding_protection=True,
                 allowed_hosts=hosts,
-                allowed_origins=[*(f"http://{it}:{options.port}" for it in _LOOPBACK), *options.allowed_origins],
+                allowed_origins=[*(f"http://{host}:{options.port}" for host in _LOOPBACK), *options.allowed_origins],
             )
         )
 
@@ -56,7 +56,10 @@ class _Gate:
             await refusal(scope, receive, send)
 
     async def _serve(self, request: Request, receive: Receive, send: Send) -> Response | None:
-        path, draining = request.scope["path"].rstrip("/"), self._seats.draining
+        """Pass a request to its user's server and return None; or return the refusal or health check to
+        send instead.
+        """
+        path, draining = request.scope["path"].rstrip("/"), self._servers.draining
         if path == "/health":
             return JSONResponse({"status": "draining" if draining else "ok"}, 503 if draining else 200, _CLOSE)
         if wrong := await self._security.validate_request(request):
@@ -71,19 +74,19 @@ class _Gate:
         if user is None:
             advice = "Send `Authorization: Bearer TOKEN`, with a token from `codemode users add`."
             return _refusal(401, advice, {"WWW-Authenticate": 'Bearer realm="codemode"', **_CLOSE})
-        self._strangers.admit(request.scope["client"])
+        self._deadlines.admit(request.scope["client"])
         if path != "/mcp":
             return _refusal(404, "The server is at /mcp.")
-        seat = await self._seats.of(user)
-        if seat.requests >= _MAX_REQUESTS_OF_A_USER:
-            return _refusal(429, f"You have {seat.requests} requests open. Wait for some.", {"Retry-After": "1"})
+        user_server = await self._servers.of(user)
+        if user_server.requests >= _MAX_REQUESTS_OF_A_USER:
+            return _refusal(429, f"You have {user_server.requests} requests open. Wait for some.", {"Retry-After": "1"})
         # A GET is a legacy session's stream, which stays open and is bounded with the sessions.
         counted = request.method != "GET"
-        seat.requests += counted
+        user_server.requests += counted
         try:
-            await seat.manager.handle_request(request.scope, receive, send)
+            await user_server.manager.handle_request(request.scope, receive, send)
         finally:
-            seat.requests -= counted
+            user_server.requests -= counted
         return None
 
 
@@ -116,15 +119,15 @@ def _listen(host: str, port: int) -> socket.socket:
 async def serve_http(users: Users, cells: CellOptions, options: HttpOptions, announce: Callable[[int], None]) -> None:
     """Serve until a signal, and then let running cells finish. `announce` gets the port."""
     allow_many_descriptors()
-    seats, signalled = Seats(cells, options), ending_signal()
+    servers, signalled = UserServers(cells, options), ending_signal()
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(options.host, options.port))
-        stack.push_async_callback(seats.close)
-        await seats.start()
-        strangers = Strangers()
+        stack.push_async_callback(servers.close)
+        await servers.start()
+        deadlines = TokenDeadlines()
         server = EmbeddedServer(
-            _for_browsers(_Gate(users, seats, strangers, options), options.allowed_origins),
-            http=strangers.protocol(),
+            _for_browsers(_Gate(users, servers, deadlines, options), options.allowed_origins),
+            http=deadlines.protocol(),
             lifespan="off",
             # A request's `client` must stay the connection that it came on.
             proxy_headers=False,
@@ -134,22 +137,24 @@ async def serve_http(users: Users, cells: CellOptions, options: HttpOptions, ann
         serving = asyncio.create_task(server.serve([listener]))
         announce(listener.getsockname()[1])
         while not (signalled.is_set() or serving.done()):
-            await _tend(users, seats)
-        seats.draining = True
+            await _do_upkeep(users, servers)
+        servers.draining = True
         signalled.clear()
         deadline = asyncio.get_running_loop().time() + options.drain_s
         while (
-            not (seats.are_quiet(_COLLECTING_S) or signalled.is_set()) and asyncio.get_running_loop().time() < deadline
+            not (servers.are_quiet(_COLLECTING_S) or signalled.is_set())
+            and asyncio.get_running_loop().time() < deadline
         ):
-            await _tend(users, seats)
+            await _do_upkeep(users, servers)
         server.should_exit = True
-        await seats.close()
+        await servers.close()
         await serving
 
 
-async def _tend(users: Users, seats: Seats) -> None:
+async def _do_upkeep(users: Users, servers: UserServers) -> None:
+    """Wait a tick, then close the servers of removed users, and the kernels that have been idle too long."""
     await asyncio.sleep(_TICK_S)
     # While the file cannot be read, every request is refused, and nobody loses their kernel.
     with contextlib.suppress(McpConfigError):
-        await seats.keep_only(users.all())
-    await seats.expire_idle()
+        await servers.keep_only(users.all())
+    await servers.expire_idle()

@@ -15,7 +15,9 @@ NONE_YET = (
 
 
 async def account_for(session: Session, number: int) -> str:
-    """Say what became of a cell whose `serve` has ended since."""
+    """Explain what became of a cell that an earlier `serve` process started, and name any job that it
+    left unfinished.
+    """
     jobs = await session.request(JobsOfCell(journal_name(number)))
     if not jobs:
         return f"[There is no cell {number} here. {_KILLED} {_CHECK}]"

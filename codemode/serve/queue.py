@@ -11,7 +11,7 @@ import mcp_types as types
 
 from codemode.repl.code_mode import StartedCell
 from codemode.serve.conversations import Conversation
-from codemode.serve.host import Host, token
+from codemode.serve.host import McpHost, token
 
 _MAX_UNCOLLECTED = 64
 _MAX_REMEMBERED_NUMBERS = 1000
@@ -19,7 +19,7 @@ _NUMBERS = range(10**8, 10**9)
 
 
 def new_number() -> int:
-    """A cell's number is its handle. It is random, so that no other conversation, or later process, has it too."""
+    """Draw a number for a cell. It is random, so that no other conversation, or later process, has the same one."""
     return secrets.choice(_NUMBERS)
 
 
@@ -29,17 +29,19 @@ def journal_name(number: int) -> str:
 
 @dataclass(eq=False)
 class SentCell:
+    """A cell that a host has sent, and the state of the requests that wait for it."""
+
     number: int
     started: StartedCell
     conversation: Conversation
     # Who is asked about its calls.
-    host: Host
+    host: McpHost
     state: str = field(default_factory=token)
     rounds: int = 0
     # Its own request has been answered or cancelled, so the rest of its output goes with a later one.
     left: bool = False
     # The open requests that wait for it, and the reply that each of them gets once it has ended.
-    attendants: int = 0
+    waiting_requests: int = 0
     last_reply: types.CallToolResult | None = None
     # Another conversation has sent the same code, and was told that this cell may have done its work.
     repeat_was_refused: bool = False
@@ -50,7 +52,7 @@ class SentCell:
 
 
 class CellQueue:
-    """In the order that they were sent, which is the order that they run in."""
+    """The cells whose end has not been reported yet, in the order that they were sent and run."""
 
     def __init__(self) -> None:
         self._cells: list[SentCell] = []
@@ -67,6 +69,7 @@ class CellQueue:
         return not (self._cells or self._collected)
 
     def add(self, cell: SentCell) -> None:
+        """Append a cell. If too many have ended without being reported, the oldest of those are dropped."""
         ended = [other for other in self._cells if other.has_ended]
         for abandoned in ended[:-_MAX_UNCOLLECTED]:
             self.collect(abandoned)

@@ -10,7 +10,7 @@ from collections.abc import Awaitable
 from contextlib import AbstractAsyncContextManager
 
 from codemode.client.agent import Agent, session_of
-from codemode.repl.host import Watch
+from codemode.repl.call_monitor import CallMonitor
 from codemode.repl.repl import Repl, runner_of
 from codemode.serve.options import CellOptions
 from codemode.serve.signals import ending_signal
@@ -19,6 +19,7 @@ from codemode.wire.errands import NOTEBOOK_PROFILE
 
 
 async def serve_cells(options: CellOptions) -> None:
+    """Serve code mode on stdio, with one kernel."""
     # Imports make many objects and little garbage.
     gc.disable()
     repl = repl_for(options)
@@ -33,7 +34,7 @@ async def serve_cells(options: CellOptions) -> None:
             gc.freeze()
             gc.enable()
             tools = CellTools(runner_of(repl), options.reply_after_s)
-            await tools.introduce()
+            await tools.refresh_instructions()
             await _until_the_end(serve_lines(tools.server, *wire), repl)
 
 
@@ -46,6 +47,7 @@ def repl_for(options: CellOptions) -> Repl:
 
 
 async def serve_direct(options: CellOptions) -> None:
+    """Serve the servers' own tools on stdio, for `serve --direct`."""
     from codemode.serve.direct import DirectTools
     from codemode.serve.lines import serve_lines
 
@@ -53,17 +55,18 @@ async def serve_direct(options: CellOptions) -> None:
     with claim_stdio() as wire:
         async with agent:
             await agent.mcp.list()  # An unknown or broken profile stops us here.
-            watch = Watch(session_of(agent))
-            tools = DirectTools(session_of(agent), watch)
+            monitor = CallMonitor(session_of(agent))
+            tools = DirectTools(session_of(agent), monitor)
             following = asyncio.create_task(tools.follow_changes())
             try:
                 await _until_the_end(serve_lines(tools.server, *wire, tools_change=True), agent)
             finally:
                 following.cancel()
-                watch.close()
+                monitor.close()
 
 
 async def _until_the_end(serving: Awaitable[None], client: AbstractAsyncContextManager[object]) -> None:
+    """Serve until the host disconnects. On a signal, close `client` and exit the process at once."""
     signalled = ending_signal()
     served = asyncio.ensure_future(serving)
     await asyncio.wait([served, asyncio.ensure_future(signalled.wait())], return_when=asyncio.FIRST_COMPLETED)

@@ -15,7 +15,7 @@ from codemode.base.limits import MAX_MESSAGE_BYTES
 from codemode.errors import McpError
 from codemode.repl.repl import runner_of
 from codemode.serve.cells import CellTools
-from codemode.serve.conversations import Places
+from codemode.serve.conversations import ConversationSlots
 from codemode.serve.lines import serve_lines
 from codemode.serve.run import repl_for
 from codemode.serve.sessions import SessionInfo, clear_away
@@ -50,7 +50,10 @@ class _Lines:
 
 
 async def _serve(folder: Path, info: SessionInfo) -> None:
-    options, signalled, places = info.options, ending_signal(), Places()
+    """Accept hosts on the session's socket, until a signal comes, its folder is removed or it has been idle
+    too long.
+    """
+    options, signalled, slots = info.options, ending_signal(), ConversationSlots()
     connections: set[asyncio.Task[Any]] = set()
     async with repl_for(options) as repl:
         tools = CellTools(runner_of(repl), options.reply_after_s, stays_connected=False)
@@ -64,8 +67,8 @@ async def _serve(folder: Path, info: SessionInfo) -> None:
             reader, writer = await asyncio.open_connection(sock=sock, limit=MAX_MESSAGE_BYTES)
             lines = _Lines(reader, writer)
             try:
-                await tools.introduce()
-                with places.taken():
+                await tools.refresh_instructions()
+                with slots.taken():
                     await serve_lines(tools.server, lines, lines)
             except* (OSError, ValueError):
                 pass  # The host went away, or sent a line that is too long.

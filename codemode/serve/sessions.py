@@ -54,13 +54,17 @@ def clear_away(folder: Path) -> None:
 
 @contextlib.contextmanager
 def _exclusively(config: Path) -> Iterator[dict[str, SessionInfo]]:
-    """The running sessions, while no other process starts one. What a killed one left is removed."""
+    """Lock the sessions' folder, so that none starts meanwhile, and yield the running sessions by name.
+
+    The files of sessions that were killed are removed.
+    """
     paths.private_folder(paths.state_folder())
     running = {}
     with locked_folder(paths.private_folder(_home(config)), _WAIT_S):
         for folder in _home(config).iterdir():
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                if (descriptor := try_lock_folder(folder)) is None:
+                descriptor = try_lock_folder(folder)
+                if descriptor is None:
                     info = msgspec.json.decode((folder / "session.json").read_bytes(), type=SessionInfo)
                     running[info.name] = info
                 else:
@@ -71,10 +75,11 @@ def _exclusively(config: Path) -> Iterator[dict[str, SessionInfo]]:
 
 def list_sessions(config: Path) -> list[SessionInfo]:
     with _exclusively(config) as running:
-        return sorted(running.values(), key=lambda it: it.started)
+        return sorted(running.values(), key=lambda session: session.started)
 
 
 def stop_session(config: Path, name: str) -> None:
+    """End a session's process, killing it if it does not exit within 15 s, and remove its files."""
     with _exclusively(config) as running:
         if name not in running:
             raise McpNotFoundError(f"No session `{name}` runs.{suggestion(name, running) or ' See `sessions list`.'}")
@@ -86,6 +91,7 @@ def stop_session(config: Path, name: str) -> None:
 
 
 def _has_ended(folder: Path, within_s: float) -> bool:
+    """Wait up to `within_s` for a session to release its folder's lock, and return whether it did."""
     try:
         with contextlib.suppress(FileNotFoundError), locked_folder(folder, within_s):
             pass
@@ -95,21 +101,22 @@ def _has_ended(folder: Path, within_s: float) -> bool:
 
 
 def join(config: Path, name: str, options: CellOptions) -> socket.socket:
-    """A connection to the session, which is started if it does not run."""
+    """Connect to the named session, starting it if it is not running."""
     if not (0 < len(name) <= 200 and name.isprintable()):
         raise McpArgumentError("A session's name is text of 1 to 200 characters.")
     folder = folder_of(config, name)
     with _exclusively(config) as running:
-        if name in running and (sock := dial(paths.socket_in(folder))):
+        sock = dial(paths.socket_in(folder)) if name in running else None
+        if sock:
             _refuse_other_options(running[name], options)
             return sock
         # One that is ending has closed its socket, and still has its folder.
         _has_ended(folder, 15)
         arguments = ["-P", "-m", "codemode.serve.session_process", str(folder)]
-        said = start_detached(arguments, stdin=msgspec.json.encode(SessionInfo(FORMAT, name, options)))
+        printed = start_detached(arguments, stdin=msgspec.json.encode(SessionInfo(FORMAT, name, options)))
         if sock := dial(paths.socket_in(folder)):
             return sock
-    reason = said[-2000:] or "It ended without a word."
+    reason = printed[-2000:] or "It ended without a word."
     raise McpConfigError(f"Session `{name}` could not start. {reason}")
 
 
@@ -118,7 +125,12 @@ def _refuse_other_options(info: SessionInfo, wanted: CellOptions) -> None:
     for option in ("profile", "sandbox", "workdir", "transcript", "notebook"):
         value = getattr(info.options, option)
         if value != getattr(wanted, option):
-            has = f"no --{option}" if not value else f"--{option}" if value is True else f"--{option} {value}"
+            if not value:
+                has = f"no --{option}"
+            elif value is True:
+                has = f"--{option}"
+            else:
+                has = f"--{option} {value}"
             raise McpArgumentError(
                 f"Session `{info.name}` runs with {has}. Give the same or another name, or `codemode sessions stop` it."
             )

@@ -37,7 +37,7 @@ class ToolChanges:
                 "changed": [name for name in now if before.get(name, now[name]) != now[name]],
                 "removed": [name for name in before if name not in now],
             }
-            said = "; ".join(f"{kind} {', '.join(names)}" for kind, names in changes.items() if names)
-            if said:
-                lines.append(one_line(f"The tools of {entry.name} changed: {said}.", 400))
+            summary = "; ".join(f"{kind} {', '.join(names)}" for kind, names in changes.items() if names)
+            if summary:
+                lines.append(one_line(f"The tools of {entry.name} changed: {summary}.", 400))
         return lines[:_MAX_LINES]

@@ -44,14 +44,16 @@ class Users:
         self._by_hash: dict[str, User] = {}
 
     def all(self) -> list[User]:
-        """As the file is now. Raises McpConfigError."""
+        """Return the users, reading the file again if it has changed. Raises McpConfigError."""
         try:
             with self._path.open("rb") as file:
                 found = os.fstat(file.fileno())
-                if (stamp := (found.st_ino, found.st_ctime_ns, found.st_size)) != self._stamp:
-                    if msgspec.json.decode(data := file.read(), type=_Version).format > FORMAT:
+                stamp = (found.st_ino, found.st_ctime_ns, found.st_size)
+                if stamp != self._stamp:
+                    data = file.read()
+                    if msgspec.json.decode(data, type=_Version).format > FORMAT:
                         raise ValueError("a newer codemode wrote it")
-                    self._by_hash = {it.token_sha256: it for it in msgspec.json.decode(data, type=_File).users}
+                    self._by_hash = {user.token_sha256: user for user in msgspec.json.decode(data, type=_File).users}
                     self._stamp = stamp
         except FileNotFoundError:
             self._stamp, self._by_hash = None, {}
@@ -66,27 +68,29 @@ class Users:
         return self._by_hash.get(_hash(token))
 
     def add(self, name: str, profile: str | None) -> str:
-        """Gives the new user's token."""
+        """Add a user, and return their token."""
         if not _NAME.fullmatch(name):
             raise McpArgumentError("A user's name has up to 64 letters, digits and `_.@+-`, and starts with no sign.")
         token = f"cm_{secrets.token_urlsafe(32)}"
         with self._editing() as users:
-            if any(it.name.casefold() == name.casefold() for it in users):
+            if any(user.name.casefold() == name.casefold() for user in users):
                 raise McpArgumentError(f"There is a user `{name}` already. For a new token, remove and add them.")
             users.append(User(name, profile, datetime.now().astimezone().isoformat(timespec="seconds"), _hash(token)))
         return token
 
     def remove(self, name: str) -> None:
         with self._editing() as users:
-            if name not in (known := [it.name for it in users]):
+            if name not in (known := [user.name for user in users]):
                 raise McpNotFoundError(f"There is no user `{name}`.{suggestion(name, known) or ' See `users list`.'}")
             del users[known.index(name)]
 
     @contextlib.contextmanager
     def _editing(self) -> Iterator[list[User]]:
+        """Lock the file, yield the list of users to change, and save it afterwards."""
         paths.private_folder(paths.state_folder())
         with locked(paths.private_folder(self._path.parent) / "users.lock", timeout_s=30):
-            yield (users := self.all())
+            users = self.all()
+            yield users
             write_atomically(self._path, msgspec.json.format(msgspec.json.encode(_File(FORMAT, users))))
 
 

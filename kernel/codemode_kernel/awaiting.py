@@ -13,6 +13,8 @@ from codemode.display import observer
 
 
 class AwaitLastCall(ast.NodeTransformer):
+    """Wraps a cell's last expression, if it is a call, in `settle`."""
+
     def visit_Module(self, cell: ast.Module) -> ast.Module:
         last = cell.body[-1] if cell.body else None
         # Only a call: looking at a variable must never run anything.
@@ -27,6 +29,7 @@ class AwaitLastCall(ast.NodeTransformer):
 
 
 def _is_ours(value: object) -> bool:
+    """Whether a value is a codemode call or coroutine, which is safe to run for the user."""
     if type(value) is CoroutineType:
         frame = value.cr_frame
         return frame is not None and frame.f_globals.get("__name__", "").startswith("codemode.client.")
@@ -50,6 +53,7 @@ def settle(value: Any) -> Any:
 
 
 def _as_if_awaited(outcome: object) -> None:
+    """Mark an error or results as not from `agent.sync`, so that their `resume` is awaited as usual."""
     set_blocking(outcome, False)
     if isinstance(outcome, McpResults):
         resume_later_by(outcome, blocking=False)

@@ -34,6 +34,8 @@ def _fetch_notices() -> None:
 
 
 class CellObserver(Observer):
+    """The kernel's observer: shows the client's notices, progress and prompts in the running cell."""
+
     def __init__(self, shell: Any, interrupts: Interrupts) -> None:
         self._shell = shell
         self._interrupts = interrupts
@@ -50,6 +52,9 @@ class CellObserver(Observer):
         self.leftovers = Leftovers()
 
     def begin(self, info: object) -> None:
+        """Before a cell runs, reset the per-cell state and show the notices that were held or are waiting in the
+        daemon.
+        """
         self._running += 1
         self._cell = CellRun(getattr(info, "cell_id", None))
         self.leftovers = Leftovers()
@@ -60,6 +65,7 @@ class CellObserver(Observer):
         _fetch_notices()
 
     def end(self, result: object) -> None:
+        """After a cell has run, draw its final progress, and warn of calls that were never awaited."""
         self._cell.has_failed = not getattr(result, "success", True)
         if self._boards:
             self._boards.flush()
@@ -71,6 +77,7 @@ class CellObserver(Observer):
         self._running = max(self._running - 1, 0)
 
     def _mention_unawaited_calls(self) -> None:
+        """Warn, once each, of calls that were created and not started, naming the variables that hold them."""
         unmentioned = {key: label for key, label in UNSTARTED.copy().items() if key not in self._mentioned}
         self._mentioned = set(UNSTARTED)
         if not unmentioned:
@@ -79,7 +86,8 @@ class CellObserver(Observer):
         for task in tasks:
             unmentioned.pop(id(task.get_coro()), None)
         for name, value in list(self._shell.user_ns.items()):
-            if (label := unmentioned.pop(id(value), None)) and not name.startswith("_"):
+            label = unmentioned.pop(id(value), None)
+            if label and not name.startswith("_"):
                 super().notice(f"`{name}` holds a call of {label} that has not run. Use `await {name}`.")
         # The rest are in lists, columns or the like. A task that this cell started may be about to await them.
         if all(task in self._earlier_tasks for task in tasks):
@@ -132,6 +140,7 @@ class CellObserver(Observer):
         return bool(self._running and self._kernel.get_parent("shell").get("content", {}).get("allow_stdin"))
 
     def tell(self, text: str, link: str | None = None) -> None:
+        """Display a message, and perhaps a link, in the cell."""
         if self._kernel is None:
             super().tell(text, link)
             return

@@ -20,6 +20,7 @@ class Match(NamedTuple):
 
 
 def complete(shell: Any, do_complete: Callable[[str, int], Any], code: str, position: int | None) -> Any:
+    """Answer a completion request with codemode's own matches, or leave it to IPython's `do_complete`."""
     position = len(code) if position is None else position
     cursor = Cursor(code, position, shell.user_ns)
     matches = None if cursor.in_comment else _matches(cursor, shell.user_ns)
@@ -50,16 +51,20 @@ def _matches(cursor: Cursor, namespace: Mapping[str, Any]) -> list[Match] | None
     if not cursor.brackets:
         return None
     bracket = cursor.brackets[-1]
-    if bracket.index == last and (names := _exact_names(cursor, last)) is not None:
+    names = _exact_names(cursor, last) if bracket.index == last else None
+    if names is not None:
         return _values(names, cursor.typed) or None
     # In `tags=["a", ` the choices are still those of `tags`.
     in_list = cursor.text(bracket.index) == "[" and not bracket.items[-1] and len(cursor.brackets) > 1
     call = cursor.brackets[-2] if in_list else bracket
     tool = cursor.value_before(call.index) if cursor.text(call.index) == "(" else None
-    return _arguments(tool, call, in_list, cursor.typed, namespace) or None if type(tool) is McpToolFunction else None
+    if type(tool) is not McpToolFunction:
+        return None
+    return _arguments(tool, call, in_list, cursor.typed, namespace) or None
 
 
 def _attributes(owner: object, typed: str) -> list[Match] | None:
+    """Complete an attribute of `agent`, a server or a tool, with servers and tools first. None for any other object."""
     if not isinstance(owner, Agent | Mcp | McpServer | McpToolFunction):
         return None
     names = [name for name in dir(owner) if not is_hook(name)]
@@ -84,6 +89,7 @@ def _exact_names(cursor: Cursor, opening: int) -> list[str] | None:
 
 
 def _values(values: list[Any], typed: str) -> list[Match]:
+    """Return the values, as Python literals, that start with what has been typed."""
     from codemode.schema.notation import literal
 
     written = [repr(value) if typed.startswith("'") else literal(value) for value in values]
@@ -93,6 +99,7 @@ def _values(values: list[Any], typed: str) -> list[Match]:
 def _arguments(
     tool: McpToolFunction, call: Bracket, in_list: bool, typed: str, namespace: Mapping[str, Any]
 ) -> list[Match]:
+    """Complete inside a tool's call: the names of unused parameters, or the allowed values of the current one."""
     from codemode.schema.python_parameters import read_parameters
 
     found = definition_of(tool, browse.KEYSTROKE_S)

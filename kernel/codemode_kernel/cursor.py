@@ -77,6 +77,7 @@ class Cursor:
 
 
 def look_up(expression: str, namespace: Mapping[str, Any]) -> Any:
+    """Return the object that an expression names, without running the user's code. None if that cannot be done."""
     try:
         return _evaluate(ast.parse(f"({expression})", mode="eval").body, namespace)
     except (SyntaxError, ValueError, AttributeError, RecursionError):
@@ -84,6 +85,7 @@ def look_up(expression: str, namespace: Mapping[str, Any]) -> Any:
 
 
 def _evaluate(node: ast.expr, namespace: Mapping[str, Any]) -> Any:
+    """Resolve names, attributes and the subscripts and calls of codemode's own objects. Any other node gives None."""
     match node:
         case ast.Name(name):
             return unwrap(namespace.get(name))

@@ -23,6 +23,7 @@ _undo = ExitStack()
 
 
 def load_ipython_extension(shell: Any) -> None:
+    """Add `agent`, the magics, and codemode's help, completion, tracebacks and interrupts to a shell."""
     _undo.close()
     interrupts = Interrupts()
     cells = CellObserver(shell, interrupts)
@@ -67,6 +68,7 @@ def unload_ipython_extension(shell: Any) -> None:
 
 
 def _inject(shell: Any) -> None:
+    """Put `agent` and the error classes in the user's namespace, without replacing anything there."""
     for name, value in _NAMES.items():
         if shell.user_ns.setdefault(name, value) is not value:
             observer.current.notice(f"`{name}` is taken, and stays yours. Ours is `codemode.{name}`.")

@@ -43,7 +43,11 @@ def load_ipython_extension(shell: Any) -> None:
 
 
 class _Descriptor:
-    """Drains descriptor 1 or 2, whose output passes through a pipe and a thread, and would miss its cell's end."""
+    """Flushes descriptor 1 or 2 at a cell's end.
+
+    What is written there passes through a pipe and a thread, and could arrive late. `drain` writes a NUL as a marker,
+    and waits until that thread has passed it on.
+    """
 
     def __init__(self, stream: Any, number: int) -> None:
         self._stream, self._number, self._write = stream, number, stream.write
@@ -53,6 +57,7 @@ class _Descriptor:
         stream.close = stream.flush
 
     def _write_unmarked(self, text: str) -> Any:
+        """Write text to the stream, removing the marker of `drain` and signalling that it has arrived."""
         if threading.current_thread() is not compat.descriptor_reader(self._stream) or "\0" not in text:
             return self._write(text)
         written = self._write(text.replace("\0", ""))
@@ -75,11 +80,14 @@ class _Printed:
         self._pieces: list[str] = []
         self._length = 0
         streams = {1: sys.stdout, 2: sys.stderr}
-        self._descriptors = [_Descriptor(it, fd) for fd, it in streams.items() if compat.descriptor_reader(it)]
+        self._descriptors = [
+            _Descriptor(stream, number) for number, stream in streams.items() if compat.descriptor_reader(stream)
+        ]
         self._serialize = shell.kernel.session.serialize
         shell.kernel.session.serialize = self._shortened
 
     def _shortened(self, message: dict[str, Any], ident: Any = None) -> Any:
+        """Serialize an outgoing message, after cutting the middle out of any huge text in it."""
         kind, content = message["header"]["msg_type"], message.get("content")
         if not isinstance(content, dict):
             return self._serialize(message, ident)
@@ -94,6 +102,7 @@ class _Printed:
         return self._serialize(message, ident)
 
     def _keep(self, text: str, message: dict[str, Any]) -> str:
+        """Save text for `_output`, and return it shortened. The message's metadata says how much was cut."""
         if self._length < MAX_KEPT_OUTPUT_CHARS:
             self._pieces.append(text[: MAX_KEPT_OUTPUT_CHARS - self._length])
             self._length += len(text)
@@ -102,6 +111,7 @@ class _Printed:
         return _ends(text)
 
     def end_cell(self, result: Any) -> None:
+        """Flush the cell's output and, if it was long, store all of it in the variable `_output`."""
         for descriptor in self._descriptors:
             descriptor.drain()
         pieces, length, self._pieces, self._length = self._pieces, self._length, [], 0
@@ -123,7 +133,10 @@ def _ends(text: str) -> str:
 
 
 def _traceback(shell: Any, error: BaseException, trace: TracebackType | None) -> list[str]:
-    """The lines of the agent's own cells and files. As in IPython's form, the first two entries are the heading."""
+    """Format a short traceback, with only the frames of cells and of files in the working folder.
+
+    As in IPython's form, the first two entries are the heading.
+    """
     frames = []
     for frame in traceback.extract_tb(trace):
         if cell := compat.cell_label(shell, frame.filename):

@@ -21,6 +21,7 @@ def _help(value: object, wait_s: float) -> str | None:
 
 
 def page_help(shell: Any, inspect: Callable[..., Any], method: str, name: str, *args: Any, **kwargs: Any) -> Any:
+    """Show help for `tool?` or `server?`, and leave any other name to IPython's `inspect`."""
     text = _help(look_up(name, shell.user_ns), browse.HELP_S) if method in ("pinfo", "pdoc") else None
     if text is None:
         return inspect(method, name, *args, **kwargs)
@@ -35,6 +36,9 @@ def rewrite_question_mark(lines: list[str]) -> list[str]:
 
 
 def tooltip(shell: Any, do_inspect: Callable[..., Any], code: str, position: int, *args: Any, **kwargs: Any) -> Any:
+    """Answer Shift-Tab with help for the tool or server at the cursor, or whose call encloses it; else leave it to
+    IPython.
+    """
     # With a space after it, the word under the cursor counts as finished.
     end = position + len(re.split(r"\W", code[position:], maxsplit=1)[0])
     cursor = Cursor(code[:end] + " ", end + 1, shell.user_ns)

@@ -26,6 +26,7 @@ class Interrupts:
         self.requested = False
 
     async def execute(self, do_execute: Callable[..., Awaitable[dict[str, Any]]], *args: Any, **kwargs: Any) -> Any:
+        """Run a cell through the kernel's `do_execute`, reporting a cancellation by the user as KeyboardInterrupt."""
         try:
             reply = await do_execute(*args, **kwargs)
             if self.requested and reply.get("ename") == "CancelledError":
@@ -36,6 +37,9 @@ class Interrupts:
 
     @contextmanager
     def watching(self, cell: asyncio.Future[Any]) -> Iterator[None]:
+        """Handle SIGINT inside the block: first cancel `cell`, and on later signals raise in whatever blocks
+        the loop.
+        """
         kernel_task = asyncio.current_task()
         delivery: _Delivery | None = None
 
@@ -64,7 +68,7 @@ class Interrupts:
 
 
 class _Delivery:
-    """One interrupt, until the cell has received it."""
+    """Delivers one interrupt: cancels the cell, and repeats the signal from a thread until the cell has received it."""
 
     def __init__(self, cell: asyncio.Future[Any]) -> None:
         self._cell = cell
@@ -99,5 +103,6 @@ class _Delivery:
             self._loop.call_soon(self.over.set)
 
     def _remind(self, thread: int) -> None:
+        """Signal the main thread again and again, until the interrupt has been delivered."""
         while not self.over.wait(_PATIENCE_S):
             interrupt_thread(thread)

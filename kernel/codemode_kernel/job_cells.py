@@ -37,7 +37,8 @@ def start(line: str) -> Job:
     except ValueError:
         raise UsageError("Give the job one name: %%job NAME") from None
     name = shell.var_expand(written)
-    if name == written and (unfilled := _PLACEHOLDER.search(name)):
+    unfilled = _PLACEHOLDER.search(name) if name == written else None
+    if unfilled:
         observer.current.notice(f"{unfilled[0]} has no value, so the job is called `{name}`, with the braces.")
     started = Job(session_of(agent), name, has_bar=True)
     # A variable of the user's is never replaced.
@@ -54,12 +55,17 @@ def _show_as_written(cell_file: str, line: str) -> None:
 
 
 def mark(lines: list[str]) -> list[str]:
-    """A real cell magic gets its cell as text, in which `await` would not work. So the cell stays ordinary code."""
+    """Replace a first line `%%job NAME` by a call of `start`, for `WrapInJob` to find.
+
+    A real cell magic gets its cell as text, in which `await` would not work.
+    """
     found = _FIRST_LINE.fullmatch(lines[0]) if lines else None
     return [f"{_START}({found[1] or ''!r})\n", *lines[1:]] if found else lines
 
 
 class WrapInJob(ast.NodeTransformer):
+    """Puts the rest of a cell that `mark` has marked inside `with start(...):`, keeping its last value on display."""
+
     def visit_Module(self, cell: ast.Module) -> ast.Module:
         first, *body = cell.body or [ast.Pass()]
         if not (isinstance(first, ast.Expr) and isinstance(first.value, ast.Call) and body):
@@ -67,7 +73,8 @@ class WrapInJob(ast.NodeTransformer):
         if ast.unparse(first.value.func) != _START:
             return cell
         after = []
-        if isinstance(last := body[-1], ast.Expr):
+        last = body[-1]
+        if isinstance(last, ast.Expr):
             # The cell's value is shown once the job has ended.
             body[-1] = ast.copy_location(ast.Assign([ast.Name(_VALUE, ast.Store())], last.value), last)
             after = ast.parse(f"globals().pop({_VALUE!r})").body

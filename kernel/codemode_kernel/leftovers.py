@@ -17,27 +17,33 @@ _GIVE_RESULTS = ("map", "pages", "apply", "resume")
 
 
 class Leftovers:
+    """The maps that one cell has begun, so that their results can be saved if it is interrupted or fails."""
+
     def __init__(self) -> None:
         self._begun: dict[int, McpResults] = {}
         self._stopped: McpResults | None = None
 
     def note(self, results: McpResults, *, stopped: bool) -> None:
+        """Record a map's results. `stopped` says that it was cut short."""
         self._begun[id(results)] = results
         self._stopped = results if stopped else self._stopped
         # A long loop of maps must not keep them all alive.
-        for key in [key for key, it in self._begun.items() if is_complete(it)][:-_MAX_FINISHED]:
+        for key in [key for key, begun in self._begun.items() if is_complete(begun)][:-_MAX_FINISHED]:
             del self._begun[key]
 
     def keep_in(self, namespace: dict[str, Any], error: BaseException) -> list[str]:
-        """Name them, and say what to type. Nothing is named if no map was cut short."""
+        """Store the results of the cell's maps in `namespace`, and return lines that say how to resume them.
+
+        Nothing is stored if no map was cut short.
+        """
         begun = list(self._begun.values())
-        unfinished = [it for it in begun if not is_complete(it)]
+        unfinished = [results for results in begun if not is_complete(results)]
         if self._stopped is None or not unfinished:
             return []
         earlier = namespace.get("_results")
-        main = next((it for it in begun if it is vars(error).get("results")), self._stopped)
+        main = next((results for results in begun if results is vars(error).get("results")), self._stopped)
         namespace["_results"], lines = main, []
-        if isinstance(earlier, McpResults) and not any(earlier is it for it in begun):
+        if isinstance(earlier, McpResults) and not any(earlier is results for results in begun):
             lines += [f"The earlier `_results` is now `{_name(earlier, namespace)}`."]
         if len(begun) == 1 and isinstance(error, McpPermissionError):
             return [*lines, f"{account_of(main)}. That is kept as `_results`."]
@@ -47,26 +53,29 @@ class Leftovers:
                 f"{account_of(main)}. That is kept as `_results`. To go on:",
                 _resume("_results", main, _assigned_name(error)),
             ]
-        named = {_name(it, namespace): it for it in begun}
-        return [
-            *lines,
-            "What this cell's calls had finished is kept:",
-            *(f"    {name}{' (also `_results`)' * (it is main)}  {account_of(it)}" for name, it in named.items()),
-            "To go on:",
-            *(_resume(name, it) for name, it in named.items() if not is_complete(it)),
-        ]
+        named = {_name(results, namespace): results for results in begun}
+        lines.append("What this cell's calls had finished is kept:")
+        for name, results in named.items():
+            alias = " (also `_results`)" if results is main else ""
+            lines.append(f"    {name}{alias}  {account_of(results)}")
+        lines.append("To go on:")
+        lines += [_resume(name, results) for name, results in named.items() if not is_complete(results)]
+        return lines
 
 
 def _name(results: McpResults, namespace: dict[str, Any]) -> str:
-    """A numbered name, which is never given to anything else."""
-    return next(name for n in count(1) if namespace.setdefault(name := f"_results_{n}", results) is results)
+    """Store results under the first free name of `_results_1`, `_results_2` and so on, and return that name."""
+    names = (f"_results_{number}" for number in count(1))
+    return next(name for name in names if namespace.setdefault(name, results) is results)
 
 
 def _resume(name: str, results: McpResults, variable: str | None = None) -> str:
+    """Format the line of code that resumes a map."""
     assignment = f"{variable} = " if variable else ""
     left = [state for state in ("failed", "unknown") if state in results.states]
     also = f"  # With {', '.join(f'{state}=True' for state in left)}, those rows too." if left else ""
-    return f"    {assignment}{'await ' * (not resumes_blocking(results))}{name}.resume(){also}"
+    awaiting = "" if resumes_blocking(results) else "await "
+    return f"    {assignment}{awaiting}{name}.resume(){also}"
 
 
 def _assigned_name(error: BaseException) -> str:

@@ -25,7 +25,10 @@ def read_command(words: list[str]) -> tuple[str, bool] | None:
 
 
 def rewrite(lines: list[str]) -> list[str]:
-    """Have a top-level login awaited. A magic blocks, and so would not hear from its own control."""
+    """Rewrite each `%codemode servers login` line as an awaited call.
+
+    A magic blocks, so its control could not respond.
+    """
     return [
         _rewritten(line) if line.startswith("%codemode") and not _is_in_a_string(lines[:place]) else line
         for place, line in enumerate(lines)
@@ -46,6 +49,7 @@ def _rewritten(line: str) -> str:
 
 
 async def login(name: str, open_browser: bool) -> None:
+    """Sign in to a server, and wait until that is done: through a control if possible, and otherwise by a prompt."""
     flow = await begin_sign_in(session_of(agent), StartSignIn(name, unless_signed_in=True), open_browser=open_browser)
     if flow.url is None:
         print(f"Signed in to {name} already. To sign in afresh, first: %codemode servers logout {commands.quote(name)}")
@@ -56,6 +60,7 @@ async def login(name: str, open_browser: bool) -> None:
 
 
 async def _finish_by_typing(flow: SignIn) -> None:
+    """Show the sign-in link, and prompt until the user has signed in or has pasted the address that it led to."""
     observer.current.tell(f"Sign in to {flow.server}:", link=flow.url)
     while True:
         try:

@@ -35,7 +35,12 @@ def codemode(line: str) -> None:
     if login_command:
         run_blocking(login.login(*login_command))
         return
-    start = 2 if arguments[0] == "--config" else 1 if arguments[0].startswith("--config=") else 0
+    # Where the command begins, after any --config.
+    start = 0
+    if arguments[0] == "--config":
+        start = 2
+    elif arguments[0].startswith("--config="):
+        start = 1
     for command in _REPEATABLE:
         if arguments[start : start + len(command)] == command:
             arguments.insert(start + len(command), "--exist-ok")
@@ -72,6 +77,7 @@ def _is_stored(name: str) -> bool:
 
 
 def _run(arguments: list[str], secret: str) -> None:
+    """Run the command line in a subprocess, with `secret` on its stdin, and print its output as it comes."""
     with subprocess.Popen(
         [sys.executable, "-P", "-u", "-m", "codemode", *arguments],
         cwd=session_of(agent).folder,

@@ -42,6 +42,8 @@ class _Tally:
 
 
 class _Board:
+    """One cell's display of progress bars, redrawn at most ten times a second."""
+
     def __init__(self, shell: Any, lock: threading.RLock) -> None:
         self._shell = shell
         self._lock = lock
@@ -58,6 +60,7 @@ class _Board:
         return self.tallies.setdefault(key, _Tally(label))
 
     def changed(self) -> None:
+        """Redraw now, or schedule a redraw if the last one was too recent."""
         if self._timer:
             return
         if self._drawn_at is None or time.monotonic() - self._drawn_at >= _REDRAW_S:
@@ -111,6 +114,7 @@ class Boards:
 
     @uninterrupted
     def report(self, call: object, label: str, progress: float, total: float | None, message: str | None) -> None:
+        """Update a call's progress, on the board of the cell in which it first reported."""
         with self._lock:
             if call not in self._by_call:
                 cell = self._shell.parent_header.get("header", {}).get("msg_id", "")

@@ -15,11 +15,16 @@ class Secrecy:
 
     def serialize(self, serialize: Callable[..., Any], message: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         """Mask a message, then serialize it. This replaces the session's own method, through which all leave."""
-        if RECEIVED and isinstance(content := message.get("content"), dict):
+        content = message.get("content")
+        if RECEIVED and isinstance(content, dict):
             message = message | {"content": content | self._changes(message, content)}
         return serialize(message, *args, **kwargs)
 
     def _changes(self, message: dict[str, Any], content: dict[str, Any]) -> dict[str, Any]:
+        """Return the fields of a message's content with secrets masked.
+
+        The first masked print of a cell gets a note.
+        """
         kind = message["header"]["msg_type"]
         if kind in _DISPLAYS:
             return {"data": {mime: _shown(mime, value) for mime, value in content.get("data", {}).items()}}
@@ -27,7 +32,10 @@ class Secrecy:
             return {
                 key: masked_data(content[key], RECEIVED) for key in content.keys() & {"evalue", "traceback", "payload"}
             }
-        if kind != "stream" or not self._masks_prints or (text := masked(content["text"], RECEIVED)) == content["text"]:
+        if kind != "stream" or not self._masks_prints:
+            return {}
+        text = masked(content["text"], RECEIVED)
+        if text == content["text"]:
             return {}
         cell, noted = message["parent_header"].get("msg_id"), self._noted_cell
         if cell != noted and text.endswith("\n"):
@@ -36,6 +44,7 @@ class Secrecy:
 
 
 def _shown(mime: str, value: Any) -> Any:
+    """Mask one representation of a displayed value, and add a note to text that has a mask. Base64 is left alone."""
     is_base64 = isinstance(value, str) and not mime.startswith("text/") and not mime.endswith(("xml", "script"))
     shown = value if is_base64 else masked_data(value, RECEIVED)
     if mime in ("text/plain", "text/html") and MASK in shown and MASKED_NOTE not in shown:

@@ -43,6 +43,10 @@ def show(
     *args: Any,
     **kwargs: Any,
 ) -> None:
+    """Replace IPython's `showtraceback`: show an expected error without codemode's frames, and with advice.
+
+    Any other error is shown as usual.
+    """
     error = (exc_tuple or sys.exc_info())[1]
     related = list(_related(error, set()))
     fix = error and _fix_for(shell, error)
@@ -88,8 +92,10 @@ def _fix_for(shell: Any, error: BaseException) -> str | None:
     elif isinstance(error, TypeError | AttributeError) and re.search(TEXT_AS_DATA, str(error)):
         cell = shell.user_ns.get("In", [""])[-1]
         named = [shell.user_ns.get(name) for name in re.findall(r"\w+", cell)]
-        results = [it for it in list(shell.user_ns.values()) if type(it) is McpToolResult and isinstance(it.data, str)]
-        if (".data" in cell and "agent." in cell) or any(it is r or it is r.data for r in results for it in named):
+        variables = list(shell.user_ns.values())
+        text_results = [value for value in variables if type(value) is McpToolResult and isinstance(value.data, str)]
+        names_one = any(value is result or value is result.data for result in text_results for value in named)
+        if names_one or (".data" in cell and "agent." in cell):
             return f"Hint: {USE_PARSE}"
     return None
 
@@ -116,6 +122,7 @@ def _format(shell: Any, error: BaseException) -> list[str]:
 
 
 def _related(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
+    """Yield an error and all that are linked to it: causes, contexts and the members of groups."""
     queue = [error]
     for current in queue:
         if current is not None and id(current) not in seen:
@@ -126,6 +133,9 @@ def _related(error: BaseException | None, seen: set[int]) -> Iterator[BaseExcept
 
 
 def _users_frames(entry: TracebackType | None) -> TracebackType | None:
+    """Copy a traceback without the frames of codemode, asyncio and IPython, or of the libraries that
+    codemode called.
+    """
     kept = []
     called_by_us = False
     while entry:
@@ -143,6 +153,7 @@ def _users_frames(entry: TracebackType | None) -> TracebackType | None:
 
 
 def _prune(error: BaseException) -> None:
+    """Remove codemode's frames from an error's traceback, and hide a cause that has none of the user's."""
     error.__traceback__ = _users_frames(error.__traceback__)
     # An earlier error that never passed through the user's code is our own business.
     earlier = error.__cause__ or error.__context__
@@ -175,6 +186,7 @@ def _members(shell: Any, group: BaseException) -> list[str]:
 def _keep_question(shell: Any, error: BaseException) -> None:
     """Name an uncaught question `_question`, so that the lines which answer it can be run as they are shown."""
     question = next((leaf for leaf in _leaves(error) if isinstance(leaf, McpInputRequiredError)), None)
-    if question is not None and isinstance(resume := resume_of(question), Resume):
+    resume = None if question is None else resume_of(question)
+    if question is not None and isinstance(resume, Resume):
         shell.user_ns["_question"] = question
         resume.attach(question, "_question")

@@ -16,7 +16,8 @@ def answer(shell: Any, comm: Any, message: dict[str, Any]) -> None:
         elif name in shell.user_ns:
             buffers = parcels.pack({name: shell.user_ns[name]})
         else:
-            known = [it for it in shell.user_ns if not it.startswith("_") and it not in shell.user_ns_hidden]
+            hidden = shell.user_ns_hidden
+            known = [variable for variable in shell.user_ns if not variable.startswith("_") and variable not in hidden]
             raise McpNotFoundError(f"The kernel has no variable `{name}`.{suggestion(name, known)}")
     except Exception as error:
         problem = {"missing": isinstance(error, McpNotFoundError), "message": str(error) or type(error).__name__}

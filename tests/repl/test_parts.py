@@ -11,8 +11,8 @@ import pytest
 
 from codemode import McpArgumentError
 from codemode.base.limits import MAX_KEPT_OUTPUT_CHARS
-from codemode.repl.stock import Stock
-from codemode.repl.streaming import Stream
+from codemode.repl.spares import Spares
+from codemode.repl.streaming import OutputStream
 from codemode.wire.parcels import pack, unpack
 
 DAY, MOMENT = date(2026, 1, 1), datetime(2026, 1, 1, 5)
@@ -80,7 +80,7 @@ async def test_a_stock_gives_no_old_failure_and_keeps_nothing_once_closed():
             raise outcome
         return outcome
 
-    stock = Stock(make, asyncio.sleep)
+    stock = Spares(make, asyncio.sleep)
     await asyncio.wait([stock.add()])
     assert await stock.take() == "fresh"
     stock.add()
@@ -93,7 +93,7 @@ async def test_a_stock_gives_no_old_failure_and_keeps_nothing_once_closed():
 
 
 async def test_a_stream_marks_a_gap_where_it_is():
-    stream, pieces = Stream(), []
+    stream, pieces = OutputStream(), []
     for text in ("before", "x" * MAX_KEPT_OUTPUT_CHARS, "after"):
         stream.write(text)
     stream.end()

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from codemode.agents.embedded import EmbeddedServer
-from codemode.serve.strangers import Strangers
+from codemode.serve.token_deadlines import TokenDeadlines
 from codemode.serve.users import Users
 from support.hosts import execute, http_server, over_http, text_of
 from support.ledger import Ledger
@@ -184,9 +184,9 @@ async def test_a_connection_that_shows_no_token_is_closed(monkeypatch, sent):
         while (await receive())["type"] != "http.disconnect":
             pass
 
-    monkeypatch.setattr("codemode.serve.strangers._PATIENCE_S", 0.05)
+    monkeypatch.setattr("codemode.serve.token_deadlines._TOKEN_DEADLINE_S", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = EmbeddedServer(never_answers, http=Strangers().protocol(), lifespan="off")
+        server = EmbeddedServer(never_answers, http=TokenDeadlines().protocol(), lifespan="off")
         serving = asyncio.create_task(server.serve([listener]))
         reader, writer = await asyncio.open_connection(*listener.getsockname())
         writer.write(sent)

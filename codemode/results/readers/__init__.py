@@ -1,4 +1,8 @@
-"""Reads text as data. Each format has a reader, which gives None for text that is not in that format."""
+"""Reads text as data. Each format has a reader, which returns None for text that is not in that format.
+
+Start with `read_text` here. `_READERS`, at the end, is the order in which formats are tried, and `reading.py` has what
+a reader returns.
+"""
 
 import contextlib
 import re
@@ -52,7 +56,7 @@ def read_text(text: str, kind: str | None = None, layout: Layout = NO_LAYOUT, *,
 
 
 def _infer(text: str) -> Reading | None:
-    """The first reading, with a doubt for each later one that explains the text as well and gives another table."""
+    """Try each reader in turn, and return the first reading. A later reader that fits as well adds a doubt."""
     values = read_values(text)
     if values:
         return values
@@ -65,6 +69,7 @@ def _infer(text: str) -> Reading | None:
 
 
 def _rivals(text: str, first: Reading, readers: list[Reader]) -> Iterator[Doubt]:
+    """Yield a doubt for each of `readers` that reads the text as another table, leaving no more of it unexplained."""
     sample = text if len(text) <= _SAMPLE_CHARS else text[: text.rfind("\n", 0, _SAMPLE_CHARS) + 1]
     for read in readers:
         with contextlib.suppress(MalformedError):
@@ -82,10 +87,12 @@ def _is_rival(other: Reading, first: Reading) -> bool:
 
 
 def _unexplained(reading: Reading) -> int:
+    """Count the characters that a reading left outside its data."""
     return sum(len(remark.strip()) for remark in reading.remarks)
 
 
 def _read_as(text: str, layout: Layout, insist: bool) -> Reading | None:
+    """Read text in the format that the layout names. It may be wrapped in JSON or a code fence."""
     if layout.format == "json":
         return read_values(text) or _read_fenced(text, layout) or read_sentence(text)
     if _WRAPPER.match(text):
@@ -139,6 +146,7 @@ def _read_fenced(text: str, layout: Layout = NO_LAYOUT) -> Reading | None:
 
 
 def _read_code(code: str, language: str, layout: Layout) -> Reading | None:
+    """Read the contents of one code fence, unless its language shows it to be a program."""
     if _FENCE.search(code):
         return None
     if language in _YAML_TYPES and layout.format is None:

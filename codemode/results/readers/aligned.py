@@ -24,7 +24,10 @@ def read_aligned(text: str) -> Reading | None:
 
 
 def _flush_right(lines: list[str]) -> Reading | None:
-    """pandas leaves only one space before a date, or where it prints no index. But all its cells end in line."""
+    """Read a table whose cells are all right-aligned with their headings.
+
+    pandas may leave only one space between those: before a date, or where it prints no index.
+    """
     ends = [word.end() for word in re.finditer(r"\S+", lines[0])]
     if len(ends) < 2 or not all(len(line) == len(lines[0]) and _has_edges_at(line, ends) for line in lines):
         return None
@@ -43,17 +46,19 @@ def _has_edges_at(line: str, ends: list[int]) -> bool:
 
 
 def _set_apart(lines: list[str]) -> Reading | None:
+    """Read a table whose columns are two or more spaces apart, perhaps under a title."""
     start = next((at for at, line in enumerate(lines[: _MAX_TITLE_LINES + 1]) if "  " in line.strip()), None)
     if start is None:
         return None
     headings = _CELL.findall(lines[start])
-    if len(headings) < 2 or not all(it == "..." or _HEADING.fullmatch(it) for it in headings):
+    if len(headings) < 2 or not all(heading == "..." or _HEADING.fullmatch(heading) for heading in headings):
         return None
     spans = [cell.span() for cell in _CELL.finditer(lines[start])]
     body = list(itertools.takewhile(str.strip, lines[start + 1 :]))
     footer = "\n".join(lines[start + 1 + len(body) :]).strip()
     # pandas prints its index first, under no heading.
-    if body and (first := _CELL.match(body[0])) and first.end() < spans[0][0]:
+    first = _CELL.match(body[0]) if body else None
+    if first and first.end() < spans[0][0]:
         headings, spans = ["", *headings], [(0, 0), *spans]
     rows = [_cells(line, spans) for line in body]
     whole = [row for row in rows if row and not _OMITTED.fullmatch(" ".join(row))]
@@ -64,7 +69,8 @@ def _set_apart(lines: list[str]) -> Reading | None:
     if None in rows or "  " in footer:
         line = body[rows.index(None)] if None in rows else footer
         raise MalformedError(f"A line does not line up with the table's columns: {quoted(line)}.")
-    remarks = [it for it in (*lines[:start], "… (rows omitted)" * (len(whole) < len(rows)), footer) if it.strip()]
+    omission = "… (rows omitted)" if len(whole) < len(rows) else ""
+    remarks = [remark for remark in (*lines[:start], omission, footer) if remark.strip()]
     if not headings[0] and all(row[0] == str(at) for at, row in enumerate(whole)):
         headings, whole = headings[1:], [row[1:] for row in whole]
     return Reading(TextTable("aligned", [headings, *whole]), remarks)

@@ -145,6 +145,7 @@ def _booleans(texts: Iterable[str]) -> dict[str, Any]:
 
 
 def _infer_type(texts: set[str], decimal_comma: bool) -> str:
+    """Return "boolean", "number" or "decimal-comma" if all cells convert without loss, and otherwise "text"."""
     if texts <= BOOLEANS.keys():
         return "boolean"
     if not decimal_comma and not _commas_group_thousands(texts):
@@ -181,6 +182,7 @@ def _are_stamps(texts: set[str]) -> bool:
 
 
 def _plainly_spelt(text: str, decimal_comma: bool) -> str:
+    """Rewrite a number without thousands separators, and with a decimal point."""
     if decimal_comma:
         return re.sub(r"[.\s]", "", text).replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else ""
     return text.replace(",", "") if "," in text and _GROUPED.fullmatch(text) else text

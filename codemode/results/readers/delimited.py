@@ -25,7 +25,7 @@ _MAX_REMARK_CHARS = 500
 _NOT_A_HEADING = re.compile(
     r"""[{}"\n\u2500-\u257f]|^[\[#*>-]\s|^\[|\w[.!?]\s+[A-Z].*[.!?]$|: |://|\w@\w| = |^[-+$]?\d[\d.:/ -]*+$"""
 )
-_ROW_COUNT = re.compile(r"\d rows?\b|\brows?: \d", re.IGNORECASE)
+_MENTIONS_ROW_COUNT = re.compile(r"\d rows?\b|\brows?: \d", re.IGNORECASE)
 _REMARK = re.compile(r"\s*(?:[(\[].*[)\]]|(?:\.\.\.|…|#).*|\d[\d,]* (?:more )?(?:rows?|records?|results?)\b.*)\s*")
 
 
@@ -78,7 +78,10 @@ def _count_titles(lines: list[str], delimiter: str) -> int:
 
 
 def _is_something_else(table: TextTable, layout: Layout) -> bool:
-    """Any text is a CSV of one column, and any line one of no rows. A message or a drawn table must not pass."""
+    """Whether text read as a declared CSV is really a message or a drawn table.
+
+    Any text is a valid CSV of one column, and any line is one of no rows.
+    """
     first, height = table.rows[0], len(table.rows)
     if height > 1 and any(map(is_rule, table.rows[1])) and is_rule("".join(table.rows[1])):
         return len(first) == 1 or table.delimiter == "|"
@@ -88,7 +91,7 @@ def _is_something_else(table: TextTable, layout: Layout) -> bool:
 
 
 def _may_be_title(line: str) -> bool:
-    """A line with delimiters may be a row, or the headings of a table that cannot be read. It must not be skipped."""
+    """Whether a line may be skipped as a title. One with delimiters may be a row or headings, so it may not."""
     words = line.rstrip(_DELIMITERS + "\r\n").replace(", ", "")
     if any(mark in words for mark in _DELIMITERS) and not line.startswith("sep="):
         return False
@@ -112,11 +115,13 @@ def _first_rows(text: str, delimiter: str) -> list[list[str]]:
 
 
 def _is_even(text: str, delimiter: str) -> bool:
+    """Whether the first rows all have the same number of cells, under this delimiter."""
     rows = _first_rows(text, delimiter)
     return len(rows) > 1 and len(set(map(len, rows))) == 1
 
 
 def _starts_table(text: str, delimiter: str, *, is_titled: bool) -> bool:
+    """Whether the text begins with a line of headings and rows under this delimiter, rather than with prose."""
     headings, *rows = _first_rows(text, delimiter)
     names = [heading.strip() for heading in headings]
     if len(names) < 2 or not any(names[1:]) or (rows and is_rule(delimiter.join(rows[0])) and _is_drawn(rows[0])):
@@ -148,7 +153,7 @@ def _is_above_a_drawn_table(names: list[str], rows: list[list[str]], delimiter: 
 
 
 def _is_drawn(row: list[str]) -> bool:
-    """A rule has strokes all along it. A row may have a dash in one cell, and nothing in the others."""
+    """Whether a row is a drawn rule, with strokes all along it. A real row may have a dash in only one cell."""
     return all(cell.strip() for cell in row[1:-1])
 
 
@@ -205,7 +210,7 @@ def _is_remark(line: str, delimiter: str, sample: list[list[str]], is_set_apart:
         return False
     # With a row's number of cells, it must also stand apart, or begin as a remark where rows begin with a figure.
     first_cells = [row[0].strip() for row in sample[1:] if row and row != cells]
-    begins_as_remark = bool(_ROW_COUNT.search(cells[0])) or is_about_the_rows(line, 0)
+    begins_as_remark = bool(_MENTIONS_ROW_COUNT.search(cells[0])) or is_about_the_rows(line, 0)
     return is_set_apart or (begins_as_remark and stands_over_figures(cells[0], first_cells))
 
 
@@ -221,8 +226,9 @@ def _is_a_sentence(line: str, cells: Sequence[str], delimiter: str, rows: Sequen
 
 
 def _sounds_like_a_remark(line: str, cells: Sequence[str], delimiter: str) -> bool:
+    """Whether a line reads like a note on the row count, and has no cell that is a number."""
     # A writer of CSV adds no space after its delimiter.
-    has_count = f"{delimiter} " in line and bool(_ROW_COUNT.search(line))
+    has_count = f"{delimiter} " in line and bool(_MENTIONS_ROW_COUNT.search(line))
     return (has_count or is_about_the_rows(line, 0)) and not any(map(NUMBER.fullmatch, cells))
 
 
@@ -253,7 +259,7 @@ def _split(text: str, delimiter: str, lines_before: int, footer: int, remarks: l
 
 
 def _tidied(rows: list[list[str]], delimiter: str) -> list[list[str]]:
-    """Without the empty column that a delimiter at the edge of every line makes."""
+    """Drop the empty column that a delimiter at the edge of every line makes."""
     if delimiter == "|":
         rows = [[cell.strip() for cell in row] for row in rows]
         is_framed = len(rows[0]) > 2 and not any(row[0] or row[-1] for row in rows)
@@ -264,13 +270,13 @@ def _tidied(rows: list[list[str]], delimiter: str) -> list[list[str]]:
 
 
 def _doubts_about_lines(text: str, rows: Sequence[Sequence[str]], delimiter: str) -> Iterator[Doubt]:
-    """Lines that have a row's number of cells, and may be something else."""
+    """Yield doubts about lines that have a row's number of cells, and may be a remark or the start of another table."""
     if len(rows) < 2:
         return
     last = rows[-1]
     line = delimiter.join(last)
     is_unquoted = line in text[-_MAX_REMARK_CHARS:].splitlines()[-1:]
-    begins_as_remark = bool(_ROW_COUNT.search(last[0])) or is_about_the_rows(line, 0)
+    begins_as_remark = bool(_MENTIONS_ROW_COUNT.search(last[0])) or is_about_the_rows(line, 0)
     is_remark_like = begins_as_remark and _sounds_like_a_remark(line, last, delimiter)
     if is_unquoted and (is_remark_like or _is_a_sentence(line, last, delimiter, rows)):
         yield Doubt(f"its last row may be a remark: {quoted(line, 80)}", (Layout(footer=1),))
@@ -282,6 +288,7 @@ def _doubts_about_lines(text: str, rows: Sequence[Sequence[str]], delimiter: str
 
 
 def _has_second_table(head: str, delimiter: str, rows: Sequence[Sequence[str]]) -> bool:
+    """Whether a blank line is followed by what looks like new headings above figures."""
     if "\n\n" not in head or len(rows[0]) == 1:
         return False
     runs = itertools.groupby(itertools.islice(_reader(head, delimiter), 50 * SAMPLE_ROWS), key=bool)

@@ -29,7 +29,7 @@ _JOINT = re.compile(r"[|+┌-╋╒-╰]")
 _BOX_BAR = re.compile(r"[│┃║┆]")
 _BAR = re.compile(r"(?<!\\)\|")
 _TYPE = re.compile(r"[A-Za-z][\w ]*+(?:[(\[].*[)\]])?")
-_ROW_COUNT = re.compile(r"\(\d+ rows?\)\s*")
+_PSQL_FOOTER = re.compile(r"\(\d+ rows?\)\s*")
 _COUNT = re.compile(r"\W*+\d+ (?:rows?|columns)\b")
 
 
@@ -38,12 +38,13 @@ def is_rule(line: str) -> bool:
 
 
 def read_grids(text: str) -> Reading | None:
+    """Read every drawn table in the text. The text between them becomes remarks."""
     lines = text.replace("\r\n", "\n").rstrip("\n").split("\n")
     tables: list[tuple[str, Any]] = []
     remarks: list[str] = []
     at = end = 0
     while at < len(lines) - 1:
-        if read := _kind_at(lines, at):
+        if read := _reader_at(lines, at):
             before = "\n".join(lines[end:at])
             _refuse_stray_rows(lines, end, at if tables else 0)
             remarks.append(before)
@@ -59,7 +60,8 @@ def read_grids(text: str) -> Reading | None:
     return Reading(gathered(tables), [remark for remark in remarks if remark.strip()])
 
 
-def _kind_at(lines: list[str], at: int) -> Any:
+def _reader_at(lines: list[str], at: int) -> Any:
+    """Return the reader for the style of table that starts on line `at`, or None if none does."""
     line, below = lines[at], lines[at + 1]
     if is_rule(line):
         return _boxed if _JOINT.match(line.strip()) and below.lstrip()[:1] in tuple("|│┃║") else None
@@ -69,7 +71,7 @@ def _kind_at(lines: list[str], at: int) -> Any:
         return _barred if "|" in line or _BOX_BAR.search(line) else None
     if " | " in line and len(below.split()) == 1 and len(below) > 2 and _has_bars_like(lines, at + 2, line):
         return _barred
-    if line.startswith(" ") and set(below) == {"-"} and _ROW_COUNT.fullmatch(lines[-1]):
+    if line.startswith(" ") and set(below) == {"-"} and _PSQL_FOOTER.fullmatch(lines[-1]):
         return _listed
     # A title above a table's top rule is no row of headings.
     if line.rstrip().endswith(":"):
@@ -82,19 +84,24 @@ def _has_bars_like(lines: list[str], at: int, headings: str) -> bool:
 
 
 def _refuse_stray_rows(lines: list[str], start: int, end: int) -> None:
+    """Raise MalformedError if one of these lines, outside any table, looks like a row."""
     for at in range(start, end):
         if lines[at].lstrip()[:1] in ("|", "│") or lines[at].rstrip()[-1:] in ("|", "│"):
             raise MalformedError(f"Line {at + 1:,} is a row that is cut off from its table: {quoted(lines[at])}.")
 
 
 def _cells(line: str, framed: bool) -> list[str]:
+    """Split a line at its bars. If `framed`, the bars at its edges make no cells."""
     cells = (_BOX_BAR if _BOX_BAR.match(line.lstrip()) or "|" not in line else _BAR).split(line)
     if framed:
-        cells = cells[not cells[0].strip() : -1 if len(cells) > 1 and not cells[-1].strip() else None]
+        first = 0 if cells[0].strip() else 1
+        has_closing_bar = len(cells) > 1 and not cells[-1].strip()
+        cells = cells[first:-1] if has_closing_bar else cells[first:]
     return [cell.strip() for cell in cells]
 
 
 def _row(lines: list[str], at: int, rule: str, width: int, framed: bool) -> list[str]:
+    """Split line `at` into `width` cells. Raises MalformedError if it has another number."""
     line = lines[at]
     cells = _cells(line, framed)
     if len(cells) > width and "|" not in rule and _JOINT.search(rule):
@@ -109,7 +116,7 @@ def _row(lines: list[str], at: int, rule: str, width: int, framed: bool) -> list
 
 
 def _barred(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable, int]:
-    """Markdown, and psql."""
+    """Read a table with bars between its cells, as in Markdown and psql. Returns it, and the line after it."""
     rule = lines[start + 1]
     is_markdown, framed = "|" in rule, rule.lstrip().startswith("|") or lines[start].startswith("|")
     closed = framed and lines[start].rstrip().endswith("|")
@@ -134,16 +141,18 @@ def _barred(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable
 
 
 def _refuse_later_rows(lines: list[str], end: int, width: int) -> None:
-    """A row without a frame has no bar at its edge to give it away, once a cell's blank line has ended its table."""
+    """Raise MalformedError if a line after an unframed table has a row's bars: a blank line in a cell ended
+    it early.
+    """
     for at in range(end, len(lines)):
-        if at + 1 < len(lines) and _kind_at(lines, at):
+        if at + 1 < len(lines) and _reader_at(lines, at):
             return
         if len(_BAR.findall(lines[at])) == width - 1 and lines[at].count(": ") < width:
             raise MalformedError(f"Line {at + 1:,} is a row that is cut off from its table: {quoted(lines[at])}.")
 
 
 def _listed(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable, int]:
-    """psql, with one column. Only its count tells it from a title that is underlined."""
+    """Read psql's table of one column. Only its row count tells it from an underlined title."""
     end = next(at for at in range(start + 2, len(lines) + 1) if at == len(lines) or lines[at][:1] != " ")
     body = [[line.strip()] for line in lines[start + 2 : end]]
     if end == len(lines) or not re.fullmatch(rf"\({len(body)} rows?\)\s*", lines[end]):
@@ -152,11 +161,17 @@ def _listed(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable
 
 
 def _boxed(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable, int]:
-    """MySQL, DuckDB, polars and tabulate: a frame all round, and perhaps a rule under every row."""
+    """Read a table with a frame all round, as MySQL, DuckDB, polars and tabulate print.
+
+    Returns it, and the line after it.
+    """
     rule, at = lines[start], start + 1
     headings = _cells(lines[at], True)
     groups: list[list[list[str]]] = [[]]
-    while at < len(lines) and (_JOINT.match(line := lines[at].strip()) or _BOX_BAR.match(line)):
+    while at < len(lines):
+        line = lines[at].strip()
+        if not (_JOINT.match(line) or _BOX_BAR.match(line)):
+            break
         if is_rule(line) and (line[0] not in "|│┃║" or "-+-" in line or " " not in line):
             groups.append([])
         elif len(groups) > 1 and _COUNT.match(line) and len(_cells(line, True)) < max(len(headings), 2):
@@ -191,17 +206,17 @@ def _boxed(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable,
 
 
 def _refuse_wrapped_cells(body: list[list[str]]) -> None:
-    """With no rule between rows, the second line of a cell looks like a row that has only words."""
+    """Raise MalformedError for a line that may continue the row above: it has no first cell and no numbers."""
     indented = [row for row in body[1:] if not row[0] and any(row)]
     columns = enumerate(zip(*body, strict=False) if indented else ())
-    numbers = [at for at, cells in columns if any(cells) and all(NUMBER.fullmatch(it) for it in cells if it)]
+    numbers = [at for at, cells in columns if any(cells) and all(NUMBER.fullmatch(cell) for cell in cells if cell)]
     for row in indented if numbers else ():
         if not any(row[at] for at in numbers):
             raise MalformedError(f"A line may be a row, or the rest of the row above: {quoted(' | '.join(row))}.")
 
 
 def _spaced(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable, int]:
-    """sqlite3, sqlcmd and tabulate: a run of dashes under each heading."""
+    """Read a table with a run of dashes under each heading, as sqlite3, sqlcmd and tabulate print."""
     edges = [0, *[run.start() for run in re.finditer(r"\S+", lines[start + 1])][1:]]
     rows, at = [], start
     strokes = set(map(len, lines[start + 1].split()))
@@ -214,8 +229,8 @@ def _spaced(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable
             rows.append([line[left:right].strip() for left, right in itertools.pairwise([*edges, len(line)])])
         at += 1
     # A row of empty cells is a blank line, which otherwise ends the table.
-    later = next((it for it in range(at, len(lines)) if lines[it].strip()), at)
-    if at < later and not (later + 1 < len(lines) and _kind_at(lines, later)) and _lines_up(lines[later], edges):
+    later = next((index for index in range(at, len(lines)) if lines[index].strip()), at)
+    if at < later and not (later + 1 < len(lines) and _reader_at(lines, later)) and _lines_up(lines[later], edges):
         raise MalformedError(f"Line {later + 1:,} is a row that is cut off from its table: {quoted(lines[later])}.")
     return printed_table("grid", rows, remarks), at
 
@@ -233,4 +248,4 @@ def _lines_up(line: str, edges: list[int]) -> bool:
 
 def _is_narrow(text: str) -> bool:
     """Whether each character takes one column on a screen, so that places in the text are places in the table."""
-    return text.isascii() or not any(unicodedata.east_asian_width(it) in "WF" for it in text)
+    return text.isascii() or not any(unicodedata.east_asian_width(character) in "WF" for character in text)

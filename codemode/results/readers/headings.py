@@ -60,7 +60,7 @@ def doubts_about_headings(rows: Rows) -> Iterator[Doubt]:
 
 
 def doubts_about_totals(rows: Rows) -> Iterator[Doubt]:
-    """A last row that adds up the others would double every sum."""
+    """Yield a doubt if the last row is a total of the others, which would double every sum."""
     last = rows[-1]
     if len(rows) < 4 or not any(map(_TOTAL.fullmatch, last[:2])):
         return
@@ -72,6 +72,7 @@ def doubts_about_totals(rows: Rows) -> Iterator[Doubt]:
 
 
 def _second_row_is_headings(rows: Rows) -> bool:
+    """Whether the second row looks like more headings, rather than data."""
     first, second = ([cell.strip() for cell in row] for row in rows[:2])
     pairs = list(zip(second, _columns(rows[2:SAMPLE_ROWS], len(first)), strict=True))
     if any(cell and is_figure(cell) and not stands_over_figures(cell, cells) for cell, cells in pairs):
@@ -97,6 +98,7 @@ def is_figure(cell: str) -> bool:
 
 
 def _style(cell: str) -> str:
+    """Classify how a cell is written, to compare a heading with the cells under it."""
     if any(mark.isdigit() or mark in "@/" for mark in cell[:200]):
         return "code"
     if _IDENTIFIER.fullmatch(cell):

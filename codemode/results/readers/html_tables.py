@@ -21,6 +21,8 @@ class _Cell(NamedTuple):
 
 
 class _Collector(HTMLParser):
+    """Collects the cells of each HTML table, and the text between the tables."""
+
     def __init__(self) -> None:
         super().__init__()
         # The words before each table, and after the last.
@@ -84,11 +86,11 @@ def read_html_tables(text: str) -> Reading | None:
     except AssertionError:  # Its way of refusing a declaration that it does not know.
         return None
     words = ["".join(parts).strip() for parts in page.words]
-    headed = [
-        (before, rows)
-        for before, table in zip(words, page.tables, strict=False)
-        if (rows := [row for row in table if row]) and all(cell.is_heading for cell in rows[0])
-    ]
+    headed = []
+    for before, table in zip(words, page.tables, strict=False):
+        filled_rows = [row for row in table if row]
+        if filled_rows and all(cell.is_heading for cell in filled_rows[0]):
+            headed.append((before, filled_rows))
     if not headed:
         return None
     if page.is_open:
@@ -102,6 +104,7 @@ def read_html_tables(text: str) -> Reading | None:
 
 
 def _rows(table: list[list[_Cell]], remarks: list[str]) -> TextTable:
+    """Make a TextTable of collected cells, without pandas' index or a spreadsheet's own letters and numbers."""
     headings, *body = [["".join(cell.parts).strip() for cell in row] for row in table]
     for number, row in enumerate(body, 1):
         if len(row) != len(headings):
@@ -114,9 +117,13 @@ def _rows(table: list[list[_Cell]], remarks: list[str]) -> TextTable:
     numbers = [row[0] for row in body] if not headings[0] else None
     if numbers == [str(at) for at in range(len(body))]:  # The index that pandas adds.
         return printed_table("html", [row[1:] for row in (headings, *body)], remarks)
-    if numbers and all(map(str.isdecimal, numbers)) and all(re.fullmatch("[A-Z]{1,3}", it) for it in headings[1:]):
+    if (
+        numbers
+        and all(map(str.isdecimal, numbers))
+        and all(re.fullmatch("[A-Z]{1,3}", heading) for heading in headings[1:])
+    ):
         # A spreadsheet's own letters and numbers. From the top, its first row names the columns.
         headings, *body = [row[1:] for row in (headings, *body)]
-        if numbers[0] == "1" and all(it and not it[0].isdigit() for it in body[0]):
+        if numbers[0] == "1" and all(cell and not cell[0].isdigit() for cell in body[0]):
             headings, *body = body
     return printed_table("html", [headings, *body], remarks)

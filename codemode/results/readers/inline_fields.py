@@ -42,7 +42,7 @@ def _bullet(line: str) -> str:
 
 
 def _fields(line: str, splitter: re.Pattern[str], at_least: int = 2) -> dict[str, str]:
-    """Nothing, unless the whole line is fields, and has `at_least` so many."""
+    """Split a line into its keys and values. Returns nothing unless the whole line is `at_least` so many fields."""
     before, *parts = splitter.split(line.removeprefix(_bullet(line)).rstrip())
     keys, values = parts[::2], parts[1::2]
     # Brackets that a split has parted held fields of their own.

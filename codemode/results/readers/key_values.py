@@ -166,13 +166,14 @@ def _key(line: str) -> str:
 
 
 def _keys(block: list[str]) -> set[str]:
-    """The keys of a block that starts with a field, and has another. A title has no space after its colon."""
+    """Return the keys of a block that starts with a field and has another, or else nothing."""
     first = FIELD.fullmatch(block[0])
     keys = set(filter(None, map(_key, block)))
     return keys if first and first["value"] is not None and len(keys) > 1 else set()
 
 
 def _alike(block: list[str], known: set[str]) -> bool:
+    """Whether a block starts with a known key, and has at least two of them."""
     return _key(block[0]) in known and len(_keys(block) & known) > 1
 
 
@@ -182,6 +183,7 @@ def _indent(line: str) -> int:
 
 
 def _record(block: list[str], known: set[str]) -> Record:
+    """Parse one block into fields. A line that starts no new field continues the value above it."""
     record: Record = {}
     value: list[str] = []
     for line in block:
@@ -198,6 +200,7 @@ def _record(block: list[str], known: set[str]) -> Record:
 
 
 def _table(records: list[Record], first_line: str) -> TextTable:
+    """Make a table of records, with a column for each key. Raises MalformedError if they have few keys in common."""
     keys = list(dict.fromkeys(key for record in records for key in record))
     if len(keys) > 10 * max(map(len, records)):
         raise MalformedError(f"These records have little in common: there are {len(keys):,} different keys.")
@@ -218,14 +221,16 @@ def _unquoted(cell: str) -> str:
 
 
 def doubts_about_inner_fields(key: str, cells: Sequence[str]) -> Iterator[Doubt]:
-    """Where each value of a column has the same key inside it, its line held several fields."""
+    """Yield a doubt if every value of a column has the same key inside it, which suggests several fields on
+    one line.
+    """
     inner_keys = set.intersection(*(set(_INNER_KEY.findall(cell[:500])) for cell in cells))
     if inner_keys and len(cells) > 1:
         yield Doubt(f"every {quoted(key)} holds another field, {quoted(min(inner_keys))}")
 
 
 def _doubts(keys: list[str], body: list[list[str]], records: list[Record]) -> Iterator[Doubt]:
-    """Nothing marks where a value ends, so one may have swallowed what follows it."""
+    """Yield doubts about values that may have swallowed what follows them, since nothing marks where a value ends."""
     for key, cells in zip(keys, zip(*body, strict=True), strict=True):
         yield from doubts_about_inner_fields(key, cells)
         long_values = [cell for cell in cells if "\n" in cell]

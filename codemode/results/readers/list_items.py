@@ -72,7 +72,7 @@ def _states_count(lines: list[str], count: int) -> bool:
 
 
 def _with_brackets(block: list[str]) -> _Item | None:
-    """As in `Apollo (ID: 1, Members: 12)`."""
+    """Parse an item with its fields in brackets, as in `Apollo (ID: 1, Members: 12)`."""
     match = _BRACKETED.fullmatch(block[0].rstrip())
     if match is None:
         return None
@@ -85,7 +85,8 @@ def _with_lines(block: list[str]) -> _Item | None:
     title, *lines = block
     fields: dict[tuple[str, str], str] = {}
     for line in map(str.strip, lines):
-        icon = match[0] if (match := _ICON.match(line)) else ""
+        match = _ICON.match(line)
+        icon = match[0] if match else ""
         if _LINK.fullmatch(line):
             key, value = _LINK_COLUMN, line
         elif field := FIELD.fullmatch(line.removeprefix(icon)):
@@ -98,8 +99,11 @@ def _with_lines(block: list[str]) -> _Item | None:
 
 
 def _are_rows(items: list[_Item], is_counted: bool) -> bool:
-    """Titles such as `cpu: 4` and `memory: 8` are the fields of one record. `ENG-1: ...` and `ENG-2: ...` are not."""
-    labels = [field["key"] for item in items if (field := FIELD.fullmatch(item.title))]
+    """Whether list items are rows, as `ENG-1: ...` and `ENG-2: ...` are, rather than one record's fields, as `cpu: 4`
+    is.
+    """
+    title_fields = (FIELD.fullmatch(item.title) for item in items)
+    labels = [field["key"] for field in title_fields if field]
     if len(labels) < len(items):
         return is_counted or len(items) > 1
     are_numbered = all(any(map(str.isdigit, label)) for label in labels)

@@ -61,6 +61,7 @@ def literal_at(text: str, start: int) -> tuple[Any, int]:
 
 
 def _value(text: str, at: int, depth: int) -> tuple[Any, int]:
+    """Parse one literal at `at`, and return it with the position after it."""
     token = _TOKEN.match(text, at)
     if not (token and token.lastgroup and depth):
         raise ValueError("no value here")
@@ -80,7 +81,9 @@ def _value(text: str, at: int, depth: int) -> tuple[Any, int]:
         return named, at
     if named:
         raise ValueError("keys among plain items")
-    return items if word == "[" else tuple(items) if word == "(" else set(items), at
+    if word == "[":
+        return items, at
+    return tuple(items) if word == "(" else set(items), at
 
 
 def _made(name: str, items: list[Any], named: dict[Any, Any], source: str) -> Any:
@@ -103,12 +106,17 @@ def _items(text: str, at: int, closer: str, depth: int) -> tuple[list[Any], dict
     """What stands between brackets: the plain items, and those with a key."""
     items: list[Any] = []
     named: dict[Any, Any] = {}
-    while not ((after := _AFTER.match(text, at)) and after[1] == closer):
-        if closer == ")" and (token := _TOKEN.match(text, at)) and token[0].endswith("="):
+    while True:
+        after = _AFTER.match(text, at)
+        if after and after[1] == closer:
+            break
+        token = _TOKEN.match(text, at) if closer == ")" else None
+        if token and token[0].endswith("="):
             named[token["name"][:-1]], at = _value(text, token.end(), depth)
         else:
             item, at = _value(text, at, depth)
-            if closer == "}" and (after := _AFTER.match(text, at)) and after[1] == ":":
+            after = _AFTER.match(text, at) if closer == "}" else None
+            if after and after[1] == ":":
                 named[item], at = _value(text, after.end(), depth)
             else:
                 items.append(item)

@@ -28,7 +28,7 @@ def read_numbered(text: str) -> Reading | None:
             raise MalformedError(f"Row {number:,} has no field {quoted(lacking[0])}, which the rows before it have.")
         names = [name for name in names if name in found]
     rows = [_cells(block, names, between, number) for number, block in zip(numbers, blocks, strict=True)]
-    return Reading(TextTable("fields", [names, *rows]), [it for it in (title, *footer) if it.strip()])
+    return Reading(TextTable("fields", [names, *rows]), [remark for remark in (title, *footer) if remark.strip()])
 
 
 def _keys(block: list[str], between: str) -> list[str]:
@@ -36,6 +36,7 @@ def _keys(block: list[str], between: str) -> list[str]:
 
 
 def _cells(block: list[str], names: list[str], between: str, number: int) -> list[str]:
+    """Return the value of each of `names` in one row's lines. A line that starts no field continues the value above."""
     cells: list[list[str]] = []
     for line in block:
         if len(cells) < len(names) and _keys([line], between) == [names[len(cells)]]:

@@ -13,6 +13,8 @@ _MAX_TITLE_CHARS = 60
 
 
 class Reading(NamedTuple):
+    """The data that was read from a text, and the words around it."""
+
     # Python values, among which a table that was text is a TextTable.
     value: Any
     # The words that stood around the data. They may say that it is not all there.
@@ -76,6 +78,7 @@ def quoted(text: str, width: int = 120) -> str:
 
 
 def ragged(place: str, text: str, found: int, wanted: int) -> MalformedError:
+    """Build the error for a row that has the wrong number of cells."""
     cells = f"{found:,} cell{'' if found == 1 else 's'}"
     return MalformedError(f"{place} has {cells} where the table has {wanted:,} columns: {quoted(text)}.")
 
@@ -93,7 +96,10 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 
 def gathered(parts: Sequence[tuple[str, Any]]) -> Any:
-    """One value for all that a text holds, given the words before each: rows if they are alike, else by title."""
+    """Combine the values found in one text: into rows if they are alike, else into a dict keyed by their titles.
+
+    `parts` has each value with the text before it.
+    """
     values = [value for _, value in parts]
     if len(values) == 1:
         return values[0]
@@ -116,6 +122,7 @@ def stacked(tables: Sequence[TextTable]) -> TextTable:
 
 
 def _title(before: str) -> str:
+    """Take a title from the text before a table: its last heading, or else its last line."""
     lines = [line.strip() for line in before[-2000:].splitlines() if line.strip()]
     headings = [line for line in lines if re.match(r"#+ ", line)]
     title = (headings or lines or [""])[-1].strip("#*:=- \t")

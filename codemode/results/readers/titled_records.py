@@ -37,6 +37,7 @@ def read_titled_records(text: str) -> Reading | None:
 
 
 def _a_field_each(line: str) -> list[str]:
+    """Split a line that has several bold keys into a line for each field."""
     field = FIELD.fullmatch(line) if "**" in line else None
     if field is None:
         return [line]
@@ -83,6 +84,7 @@ def without_bold(title: str) -> str:
 
 
 def _mark(line: str) -> str | None:
+    """Return a title's bullet or heading mark, with any number as 1, so that titles of one list compare equal."""
     match = _TITLE.fullmatch(line)
     return re.sub(r"\d+", "1", match["mark"]) if match else None
 
@@ -92,6 +94,7 @@ def _indent(line: str) -> int:
 
 
 def _holds_part_of_a_record(remarks: list[str], keys: list[str], mark: str | None) -> bool:
+    """Whether a line left outside the records looks like a title or a field of one."""
     for line in remarks:
         field = FIELD.fullmatch(line)
         if _indent(line) or (field["key"] in keys if field else _mark(line) == mark):

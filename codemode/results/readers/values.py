@@ -55,6 +55,8 @@ def _repeats_a_key(text: str, start: int) -> bool:
 
 
 class _Scanner:
+    """Reads JSON values or Python literals at given positions of one text."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         self._decoder: json.JSONDecoder | None = None
@@ -88,15 +90,17 @@ def read_values(text: str) -> Reading | None:
         with contextlib.suppress(ValueError, RecursionError):
             return Reading(msgspec.json.decode(text))
     scanner, values, at = _Scanner(text), [], _skip(text, 0)
-    while at < len(text) and (text[at] in "[{(" or _SCALAR.match(text, at)) and (found := scanner.value_at(at)):
+    while at < len(text) and (text[at] in "[{(" or _SCALAR.match(text, at)):
+        found = scanner.value_at(at)
+        if not found:
+            break
         value, end = found
         at = _skip(text, end)
         if at < len(text) and not isinstance(value, dict) and "\n" not in text[end:at]:
             break
         values.append(value)
-    else:
-        if values and at == len(text):
-            return Reading(values[0] if len(values) == 1 else Stream(values))
+    if values and at == len(text):
+        return Reading(values[0] if len(values) == 1 else Stream(values))
     if text.startswith(("[", "{"), _skip(text, 0)):
         # As Node prints values: keys have no quotes.
         with contextlib.suppress(pyjson5.Json5Exception, ValueError, RecursionError):
@@ -128,15 +132,15 @@ def read_sentence(text: str) -> Reading | None:
     if not parts or len(text) - end > _MAX_WORDS_CHARS:
         return None
     words = [before for before, _ in parts] + [text[end:]]
-    if any(it.count("{") != it.count("}") or it.count("[") != it.count("]") for it in words):
+    if any(passage.count("{") != passage.count("}") or passage.count("[") != passage.count("]") for passage in words):
         raise scanner.broken(_skip(text, end) if text[end:].strip() else 0)
     _refuse_stray_lines(words[1:-1])
     value = gathered(parts)
-    return Reading(value, [it for it in words if it.strip()], doubts=_doubts_about_fields(value, words))
+    return Reading(value, [passage for passage in words if passage.strip()], doubts=_doubts_about_fields(value, words))
 
 
 def _doubts_about_fields(value: Any, words: list[str]) -> list[Doubt]:
-    """A value among `Key: value` lines may be only one field of a record. A list of rows stands for itself."""
+    """Return a doubt if the data stands among `Key: value` lines, and so may be only one field of a record."""
     if isinstance(value, list) and all(isinstance(row, dict | list | tuple) for row in value):
         return []
     fields = (FIELD.fullmatch(line) for passage in words for line in passage.splitlines())
@@ -147,7 +151,7 @@ def _doubts_about_fields(value: Any, words: list[str]) -> list[Doubt]:
 
 
 def _refuse_stray_lines(gaps: list[str]) -> None:
-    """Among rows that have nothing between them, a line of something else is a damaged row."""
+    """Raise MalformedError for a line of something else among rows, since it may be a damaged row."""
     stray = [gap for gap in gaps if gap.strip(", \t\r\n")]
     if stray and (len(stray) < len(gaps) or not all(re.search(r"[:#]|\d[.)]|--", gap) for gap in stray)):
         raise MalformedError(f"Among the rows there is a line that is not one: {quoted(stray[0])}.")
@@ -164,5 +168,6 @@ def _stands_alone(value: Any, before: str, ends_line: bool) -> bool:
 
 
 def _skip(text: str, at: int) -> int:
+    """Return the position after any whitespace at `at`."""
     between = _BETWEEN.match(text, at)
     return between.end() if between else at

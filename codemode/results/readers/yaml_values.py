@@ -56,6 +56,8 @@ def _read(text: str, *, is_declared: bool) -> Reading | None:
 
 
 class _Builder:
+    """Builds lists and dicts from YAML's events, and refuses whatever would lose some of the text."""
+
     def __init__(self, text: str, is_declared: bool) -> None:
         self._text = text
         self._is_declared = is_declared
@@ -97,7 +99,7 @@ class _Builder:
         return event.value if event.style else _Bare(event.value)
 
     def _note_comments(self, end: int) -> None:
-        """In text that only resembles YAML, "Fix #12" is a title, not a word and a comment."""
+        """Collect the comments before `end`. In undeclared YAML, refuse one after a value: "Fix #12" is a title."""
         between = self._text[self._read_to : end]
         if "#" in between:
             if not self._is_declared and not re.fullmatch(r"(?:[^#]*(?:^|\n) *#[^\n]*)+[^#]*", between[:2000]):

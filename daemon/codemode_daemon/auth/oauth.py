@@ -199,7 +199,8 @@ class Account:
             await self._find_issuer()
         if self.needs_no_person and not self._has_asked:
             # The SDK repeats a refusal for up to a minute, even if the settings have been corrected since.
-            if (failure := (await self._auth.status()).failure) and failure.kind != "unavailable":
+            failure = (await self._auth.status()).failure
+            if failure and failure.kind != "unavailable":
                 await self._auth.delete_tokens(revoke=False)
             self._has_asked = True
         # A refresh spends the old token, so it must finish even if its call is cancelled. The SDK's own shield

@@ -45,7 +45,8 @@ def _learn(known: Shape | None, result: McpToolResult) -> Shape:
     text = next(iter(data.values())) if isinstance(data, dict) and len(data) == 1 else data
     if isinstance(text, str) and len(text) <= _MAX_PARSED_CHARS:
         with contextlib.suppress(ValueError):
-            if isinstance(parsed := result.parse(), dict | list) and parsed != data:
+            parsed = result.parse()
+            if isinstance(parsed, dict | list) and parsed != data:
                 inner = _VARIES if _differs(inner, learn(None, parsed)) else learn(inner, parsed)
     return learn(outer or None, data) | ({"contentSchema": inner} if inner else {})
 
@@ -74,7 +75,8 @@ class ObservedShapes:
         for tool, raw in samples:
             with contextlib.suppress(ValueError, RecursionError):
                 # A result that is only an image has no data to speak of.
-                if (result := _RESULT.decode(mask(bytes(raw).decode(), self._server))).data != "":
+                result = _RESULT.decode(mask(bytes(raw).decode(), self._server))
+                if result.data != "":
                     shapes[tool] = _learn(shapes.get(tool), result)
         self._replace(shapes)
         return self._shapes

@@ -48,7 +48,8 @@ def _under_masks(masked: str, real: str) -> list[str] | None:
         return None
     hidden, start, end = [], len(first), len(real) - len(last)
     for piece in middle:
-        if (found := real.find(piece, start + 1, end)) < 0:
+        found = real.find(piece, start + 1, end)
+        if found < 0:
             return None
         hidden.append(real[start:found])
         start = found + len(piece)

@@ -194,7 +194,8 @@ def _snapshot(name: str, source: str, listed: list[Params], connection: Connecti
 
 
 def _field(raw: Params, key: str, kind: type, default: Any = None) -> Any:
-    return value if isinstance(value := raw.get(key), kind) else default
+    value = raw.get(key)
+    return value if isinstance(value, kind) else default
 
 
 def _is_app_only(raw: Params) -> bool:

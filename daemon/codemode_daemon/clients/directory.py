@@ -97,12 +97,10 @@ class Directory:
         # A diff can be long work, so clients that see the same tools share one.
         diffs: dict[int, list[McpToolChange]] = {}
         for client in self.clients.values():
-            if (
-                (used := client.used.get(server.name))
-                and client.access.sees(server)
-                and isinstance(server.entry, ServerEntry)
-            ):
-                if (serial := client.access.tools(server).serial) not in diffs:
+            used = client.used.get(server.name)
+            if used and client.access.sees(server) and isinstance(server.entry, ServerEntry):
+                serial = client.access.tools(server).serial
+                if serial not in diffs:
                     diffs[serial] = client.access.changes(server, before, server.catalog.tools or [])
                 for change in (it for it in diffs[serial] if it.name in used):
                     what = f"changed: {'; '.join(change.details)}" if change.change == "changed" else None

@@ -33,7 +33,8 @@ class HostChannel:
             self.emit(Withdrawn(ticket))
 
     def answer(self, ticket: str, value: Any) -> None:
-        if (reply := self._tickets.get(ticket)) and not reply.done():
+        reply = self._tickets.get(ticket)
+        if reply and not reply.done():
             reply.set_result(value)
 
     def close(self) -> None:

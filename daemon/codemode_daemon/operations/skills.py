@@ -120,7 +120,8 @@ class SkillOperations:
         )
 
     def _has_changed(self, name: str, tool: str, digest: str, caller: Caller) -> bool:
-        if (server := caller.client.access.servers().get(name)) is None:
+        server = caller.client.access.servers().get(name)
+        if server is None:
             return True
         listed = server.catalog.tools
         return listed is not None and digest not in (_digest(name, it) for it in listed if it.name == tool)

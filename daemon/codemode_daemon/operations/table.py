@@ -44,7 +44,8 @@ class Operations:
         self._entries = {entry.operation.kind: entry for entry in entries}
 
     async def run(self, kind: str, data: Any, caller: Caller) -> Any:
-        if (entry := self._entries.get(kind)) is None:
+        entry = self._entries.get(kind)
+        if entry is None:
             raise unknown(kind)
         require(entry.role, kind, caller)
         return await entry.handle(read(entry.operation, data), caller)

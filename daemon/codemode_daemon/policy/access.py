@@ -90,7 +90,8 @@ class Access:
             return everything[spelling]
         visible, registry = self.servers(), self._registry
         try:
-            if (name := names.resolve(spelling, visible)) is not None:
+            name = names.resolve(spelling, visible)
+            if name is not None:
                 return visible[name]
         except names.AmbiguousNameError as error:
             raise McpNotFoundError(f"{error}. Use the exact name, in [...].", server=spelling) from None
@@ -203,7 +204,8 @@ class Access:
         raise McpNotFoundError(f"`{server.name}` has no tool `{spelling}`.{hint}")
 
     def feature(self, server: Server, method: str) -> ExposedTool:
-        if not (tool := self.tools(server).features.get(method)):
+        tool = self.tools(server).features.get(method)
+        if not tool:
             raise McpPermissionError(
                 f"{server.name}.{method} is not allowed here. A profile must list "
                 f"`{server.name}.{LISTED_BY.get(method, method)}` or `{server.name}.*`, "

@@ -39,7 +39,8 @@ class Profiles:
         if found := self._grants.get(key):
             return found
         profiles = _BUILT_IN if name in _BUILT_IN else registry.config.settings.profiles
-        if isinstance(profile := profiles.get(name), Broken):
+        profile = profiles.get(name)
+        if isinstance(profile, Broken):
             raise McpConfigError(profile.message)
         if profile is None:
             hint = names.suggestion(name, profiles) or ' Add it under "codemode": {"profiles": ...}.'

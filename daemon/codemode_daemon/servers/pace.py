@@ -77,7 +77,8 @@ class Pace:
         while self._waiting:
             client, turns = next(iter(self._waiting.items()))
             if not turns[0].done():
-                if (due := max(self._next, self._paused_until, self._window_opens())) > now:
+                due = max(self._next, self._paused_until, self._window_opens())
+                if due > now:
                     self._timer = asyncio.get_running_loop().call_later(due - now, self._release)
                     return
                 turns[0].set_result(None)
@@ -90,7 +91,8 @@ class Pace:
 
     def _interval_s(self, now: float) -> float:
         interval_s = self._rate.period_s * _MARGIN / self._rate.calls if self._rate else 0
-        return max(interval_s, 1 / learnt) if (learnt := self._learnt_rate(now)) else interval_s
+        learnt = self._learnt_rate(now)
+        return max(interval_s, 1 / learnt) if learnt else interval_s
 
     def _learnt_rate(self, now: float) -> float | None:
         if self._learnt:
@@ -112,7 +114,8 @@ class Pace:
         """
         if not self._rate:
             return 0
-        if (wait_s := self._window_opens() - (now := time.monotonic())) > 0:
+        wait_s = self._window_opens() - (now := time.monotonic())
+        if wait_s > 0:
             return wait_s
         self._sent.append(now)
         if self._on_sent and self._rate.period_s / self._rate.calls >= _SLOW_INTERVAL_S:

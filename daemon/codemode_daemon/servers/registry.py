@@ -184,7 +184,8 @@ class Registry:
         """Take over what has been pinned on another machine."""
         store = self._services.store
         for name in store.take_shared("pins"):
-            if (server := self.servers.get(name)) and (pins := store.get("pins", name, list[McpTool])) is not None:
+            server = self.servers.get(name)
+            if server and (pins := store.get("pins", name, list[McpTool])) is not None:
                 server.catalog.pin(pins)
 
     def tools_changed(self, server: Server, before: list[McpTool]) -> None:

@@ -39,6 +39,7 @@ class Slots:
 
     def _hand_out(self) -> None:
         while self._queue and (self._limit is None or self._taken < self._limit):
-            if not (turn := self._queue.popleft()).done():
+            turn = self._queue.popleft()
+            if not turn.done():
                 self._taken += 1
                 turn.set_result(None)

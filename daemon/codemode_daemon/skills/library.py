@@ -72,7 +72,8 @@ class Library:
                 header = msgspec.json.decode(first.removeprefix(_MARK), type=Header)
             if header.format > FORMAT:
                 raise McpConfigError("it was written by a newer codemode; upgrade to use it")
-            if (outline := outline_of(source)).name != path.stem:
+            outline = outline_of(source)
+            if outline.name != path.stem:
                 raise McpConfigError(f"its function is `{outline.name}`, which is not the file's name")
         except (OSError, ValueError, McpError) as error:
             raise McpConfigError(f"The skill {path} cannot be read, and is left as it is: {error}") from None

@@ -49,7 +49,8 @@ class Subscriptions:
 
     async def open(self, uri: str) -> Feed:
         """The resource's feed, once the server has agreed to it. All who watch a resource share one."""
-        if (feed := self.feeds.get(uri)) is None:
+        feed = self.feeds.get(uri)
+        if feed is None:
             feed = self.feeds[uri] = Feed()
             self._tasks[uri] = spawn(self._keep(uri, feed, self._tasks.get(uri)))
         feed.waiters += 1

@@ -1,4 +1,4 @@
-"""Hears, outside the kernel, of the approvals, questions and progress of one client's calls."""
+"""Receives the approval requests, questions, progress and spans of a kernel's calls, in the process that hosts it."""
 
 from __future__ import annotations
 
@@ -33,7 +33,9 @@ async def call_back(callback: Callable[..., Any], *args: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-class Watch:
+class CallMonitor:
+    """Keeps one `Host` request open to the daemon, and passes the events that arrive on it to callbacks."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self.on_approval: OnApproval | None = None
@@ -42,20 +44,22 @@ class Watch:
         # That of the running cell's span, if it has one.
         self.trace_context: Context | None = None
         self._spans: dict[int, CallSpan] = {}
-        self._tellings: set[asyncio.Task[None]] = set()
+        self._span_replies: set[asyncio.Task[None]] = set()
         self._listening: asyncio.Task[object] | None = None
         self._wanted = ops.Host()
         self._ready: asyncio.Future[None] | None = None
         self._answers: dict[str, asyncio.Task[None]] = {}
         self._context = contextvars.Context()
-        self._stopped_at = self._stopped_s = 0.0
+        self._paused_at = self._paused_s = 0.0
 
     def clock(self) -> float:
-        """Seconds, not counting those in which a person was being asked."""
-        return (self._stopped_at if self._answers else time.monotonic()) - self._stopped_s
+        """Read a clock, in seconds, that pauses while a person is being asked. A cell's timeout runs on it."""
+        return (self._paused_at if self._answers else time.monotonic()) - self._paused_s
 
     async def ensure(self) -> None:
-        """Listen, for the callbacks that are set now. Repeat it before each call: the daemon may have restarted.
+        """Start listening for the callbacks that are set now, unless already doing so.
+
+        Call it before each cell, since the daemon may have restarted.
 
         With no `on_approval`, in a notebook, the person is asked in the cell that calls this.
         """
@@ -70,7 +74,7 @@ class Watch:
             if self._listening:
                 self._listening.cancel()
             self._wanted, self._ready = wanted, asyncio.get_running_loop().create_future()
-            self._listening = asyncio.create_task(self._session.request(wanted, self._hear))
+            self._listening = asyncio.create_task(self._session.request(wanted, self._on_event))
             self._listening.add_done_callback(self._ended)
         assert self._ready
         either: list[asyncio.Future[Any]] = [self._listening, self._ready]
@@ -80,9 +84,10 @@ class Watch:
 
     def _ended(self, listening: asyncio.Task[object]) -> None:
         if not listening.cancelled() and listening.exception():
-            self._withdraw()  # The daemon has gone, and its calls with it.
+            self._cancel_pending()  # The daemon has gone, and its calls with it.
 
-    def _hear(self, event: events.AnyEvent) -> None:
+    def _on_event(self, event: events.AnyEvent) -> None:
+        """Handle one event from the daemon. A request for approval or answers starts a task that asks for them."""
         match event:
             case events.Ready() if self._ready and not self._ready.done():
                 self._ready.set_result(None)
@@ -90,8 +95,9 @@ class Watch:
                 self.on_progress(event.progress, event.total, event.message or "")
             case events.SpanWanted(ticket, number, method, server, tool):
                 span = self._spans[number] = CallSpan(method, server, tool, self.trace_context)
-                self._tellings.add(telling := asyncio.create_task(self._tell(ticket, span.carrier)))
-                telling.add_done_callback(self._tellings.discard)
+                reply = asyncio.create_task(self._answer_ticket(ticket, span.carrier))
+                self._span_replies.add(reply)
+                reply.add_done_callback(self._span_replies.discard)
             case events.SpanEnded(number, error) if number in self._spans:
                 self._spans.pop(number).end(error)
             case events.LeftToOperator(advice):
@@ -100,16 +106,17 @@ class Watch:
                 self._answers[ticket].cancel()
             case events.ApprovalWanted(ticket) | events.AnswersWanted(ticket):
                 if not self._answers:
-                    self._stopped_at = time.monotonic()
+                    self._paused_at = time.monotonic()
                 task = self._answers[ticket] = asyncio.create_task(self._answer(event), context=self._context.copy())
                 task.add_done_callback(lambda _: self._answered(ticket))
 
     def _answered(self, ticket: str) -> None:
         del self._answers[ticket]
         if not self._answers:
-            self._stopped_s += time.monotonic() - self._stopped_at
+            self._paused_s += time.monotonic() - self._paused_at
 
     async def _answer(self, event: events.ApprovalWanted | events.AnswersWanted) -> None:
+        """Get a decision or answers from the callbacks, and send them to the daemon."""
         value: object = None
         if isinstance(event, events.ApprovalWanted):
             decision = await approving.decide(event.request, self.on_approval)
@@ -120,19 +127,20 @@ class Watch:
                 value = await self.on_question(event.server, event.tool, event.requests)
             except Exception as error:
                 observer.current.notice(f"Asking about a call failed, so it got no yes: {error!r}")
-        await self._tell(event.ticket, value)
+        await self._answer_ticket(event.ticket, value)
 
-    async def _tell(self, ticket: str, value: object) -> None:
+    async def _answer_ticket(self, ticket: str, value: object) -> None:
         with contextlib.suppress(McpError):
             await self._session.request(ops.AnswerTicket(ticket, value))
 
-    def _withdraw(self) -> None:
-        for task in (*self._answers.values(), *self._tellings):
+    def _cancel_pending(self) -> None:
+        """Stop asking, and end every open span as failed."""
+        for task in (*self._answers.values(), *self._span_replies):
             task.cancel()
         while self._spans:
             self._spans.popitem()[1].end("McpConnectionError")
 
     def close(self) -> None:
-        self._withdraw()
+        self._cancel_pending()
         if self._listening:
             self._listening.cancel()

@@ -1,4 +1,4 @@
-"""Keeps some things ready that are slow to make, and are each used once."""
+"""A queue of objects that are slow to make, such as kernels, made ahead of need and each used once."""
 
 import asyncio
 from collections import deque
@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class Stock(Generic[T]):
+class Spares(Generic[T]):
     def __init__(self, make: Callable[[], Coroutine[Any, Any, T]], discard: Callable[[T], Awaitable[object]]) -> None:
         """`make` cleans up after itself, if it fails or is cancelled."""
         self._make = make
@@ -17,13 +17,14 @@ class Stock(Generic[T]):
         self._closed = False
 
     def add(self) -> asyncio.Task[T]:
-        """Begin to make one more."""
-        self._coming.append(task := asyncio.create_task(self._make()))
+        """Start making one more, in the background."""
+        task = asyncio.create_task(self._make())
+        self._coming.append(task)
         return task
 
     async def take(self) -> T:
-        """The oldest, once it is made. With none in stock, a new one."""
-        # Whatever made one fail earlier may have been mended since.
+        """Return the oldest spare, waiting until it is made. If there is none, make one now."""
+        # Whatever made one fail earlier may have been fixed since.
         while self._coming and self._coming[0].done() and self._coming[0].exception():
             self._coming.popleft()
         task = self._coming.popleft() if self._coming else asyncio.create_task(self._make())
@@ -44,4 +45,4 @@ class Stock(Generic[T]):
         for task in tasks:
             task.cancel()
         made = await asyncio.gather(*tasks, return_exceptions=True)
-        await asyncio.gather(*(self._discard(it) for it in made if not isinstance(it, BaseException)))
+        await asyncio.gather(*(self._discard(spare) for spare in made if not isinstance(spare, BaseException)))
