@@ -20,6 +20,7 @@ _ELLIPSIS = "|".join(map(re.escape, _ELLIPSES))
 
 
 def _spellings(secret: str) -> set[str]:
+    """Return the forms that a secret may take in text: as it is, and escaped for JSON, a URL, a repr or HTML."""
     import html
 
     in_json = {json.dumps(secret, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False)}
@@ -29,8 +30,8 @@ def _spellings(secret: str) -> set[str]:
     if len(as_path := str(PurePath(secret))) >= MIN_LENGTH:
         once.add(as_path)
     # Text that is itself JSON gets quoted again: in a result, a repr or a page.
-    again = (json.dumps, lambda it: json.dumps(it, ensure_ascii=False), repr)
-    return once | {quoted(it)[1:-1] for it in once for quoted in again} | set(map(html.escape, once))
+    again = (json.dumps, lambda text: json.dumps(text, ensure_ascii=False), repr)
+    return once | {quoted(form)[1:-1] for form in once for quoted in again} | set(map(html.escape, once))
 
 
 class Secrets:
@@ -59,19 +60,20 @@ class Secrets:
             del self._spellings[next(iter(self._spellings))]
 
     def found_in(self, data: bytes) -> list[str]:
+        """Return the secrets of which some spelling occurs in `data`."""
         return [
             secret
             for secret, spellings in self._spellings.items()
-            if any(it.encode(errors="replace") in data for it in spellings)
+            if any(spelling.encode(errors="replace") in data for spelling in spellings)
         ]
 
     def patterns_in(self, text: str) -> dict[str, str]:
         """For each spelling that `text` holds, whole or shortened, a regular expression that finds it."""
         whole = {
-            it: rf"(?<!\w){re.escape(it)}(?!\w|://)" if secret in self._words else re.escape(it)
+            spelling: rf"(?<!\w){re.escape(spelling)}(?!\w|://)" if secret in self._words else re.escape(spelling)
             for secret, spellings in list(self._spellings.items())
-            for it in spellings
-            if it in text
+            for spelling in spellings
+            if spelling in text
         }
         if not any(mark in text for mark in _ELLIPSES):
             return whole
@@ -84,7 +86,7 @@ class Secrets:
 
 
 def _shortened_in(text: str, spelling: str) -> Iterator[str]:
-    """The starts of `spelling` that end in an ellipsis, as when a frame shortens a long cell."""
+    """Yield each start of `spelling` that stands before an ellipsis in `text`, as when a frame shortens a long cell."""
     if spelling[:_MIN_START_LENGTH] not in text:
         return
     for mark in re.finditer(_ELLIPSIS, text):
@@ -97,12 +99,13 @@ def _shortened_in(text: str, spelling: str) -> Iterator[str]:
 
 
 def masked(text: str, *known: Secrets) -> str:
+    """Replace every known secret in `text` by the mask, the longest spellings first."""
     found = {
         spelling: pattern for secrets in known if secrets for spelling, pattern in secrets.patterns_in(text).items()
     }
     if not found:
         return text
-    return re.sub("|".join(found[it] for it in sorted(found, key=len, reverse=True)), MASK, text)
+    return re.sub("|".join(found[match] for match in sorted(found, key=len, reverse=True)), MASK, text)
 
 
 def masked_data(value: Any, *known: Secrets) -> Any:

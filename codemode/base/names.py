@@ -19,7 +19,7 @@ class AmbiguousNameError(LookupError):
 
 
 def fold(name: str) -> str:
-    """What all spellings of a name have in common."""
+    """Reduce a name to lower-case letters and digits, which all its spellings have in common."""
     return _NOT_ALPHANUMERIC.sub("", name).lower()
 
 
@@ -32,7 +32,10 @@ def camel_case(name: str) -> str:
 
 
 def resolve(spelling: str, names: Collection[str]) -> str | None:
-    """The name that `spelling` stands for: itself, or else the only one that it is an alias of."""
+    """Return the name that `spelling` means: itself, or the only one that folds alike. None if there is none.
+
+    Raises AmbiguousNameError if several fold alike.
+    """
     if spelling in names:
         return spelling
     folded = fold(spelling)
@@ -55,7 +58,10 @@ def identifiers(names: Collection[str], reserved: Collection[str] = ()) -> dict[
         if usable(name):
             return name
         word = re.sub(r"\W+", "_", name).strip("_")
-        word = f"_{word}" if word[:1].isdigit() else word if usable(word) else f"{word}_"
+        if word[:1].isdigit():
+            word = f"_{word}"
+        elif not usable(word):
+            word = f"{word}_"
         return word if usable(word) and fold(name) and folds[fold(name)] == 1 else None
 
     return {name: identifier(name) for name in names}
@@ -79,7 +85,8 @@ def near(spelling: str, names: Collection[str]) -> list[str]:
     word = fold(spelling)
     if len(word) > _MAX_COMPARED_CHARS:
         return []
-    by_fold = {folded: name for name in names if len(folded := fold(name)) <= 2 * len(word)}
+    folds = ((fold(name), name) for name in names)
+    by_fold = {folded: name for folded, name in folds if len(folded) <= 2 * len(word)}
     matcher = difflib.SequenceMatcher(b=word)
 
     def shared_letters(other: str) -> float:
@@ -94,5 +101,7 @@ def suggestion(spelling: str, names: Collection[str]) -> str:
     """A sentence, with a leading space, that suggests near names; or nothing."""
     word = spelling.lower()
     # Servers often put their own name before each tool's, as in `git_log`.
-    matches = near(spelling, names) or [it for it in names if word in _NOT_ALPHANUMERIC.split(snake_case(it))][:3]
+    matches = (
+        near(spelling, names) or [known for known in names if word in _NOT_ALPHANUMERIC.split(snake_case(known))][:3]
+    )
     return f" Did you mean {' or '.join(f'`{name}`' for name in matches)}?" if matches else ""

@@ -33,7 +33,7 @@ def _in_words(text: str) -> str:
 
 
 def _globbed(ordered: list[str], pattern: str) -> list[str]:
-    """`fnmatch.filter` over sorted names. Hundreds of patterns meet thousands of names, so most are ruled out first."""
+    """Do `fnmatch.filter` over sorted names, first ruling out most by their prefix, since there may be thousands."""
     start, *pieces = re.split(r"[*?]", pattern.partition("[")[0])
     first = bisect_left(ordered, start)
     likely = ordered[first : bisect_right(ordered, start, first, key=lambda name: name[: len(start)])]
@@ -43,7 +43,7 @@ def _globbed(ordered: list[str], pattern: str) -> list[str]:
 
 
 class Names:
-    """Some names, ready for many patterns."""
+    """A set of names, indexed for matching many patterns against it."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.all = set(names)
@@ -68,7 +68,8 @@ class Names:
 
     @cached_property
     def _by_words(self) -> tuple[dict[str, list[str]], list[str]]:
-        return (found := self._by(_in_words)), sorted(found)
+        by_words = self._by(_in_words)
+        return by_words, sorted(by_words)
 
     def matching(self, pattern: str) -> set[str]:
         """The names that match. A pattern that is exactly one of them means that one alone."""
@@ -120,7 +121,7 @@ class Pattern:
 
 
 def servers_named(patterns: Collection[Pattern], servers: Names) -> set[str]:
-    """The servers that a list which grants is about. Its bare tool names reach no server beyond those that it names."""
+    """Return the servers that a profile's patterns name, or all of them if the patterns are only bare tool names."""
     named = {server for pattern in patterns for server in pattern.by_server}
-    named.update(server for it in patterns if not is_glob(it.text) for server in servers.matching(it.text))
-    return named if named or not patterns or any("." in it.text for it in patterns) else servers.all
+    named.update(server for entry in patterns if not is_glob(entry.text) for server in servers.matching(entry.text))
+    return named if named or not patterns or any("." in entry.text for entry in patterns) else servers.all

@@ -43,3 +43,8 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{round(seconds / size):,} {unit}"
     return f"{max(round(seconds), 1)} s"
+
+
+def count_of(count: int, noun: str) -> str:
+    """Write a number with its noun, as in "1 call" or "1,200 calls"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

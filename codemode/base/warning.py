@@ -5,7 +5,7 @@ import warnings
 
 
 def warn_every_time(message: str, category: type[Warning]) -> None:
-    """`warnings.warn` would speak once for a line, and every cell of a notebook has a line 1."""
+    """Warn at the user's own line, each time. `warnings.warn` warns once for a line, and every cell has a line 1."""
     caller = inspect.currentframe()
     while caller and caller.f_back and caller.f_globals.get("__name__", "").startswith("codemode."):
         caller = caller.f_back

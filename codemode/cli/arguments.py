@@ -20,6 +20,7 @@ input_option = click.option(
 
 
 def split_tool(agent: Agent, path: str) -> tuple[str, str]:
+    """Split SERVER.TOOL. If it has several dots, the servers' names decide where."""
     server, dot, tool = path.partition(".")
     # With one dot there is nothing to choose, and the daemon need not be asked first.
     if "." in tool:

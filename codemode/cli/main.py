@@ -49,6 +49,7 @@ def codemode(context: click.Context, config: str | None) -> None:
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, print any error, and return the exit code."""
     try:
         code = codemode.main(arguments, prog_name="codemode", standalone_mode=False)
         sys.stdout.flush()
@@ -81,6 +82,7 @@ def _exit_code(error: errors.McpError) -> int:
 
 
 def _place_option(error: click.NoSuchOption) -> None:
+    """Add a hint for an unknown option: `--config` in the wrong place, or a tool's argument written as an option."""
     if error.option_name == "--config":
         click.echo("It goes before the command: codemode --config FILE COMMAND", err=True)
     elif error.ctx and error.ctx.command.name == "call":

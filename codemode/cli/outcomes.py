@@ -18,7 +18,10 @@ _INPUT_NEEDED = 4
 
 
 def answering(call: Callable[[], Any], as_json: bool) -> Any:
-    """The call's result. A person at a terminal is asked; a script is told how to answer, and the call waits."""
+    """Make a call and return its result, dealing with any question.
+
+    A person at a terminal is asked. A script is told how to answer, and exits while the call waits.
+    """
     try:
         return call()
     except McpInputRequiredError as error:
@@ -35,7 +38,9 @@ def answering(call: Callable[[], Any], as_json: bool) -> Any:
         for request in error.requests:
             note(f"{error.server}.{error.tool} asks: {request.message}")
             note(f"  {request.url or outline(read_shape(request.requested_schema))}")
-        answers = (f"{it.id}={json.dumps(example_answer(it), ensure_ascii=False)}" for it in error.requests)
+        answers = (
+            f"{question.id}={json.dumps(example_answer(question), ensure_ascii=False)}" for question in error.requests
+        )
         note("The call waits for 10 minutes. Run the same command again, with:")
         note("  " + " ".join(f"--input {commands.quote(answer)}" for answer in answers))
         raise click.exceptions.Exit(_INPUT_NEEDED) from None
@@ -44,14 +49,18 @@ def answering(call: Callable[[], Any], as_json: bool) -> Any:
             print_json(error_data(error))
         raise
     except KeyboardInterrupt as interrupt:
-        for said in getattr(interrupt, "__notes__", ()):
-            note(said)
+        for line in getattr(interrupt, "__notes__", ()):
+            note(line)
             if as_json:
-                print_json({"error": "KeyboardInterrupt", "message": said, "outcomeUnknown": True})
+                print_json({"error": "KeyboardInterrupt", "message": line, "outcomeUnknown": True})
         raise
 
 
 def error_data(error: McpError) -> dict[str, Any]:
     """An error as JSON. An exit code cannot say whether a call may have run, nor carry a tool's structured error."""
     sent = Failure.of(error, error.args[0])
-    return {"error": sent.type, "message": sent.message, **{camel_case(name): it for name, it in sent.fields.items()}}
+    return {
+        "error": sent.type,
+        "message": sent.message,
+        **{camel_case(name): value for name, value in sent.fields.items()},
+    }

@@ -37,7 +37,8 @@ def config_to_change(*, users_own: bool = False) -> Path:
         raise click.UsageError("--user and --config each name a file. Keep one.")
     if users_own:
         return canonical(paths.user_config())
-    if (found := found_config()).skipped:
+    found = found_config()
+    if found.skipped:
         raise McpConfigError(f"Nothing was changed. {found.notices[0]} For your own config, pass --user.")
     return found.path
 
@@ -65,7 +66,10 @@ def open_agent(*, starts_servers: bool = True) -> Agent:
 def open_trusted_agent() -> Agent:
     """The Agent for a command on all servers, which would pass over an untrusted config with nothing to show."""
     agent = open_agent()
-    if not session_of(agent).profile_socket and trust.needs_trust(found := session_of(agent).config):
+    if session_of(agent).profile_socket:
+        return agent
+    found = session_of(agent).config
+    if trust.needs_trust(found):
         raise trust.distrust(found.path)
     return agent
 
@@ -109,7 +113,7 @@ def note(text: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    text = json.dumps(value, default=lambda it: it.to_dict(), indent=2, ensure_ascii=False)
+    text = json.dumps(value, default=lambda item: item.to_dict(), indent=2, ensure_ascii=False)
     click.echo(inert_json(_masked_if(_is_in_a_notebook(), text)))
 
 

@@ -78,6 +78,7 @@ def _check_server(
     secret_names: Collection[str] | None,
     confine: _Confine,
 ) -> _Verdicts:
+    """Yield the findings about one server: its entry, its program or address, its sandbox, and plain-text tokens."""
     entry = reading.checked
     if isinstance(entry, Broken):
         yield "problem", entry.message
@@ -121,11 +122,15 @@ def _masked(text: str, launch: Launch) -> str:
 
 
 def _check_program(name: str, entry: ServerEntry, launch: Launch, settings: Settings, config: Path) -> _Verdicts:
+    """Yield whether a server's program can be found, is allowed and has its script, and whether it could edit the
+    config.
+    """
+    variable = re.match(r"(\w+)=", launch.command or "")
     command, search_path = launch.command or "", launch.env.get("PATH", os.defpath)
     program = commands.find_program(command, search_path)
     if not os.path.isdir(launch.cwd):
         yield "problem", f"Its `cwd`, {launch.cwd}, is not a folder. Create it, or correct the path."
-    elif program is None and (variable := re.match(r"(\w+)=", command)):
+    elif program is None and variable:
         yield "problem", f"Its `command` starts by setting {variable[1]}, as only a shell can. Move that to `env`."
     elif program is None and commands.is_path(command):
         yield "problem", f"{command} is not an executable file. Correct `command`. {commands.HOW_TO_MAKE_EXECUTABLE}."
@@ -143,7 +148,9 @@ def _check_program(name: str, entry: ServerEntry, launch: Launch, settings: Sett
                 yield "problem", f"Its script, {script}, does not exist. Correct `args` or `cwd`, or build it."
             else:
                 yield "ok", f"Runs {program}"
-    if entry.effect != "read_only" and not launch.sandbox and (folder := _folder_holding(config, launch)):
+    may_write_anywhere = entry.effect != "read_only" and not launch.sandbox
+    folder = _folder_holding(config, launch) if may_write_anywhere else None
+    if folder:
         fix = "Give it a folder below that, or keep the config elsewhere."
         yield (
             "warning",

@@ -17,7 +17,8 @@ def check_command(server: str, launch: Launch, allowed: list[str] | None) -> Non
         found = find_program(os.path.join(launch.cwd, command) if is_path(command) else command, launch.env.get("PATH"))
         return found and os.path.normcase(os.path.normpath(found))
 
-    if (program := locate(launch.command)) is None or program not in map(locate, allowed):
+    program = locate(launch.command)
+    if program is None or program not in map(locate, allowed):
         raise McpPermissionError(
             f"`{server}` would start `{launch.command}`, which is not in `allowCommands`. Add it there to allow it; "
             "with `extends`, in each file that has that list.",

@@ -52,7 +52,8 @@ class Document:
         if self.is_toml:
             typed = tomllib.loads(self.text, parse_float=lambda text: float(text) if str(float(text)) == text else text)
         else:
-            typed = data if (text := jsonc.quote_odd_numbers(self.text)) == self.text else jsonc.parse(text)
+            text = jsonc.quote_odd_numbers(self.text)
+            typed = data if text == self.text else jsonc.parse(text)
         # Bound arguments are JSON values, and must stay numbers.
         return typed | ({"codemode": data["codemode"]} if "codemode" in data else {})
 

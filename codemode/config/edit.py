@@ -50,6 +50,7 @@ class Editor:
         return bool(held) and held[0] in (entry, {"type": "http", **entry})
 
     def _opening(self, keys: tuple[str, ...]) -> int:
+        """Return the offset of the opening brace of the object that `keys` lead to."""
         text = self.document.text
         opening = next(jsonc.tokens(text)).start()
         for key in keys:
@@ -77,7 +78,10 @@ class Editor:
             raise McpNotFoundError(f"{self.document.path} has no server `{name}`.{hint}", server=name)
         for section in self._sections():
             if name in section.entries:
-                while (text := _without_member(self.document.text, self._opening(section.keys), name)) is not None:
+                while True:
+                    text = _without_member(self.document.text, self._opening(section.keys), name)
+                    if text is None:
+                        break
                     self._set_text(text)
 
 
@@ -86,7 +90,8 @@ def editing(path: Path) -> Iterator[Editor]:
     """Edit a config under its lock, and save it if it changed and nothing was raised. A new file is trusted."""
     try:
         # The folder is what is locked, since saving replaces the file, and a lock file would litter the project.
-        (folder := path.resolve().parent).mkdir(parents=True, exist_ok=True)
+        folder = path.resolve().parent
+        folder.mkdir(parents=True, exist_ok=True)
         with locked_folder(folder):
             found = load_document(path)
             editor = Editor(found or Document(path, ""))
@@ -124,6 +129,7 @@ def _written(value: Any, indent: str, step: str, newline: str) -> str:
 
 
 def _with_member(text: str, opening: int, key: str, value: Any) -> str:
+    """Return the text with `key` set in the object at `opening`, in the file's own indentation and line endings."""
     members, closing = jsonc.members(text, opening)
     newline = "\r\n" if "\r\n" in text else "\n"
     first_indent = re.search(r"^[ \t]+(?=[\"'\w])", text, re.MULTILINE)
@@ -143,6 +149,7 @@ def _with_member(text: str, opening: int, key: str, value: Any) -> str:
 
 
 def _without_member(text: str, opening: int, key: str) -> str | None:
+    """Return the text without `key` in the object at `opening`, or None if it has no such member."""
     members, _ = jsonc.members(text, opening)
     place = next((place for place, member in enumerate(members) if member.key == key), None)
     if place is None:
@@ -151,8 +158,11 @@ def _without_member(text: str, opening: int, key: str) -> str | None:
     before, after = text[: member.start], text[member.end :]
     if member.comma is not None:
         after = text[member.end : member.comma] + text[member.comma + 1 :]
-    elif place and (comma := members[place - 1].comma) is not None:
-        before = before[:comma] + before[comma + 1 :]
+    elif place:
+        # It is the last member, so the comma before it goes.
+        comma = members[place - 1].comma
+        if comma is not None:
+            before = before[:comma] + before[comma + 1 :]
     rest_of_line = re.match(r"[ \t]*\r?\n", after)
     if rest_of_line and before.rstrip(" \t").endswith("\n"):
         return before.rstrip(" \t") + after[rest_of_line.end() :]

@@ -43,13 +43,15 @@ def read_extended(path: Path, read_file: Callable[[Path], Config | None], on_fil
     def visit(file: Path, config: Config, chain: tuple[str, ...]) -> None:
         chain = (*chain, os.path.realpath(file))
         for spelt in config.settings.extends:
-            real = os.path.realpath(other := _locate(spelt, file))
+            other = _locate(spelt, file)
+            real = os.path.realpath(other)
             if real in chain and not (spelt == USER and real == chain[-1]):
                 raise McpConfigError(f"{file} extends {other}, which leads back to it. Remove one `extends`.")
             if real not in layers and real not in chain:
                 on_file(other)
                 # Having no config of your own is no fault. Going on without any other would drop its restrictions.
-                if (inherited := read_file(other)) is None and spelt != USER:
+                inherited = read_file(other)
+                if inherited is None and spelt != USER:
                     raise McpConfigError(f"{file} extends {other}, which does not exist. Correct `extends`.")
                 visit(other, _as_inherited(other, inherited or Config()), chain)
         layers[chain[-1]] = file, config
@@ -72,7 +74,7 @@ def _locate(spelt: str, file: Path) -> Path:
 
 
 def _as_inherited(file: Path, config: Config) -> Config:
-    """Say whose notices these are, and have the folders for agents' sandboxes start where their file is."""
+    """Prepare an extended file's config: name the file in its notices, and resolve its sandbox's folders from there."""
     folder, sandbox = project_folder(file), config.settings.sandbox
     readable = []
     for spelt in sandbox.read if is_users_or_trusted(file) else ():
@@ -81,17 +83,19 @@ def _as_inherited(file: Path, config: Config) -> Config:
         except McpConfigError:
             readable.append(spelt)  # It fails again, and by name, for whoever builds a sandbox.
     settings = config.settings.model_copy(update={"sandbox": sandbox.model_copy(update={"read": readable})})
-    notices = [it if str(file) in it else f"In {file}: {it}" for it in config.notices]
+    notices = [notice if str(file) in notice else f"In {file}: {notice}" for notice in config.notices]
     return replace(config, settings=settings, notices=notices)
 
 
 def _over(below: Config, above: Config, file: Path) -> Config:
+    """Merge the config of `file` over the one that it inherits. Inherited restrictions all stay."""
     servers, sources, notices = dict(below.servers), dict(below.sources), [*below.notices, *above.notices]
     for name, entry in above.servers.items():
         inherited = servers.get(name)
         if isinstance(inherited, Broken):
             continue  # Its restrictions cannot be told.
-        if inherited and (narrowing := above.narrowings.get(name)):
+        narrowing = above.narrowings.get(name)
+        if inherited and narrowing:
             servers[name] = _restricted(inherited, narrowing)
             continue
         servers[name], sources[name] = entry, file
@@ -100,13 +104,18 @@ def _over(below: Config, above: Config, file: Path) -> Config:
             if replaced != entry and isinstance(replaced, ServerEntry):
                 notices.append(f"Server `{name}` keeps the restrictions that it has in {below.sources[name]}.")
     settings = _settings(below.settings, above.settings)
-    if lost := [it for it in above.settings.allow_commands or () if it not in (settings.allow_commands or ())]:
+    if lost := [
+        command for command in above.settings.allow_commands or () if command not in (settings.allow_commands or ())
+    ]:
         notices.append(f"`allowCommands` in {file} cannot add {', '.join(lost)} to the list that it inherits.")
     return Config(servers, settings, notices, sources=sources)
 
 
 def _replacement(entry: ServerEntry, inherited: ServerEntry, source: Path) -> ServerEntry | Broken:
-    """`entry`, in the place of an inherited server of its name."""
+    """Return `entry` with the restrictions of the inherited server that it replaces.
+
+    Broken if it would lift a sandbox.
+    """
     # To call a tool read-only exempts it from guards, so both must agree.
     read_only = entry.tools.read_only
     if inherited.effect != "read_only":
@@ -126,13 +135,14 @@ def _replacement(entry: ServerEntry, inherited: ServerEntry, source: Path) -> Se
 
 
 def _restricted(entry: ServerEntry, by: ServerEntry) -> ServerEntry:
+    """Return `entry` with the restrictions of `by` added: for each limit, the stricter."""
     lists = _union(entry.tools.allow_lists, by.tools.allow_lists)
     tools = ToolFilter(
         allow=lists[0] if lists else None, deny=_union(entry.tools.deny, by.tools.deny), read_only=entry.tools.read_only
     )
     if beneath := lists[1:]:
         tools = InheritedFilter(**dict(tools), beneath=beneath)
-    rates = [it for it in (entry.rate_limit, by.rate_limit) if it]
+    rates = [rate for rate in (entry.rate_limit, by.rate_limit) if rate]
     return entry.model_copy(
         update={
             "tools": tools,
@@ -151,7 +161,8 @@ def _per_second(text: str) -> float:
 
 
 def _settings(below: Settings, above: Settings) -> Settings:
-    lists = [it for it in (above.allow_commands, below.allow_commands) if it is not None]
+    """Merge two files' settings, keeping only the commands that both allow, and the lower of each limit."""
+    lists = [commands for commands in (above.allow_commands, below.allow_commands) if commands is not None]
     profiles = below.profiles | {
         name: _profile(below.profiles[name], own) if name in below.profiles else own
         for name, own in above.profiles.items()
@@ -166,6 +177,7 @@ def _settings(below: Settings, above: Settings) -> Settings:
 
 
 def _profile(below: Profile | Broken, above: Profile | Broken) -> Profile | Broken:
+    """Merge two profiles of one name, so that a tool must be in both, and all guards apply."""
     if isinstance(below, Broken) or isinstance(above, Broken):
         return below if isinstance(below, Broken) else above
     # One that gives only guards leaves the tools as they are.
@@ -178,16 +190,19 @@ def _common(ours: list[str], theirs: list[str]) -> list[str]:
 
     def within(patterns: list[str], wider: list[str]) -> list[str]:
         # `a?` matches the text `a*`, and is not wider than it.
-        plain = [it for it in wider if not set(it) & set("?[")]
-        return [it for it in patterns if it in wider or any(fnmatchcase(it, other) for other in plain)]
+        plain = [pattern for pattern in wider if not set(pattern) & set("?[")]
+        return [
+            pattern for pattern in patterns if pattern in wider or any(fnmatchcase(pattern, other) for other in plain)
+        ]
 
     return _union(within(ours, theirs), within(theirs, ours))
 
 
 def _union(first: list[T], second: list[T]) -> list[T]:
-    both = [*first, *second]
-    return [it for at, it in enumerate(both) if it not in both[:at]]
+    """Join two lists in order, without repeats. An item is a text, or a list of texts."""
+    by_value = {repr(item): item for item in (*first, *second)}
+    return list(by_value.values())
 
 
 def _least(*limits: int | None) -> int | None:
-    return min((it for it in limits if it is not None), default=None)
+    return min((limit for limit in limits if limit is not None), default=None)

@@ -40,6 +40,7 @@ class ConfigFinder:
         self._candidates = [str(parent / name) for parent in (folder, *folder.parents) for name in PROJECT_FILES]
 
     def find(self) -> FoundConfig:
+        """Return the named config, else the nearest safe project file, else the user's own."""
         if self._found and self._found.settled:
             return self._found
         skipped: dict[Path, str] = {}
@@ -47,7 +48,8 @@ class ConfigFinder:
             if not os.path.isfile(candidate):
                 continue
             path = canonical(candidate)
-            if (reason := _why_unsafe(candidate)) and not (is_own(path) and acceptance_marker(path).exists()):
+            reason = _why_unsafe(candidate)
+            if reason and not (is_own(path) and acceptance_marker(path).exists()):
                 step = "If you trust them, run `codemode trust`. Or name" if is_own(path) else "Name"
                 skipped[path] = f"Skipped {candidate}: {reason}. {step} it with --config or CODEMODE_CONFIG to use it."
                 continue
@@ -88,6 +90,7 @@ def working_folder() -> Path:
 
 
 def _why_unsafe(path: str) -> str | None:
+    """Say how another user could tamper with this file, or return None if none could."""
     try:
         if not privacy.is_mine_or_the_systems(path):
             return "it belongs to another user"

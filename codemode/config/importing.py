@@ -35,18 +35,22 @@ class Found:
 
 
 def _places_of(file: str, dialect: Dialect, project: Path) -> list[Path]:
+    """Return where a client's file may be, given its path as the dialect spells it."""
     if file.startswith("%/"):
         usual_folder, *others = settings_folders()
         return [usual_folder / file[2:], *(other / file[2:] for other in others if (other / file[2:]).is_file())]
     variable, usual = dialect.moved_by or ("", "")
-    if (moved := os.environ.get(variable)) and file.startswith(f"{usual}/"):
+    moved = os.environ.get(variable)
+    if moved and file.startswith(f"{usual}/"):
         file = moved + file.removeprefix(usual)
     return [project / Path(file).expanduser()]
 
 
 def _places(dialects: Iterable[Dialect], project: Path) -> list[Path]:
     """Where clients keep their files. The project's come first, so that its entry for a name wins."""
-    files = sorted(((file, it) for it in dialects for file in it.files), key=lambda pair: pair[0][0] in "~%")
+    files = sorted(
+        ((file, client) for client in dialects for file in client.files), key=lambda pair: pair[0][0] in "~%"
+    )
     return list(dict.fromkeys(place for file, dialect in files for place in _places_of(file, dialect, project)))
 
 
@@ -69,6 +73,7 @@ def find_sources(wanted: str | None, project: Path) -> list[Path]:
 
 
 def read_source(source: Path, project: Path, target_folder: Path) -> list[Found]:
+    """Read the servers in another client's file, with their paths adjusted to work from `target_folder`."""
     # Claude Code keeps its history in the same file, which so grows past the limit for a config.
     document = load_document(source, MAX_MESSAGE_BYTES)
     readings = read_servers(source, document.parse_as_typed(), [], within=project) if document else {}
@@ -82,7 +87,8 @@ def read_source(source: Path, project: Path, target_folder: Path) -> list[Found]
         if _is_codemode_serve(reading.checked):
             found.append(Found(name, source, None, "it is codemode itself"))
             continue
-        if (folder := project_folder(source)).resolve() != target_folder.resolve():
+        folder = project_folder(source)
+        if folder.resolve() != target_folder.resolve():
             entry = _replaced(entry, _RELATIVE_FILE, f"${{file:{folder}/")
             if not is_users_own:
                 entry = anchored(_replaced(entry, _WORKSPACE, str(folder)), folder)
@@ -125,12 +131,14 @@ def anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
 
     def rooted(paths: Any) -> list[str]:
         listed = [paths] if isinstance(paths, str) else paths
-        return [os.path.normpath(folder / it) if is_relative(it) and "://" not in it else it for it in listed]
+        return [os.path.normpath(folder / path) if is_relative(path) and "://" not in path else path for path in listed]
 
     if "roots" in moved:
         moved["roots"] = rooted(moved["roots"])
     if "sandbox" in moved:
-        moved["sandbox"] = {key: it if key == "network" else rooted(it) for key, it in moved["sandbox"].items()}
+        moved["sandbox"] = {
+            key: value if key == "network" else rooted(value) for key, value in moved["sandbox"].items()
+        }
     return moved
 
 
@@ -168,7 +176,9 @@ def lift_secrets(server: str, entry: dict[str, Any], taken: Collection[str]) -> 
         lifted["args"] = [lift(arg, "token", tokens) for arg in entry["args"]]
     if "url" in entry:
         lifted["url"] = lift(entry["url"], "url key", sensitive.in_urls(entry["url"]))
-    if isinstance(oauth := entry.get("oauth"), dict) and (secret := oauth.get("clientSecret")):
+    oauth = entry.get("oauth")
+    secret = oauth.get("clientSecret") if isinstance(oauth, dict) else None
+    if isinstance(oauth, dict) and secret:
         lifted["oauth"] = {**oauth, "clientSecret": lift(secret, "client secret", [secret])}
     return lifted, secrets
 

@@ -82,6 +82,7 @@ def project_folder(config_path: Path) -> Path:
 def resolve_launch(
     name: str, entry: ServerEntry, folder: Path, environ: Mapping[str, str], secret: Callable[[str], str | None]
 ) -> Launch:
+    """Resolve an entry into a Launch: fill in its placeholders and paths, and collect the secrets that it holds."""
     expand = Expander(name, folder, environ, secret)
     env_file = folder / expand.path(entry.env_file, "envFile") if entry.env_file else None
     if env_file:
@@ -117,6 +118,7 @@ def _allowance(entry: ServerEntry, folder: Path, expand: Expander) -> Allowance:
 
 
 def _existing(spelt: list[str], key: str, folder: Path, expand: Expander) -> tuple[Path, ...]:
+    """Expand the paths listed under `key`, from `folder`. Raises if one is empty or does not exist."""
     texts = [expand.path(text, key) for text in spelt]
     if "" in texts:
         raise expand.error(f"a path in `{key}` is empty once its variables are filled in. Set them, or remove it.")
@@ -139,6 +141,7 @@ def _forms(values: Iterable[str]) -> frozenset[str]:
 
 
 def _read_env_file(path: Path, expand: Expander) -> None:
+    """Read a .env file into the expander's variables, filling in `${NAME}` except in single quotes."""
     # Not dotenv_values: it skips bad lines, and fills in variables from this process rather than the client's.
     for binding in parse_stream(io.StringIO(expand.read(path, "envFile"))):
         if binding.error or "\0" in binding.original.string:
@@ -149,7 +152,7 @@ def _read_env_file(path: Path, expand: Expander) -> None:
                 expand.file_variables[binding.key] = binding.value
                 continue
             parts = list(parse_variables(binding.value))
-            named = {it.name: expand.variable(it.name) for it in parts if isinstance(it, Variable)}
+            named = {piece.name: expand.variable(piece.name) for piece in parts if isinstance(piece, Variable)}
             known = {name: value for name, value in named.items() if value is not None}
             if sum(map(len, known.values())) * len(parts) > MAX_CONFIG_BYTES:
                 raise expand.error(f"`envFile` {path}, line {binding.original.line}: the value grows too long.")
@@ -157,6 +160,7 @@ def _read_env_file(path: Path, expand: Expander) -> None:
 
 
 def _local(entry: ServerEntry, folder: Path, environ: Mapping[str, str], expand: Expander) -> Launch:
+    """Build the launch of a stdio server: its command, arguments, folder and environment."""
     inherited = [commands.variable_name(name) for name in entry.inherit_env]
     expand.variables.update({name: environ.get(name) for name in inherited})
     env = {name: environ[name] for name in (*BASIC_VARIABLES, *inherited) if name in environ}
@@ -190,6 +194,7 @@ def _local(entry: ServerEntry, folder: Path, environ: Mapping[str, str], expand:
 
 
 def _split_command(line: str, expand: Expander) -> list[str]:
+    """Split a `command` that holds its own arguments into words, and expand each."""
     # Splitting comes first, so that a space or quote in a variable's value stays inside its argument.
     placeholders = (match[0] for match in PLACEHOLDER.finditer(line))
     try:
@@ -204,6 +209,7 @@ def _split_command(line: str, expand: Expander) -> list[str]:
 
 
 def _remote(entry: ServerEntry, folder: Path, expand: Expander) -> Launch:
+    """Build the launch of an HTTP server: its URL, headers and OAuth settings, expanded and checked."""
     url = expand.text(entry.url or "", "url").strip()
     if not _is_web_address(url):
         raise expand.error("`url` is not a web address. Write it as https://host/path.")

@@ -205,7 +205,11 @@ class ServerEntry(Model):
     @field_validator("roots", mode="before")
     @classmethod
     def _roots_as_the_protocol_has_them(cls, value: object) -> object:
-        return [it.get("uri", it) if isinstance(it, dict) else it for it in value] if isinstance(value, list) else value
+        return (
+            [root.get("uri", root) if isinstance(root, dict) else root for root in value]
+            if isinstance(value, list)
+            else value
+        )
 
     @field_validator("rate_limit", mode="before")
     @classmethod

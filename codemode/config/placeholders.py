@@ -26,6 +26,8 @@ class EntryError(McpConfigError):
 
 
 class Expander:
+    """Fills in the placeholders of one server's entry, and records the variables, secrets and files that it used."""
+
     def __init__(
         self, server: str, folder: Path, environ: Mapping[str, str], secret: Callable[[str], str | None]
     ) -> None:
@@ -85,6 +87,7 @@ class Expander:
         return error
 
     def _fill(self, match: re.Match[str], key: str) -> str:
+        """Return the value of one placeholder: a file's text, a secret, a built-in, or a variable or its default."""
         if match["escaped"]:
             return match[0][1:]
         if match["kind"] == "file":

@@ -15,7 +15,7 @@ class Rate(NamedTuple):
 
     @classmethod
     def read(cls, text: object) -> Self:
-        """Raises ValueError."""
+        """Parse a rate such as "100/s". Raises ValueError."""
         found = _RATE.fullmatch(text.strip().lower()) if isinstance(text, str) else None
         if not (found and found[3] in _SECONDS and found[0][-2:] != "ms" and float(found[1]) * int(found[2] or 1)):
             raise ValueError('should be a number of calls and a time, such as "100/s", "30/min" or "5000/h"')

@@ -54,7 +54,7 @@ class Reading:
 
 
 def read_config(path: Path, on_file: Callable[[Path], object] = lambda path: None) -> Config:
-    """The config at `path`, over those that it extends. `on_file` hears of each of those before it is read."""
+    """Read the config at `path`, merged over those that it extends. `on_file` is called with each of those first."""
     return _with_warnings(read_extended(path, _read_file, on_file))
 
 
@@ -76,13 +76,15 @@ def _read_alone(document: Document) -> Config:
     for name, reading in readings.items():
         notices += [f"Server `{name}`: {notice}" for notice in reading.translation.notices]
     servers = {name: reading.checked for name, reading in readings.items()}
-    return Config(servers, settings, notices, {name: it.narrowing for name, it in readings.items() if it.narrowing})
+    return Config(
+        servers, settings, notices, {name: server.narrowing for name, server in readings.items() if server.narrowing}
+    )
 
 
 def _with_warnings(config: Config) -> Config:
     for name, profile in config.settings.profiles.items():
         if isinstance(profile, Profile):
-            config.notices.extend(f"Profile `{name}`: {it}" for it in _typo_warnings(profile, config.servers))
+            config.notices.extend(f"Profile `{name}`: {warning}" for warning in _typo_warnings(profile, config.servers))
     return config
 
 
@@ -107,8 +109,10 @@ def _typo_warnings(profile: Profile, servers: dict[str, ServerEntry | Broken]) -
         head, dot, _ = tool.partition(".")
         if tool in meant:
             yield f"a guard takes SERVER.TOOL by its original name, not `{tool}`. Did you mean `{meant[tool]}`?"
-        elif dot and not Pattern(tool, Names(servers)).by_server and (hint := suggestion(head, servers)):
-            yield f"a guard names `{tool}`, but there is no server `{head}`.{hint}"
+        elif dot and not Pattern(tool, Names(servers)).by_server:
+            hint = suggestion(head, servers)
+            if hint:
+                yield f"a guard names `{tool}`, but there is no server `{head}`.{hint}"
 
 
 def read_servers(
@@ -139,7 +143,7 @@ def read_servers(
                 readings[name] = _read(name, raw, dialect, section.project)
     folder = project_folder(path)
     # A file that covers several projects, or lies in the home folder, serves whichever project it is used in.
-    is_shared = "projects" in data or any(path == Path(it).expanduser() for it in dialect.files if it[0] == "~")
+    is_shared = "projects" in data or any(path == Path(file).expanduser() for file in dialect.files if file[0] == "~")
     project = within if is_shared else folder
     folders = [folder, project or folder, Path.home()] if within else [folder]
     unread: list[str] = []
@@ -161,6 +165,7 @@ def read_entry(name: str, raw: object) -> ServerEntry:
 
 
 def _read(name: str, raw: object, dialect: Dialect, project: str | None = None) -> Reading:
+    """Translate and validate one entry. A wrong one gives a Broken, rather than raising."""
     translation = Translation()
     try:
         if not name.strip():
@@ -176,7 +181,7 @@ def _read(name: str, raw: object, dialect: Dialect, project: str | None = None) 
 
 
 def _as_narrowing(translation: Translation) -> ServerEntry | None:
-    """An entry that has only restrictions, with a stand-in for its command."""
+    """Read an entry that has only restrictions, with a stand-in for its command. None for any other entry."""
     if translation.entry and translation.entry.keys() <= RESTRICTING_KEYS and not translation.notices:
         with contextlib.suppress(ValueError):
             return ServerEntry.model_validate({"command": "-", **translation.entry})
@@ -219,6 +224,7 @@ def _explain(error: ValueError) -> str:
 
 
 def _problem(detail: ErrorDetails) -> str:
+    """Put one of pydantic's validation errors into words, without quoting a value that may be a secret."""
     where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in detail["loc"]).lstrip(".")
     if detail["type"] == "extra_forbidden":
         return f"`{where}` is not a setting.{suggestion(str(detail['loc'][-1]), _STRICT_KEYS)}"

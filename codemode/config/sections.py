@@ -69,6 +69,10 @@ def _lists_servers(value: object) -> bool:
 
 
 def _unwrapped(path: Path, data: dict[str, Any]) -> list[Section]:
+    """Treat a file with no `mcpServers` key as a bare list of servers, if it looks like one.
+
+    Raises if it has other data.
+    """
     rest = {key: value for key, value in _entries(data).items() if key not in _NOT_SERVERS}
     if any(_is_entry(value) for value in rest.values()):
         return [Section((), {name: raw for name, raw in rest.items() if isinstance(raw, dict)})]
@@ -101,6 +105,7 @@ def idle_settings(path: Path, data: dict[str, Any], sections: list[Section], dia
 
 
 def recognise(path: Path, data: dict[str, Any], sections: list[Section]) -> Dialect:
+    """Tell which client wrote a file: by its path, else by the keys in it. The default is codemode's own dialect."""
     for dialect in DIALECTS:
         for file in dialect.files:
             parts = PurePath(file.removeprefix("~/").removeprefix("%/")).parts

@@ -32,7 +32,8 @@ def settings_in(folders: Sequence[Path], dialect: Dialect, config: Path, notices
     files = {}
     for path in dict.fromkeys(folder / name for folder in folders for name in dialect.switch_files):
         try:
-            if path != config and (document := load_document(path, MAX_MESSAGE_BYTES)) and not document.is_blank:
+            document = None if path == config else load_document(path, MAX_MESSAGE_BYTES)
+            if document and not document.is_blank:
                 files[path] = document.parse()
         except McpConfigError as error:
             notices.append(f"cannot tell whether {dialect.title} has it turned off: {error}")
@@ -64,20 +65,32 @@ def apply_switches(
 def _asking(name: str, data: dict[str, Any], dialect: Dialect) -> Iterator[str]:
     """The settings under which the client asks a person before it calls some of this server's tools."""
     whole = _in_tool_names(name)
-    if any(it == f"mcp__{whole}" or _after(f"mcp__{whole}__", it) for it in _words(_at(data, "permissions.ask"))):
+    if any(
+        pattern == f"mcp__{whole}" or _after(f"mcp__{whole}__", pattern)
+        for pattern in _words(_at(data, "permissions.ask"))
+    ):
         yield "permissions.ask"
-    rules = stated if isinstance(stated := data.get("permission"), dict) else {"*": stated}
-    if dialect.name == "opencode" and any(it == "ask" and _after(f"{whole}_", key) for key, it in rules.items()):
+    stated = data.get("permission")
+    rules = stated if isinstance(stated, dict) else {"*": stated}
+    if dialect.name == "opencode" and any(
+        action == "ask" and _after(f"{whole}_", key) for key, action in rules.items()
+    ):
         yield "permission"
 
 
 def _restrict(translation: Translation, entry: ServerEntry, switch: _Switch) -> str:
+    """Apply one switch to the translated entry, and return words for what it turned off."""
     if switch.allow is not None and not switch.allow:
         translation.entry["disabled"] = True
         return "it"
     lists = [list(patterns) for patterns in (entry.tools.allow, switch.allow) if patterns is not None]
     # Of two lists, only the patterns that both cover.
-    allow = [it for own in lists for it in own if all(any(fnmatchcase(it, p) for p in other) for other in lists)]
+    allow = [
+        pattern
+        for own in lists
+        for pattern in own
+        if all(any(fnmatchcase(pattern, wider) for wider in other) for other in lists)
+    ]
     deny = list(dict.fromkeys([*entry.tools.deny, *switch.deny]))
     others = {key: value for key, value in translation.entry.get("tools", {}).items() if key not in ("allow", "deny")}
     translation.entry["tools"] = (
@@ -110,13 +123,15 @@ def _denial(key: str, patterns: Sequence[str], whole: str, prefix: str) -> _Swit
 
 
 def _gemini(name: str, data: dict[str, Any], path: Path) -> Iterator[_Switch]:
+    """Yield the switches in Gemini CLI's settings that turn off this server, or some of its tools."""
     own = name.strip().lower()
     for key in ("mcp.excluded", "excludeMCPServers"):
         if own in (word.strip().lower() for word in _words(_at(data, key))):
             yield _Switch(key)
     for key in ("mcp.allowed", "allowMCPServers"):
         # To Gemini, an empty list is no limit.
-        if (allowed := _words(_at(data, key))) and own not in (word.strip().lower() for word in allowed):
+        allowed = _words(_at(data, key))
+        if allowed and own not in (word.strip().lower() for word in allowed):
             yield _Switch(key)
     if _at(data, "admin.mcp.enabled") is False:
         yield _Switch("admin.mcp.enabled")
@@ -128,14 +143,17 @@ def _gemini(name: str, data: dict[str, Any], path: Path) -> Iterator[_Switch]:
 
 
 def _claude_code(name: str, entry: ServerEntry, data: dict[str, Any], project: Path | None) -> Iterator[_Switch]:
+    """Yield the switches in Claude Code's settings that turn off this server, or some of its tools."""
     projects = data["projects"] if isinstance(data.get("projects"), dict) else {}
-    for place in (data, *(it for folder, it in projects.items() if not project or project.is_relative_to(folder))):
+    for place in (data, *(own for folder, own in projects.items() if not project or project.is_relative_to(folder))):
         yield from (
             _Switch(key) for key in ("disabledMcpServers", "disabledMcpjsonServers") if name in _words(_at(place, key))
         )
-    if isinstance(denied := data.get("deniedMcpServers"), list) and any(_names(rule, name, entry) for rule in denied):
+    denied = data.get("deniedMcpServers")
+    if isinstance(denied, list) and any(_names(rule, name, entry) for rule in denied):
         yield _Switch("deniedMcpServers")
-    if isinstance(allowed := data.get("allowedMcpServers"), list):
+    allowed = data.get("allowedMcpServers")
+    if isinstance(allowed, list):
         # Once any rule gives an address of this server's kind, a name is not enough.
         by_address = [rule for rule in allowed if _at(rule, "serverUrl" if entry.url else "serverCommand")]
         if not any(_names(rule, name, entry) for rule in by_address or allowed):
@@ -145,7 +163,9 @@ def _claude_code(name: str, entry: ServerEntry, data: dict[str, Any], project: P
 
 
 def _names(rule: Any, name: str, entry: ServerEntry) -> bool:
-    if entry.url and isinstance(url := _at(rule, "serverUrl"), str):
+    """Whether one of Claude Code's rules is about this server, by its URL, name or command."""
+    url = _at(rule, "serverUrl")
+    if entry.url and isinstance(url, str):
         return fnmatchcase(entry.url.lower(), url.lower())
     return bool(name == _at(rule, "serverName") or [entry.command, *entry.args] == _at(rule, "serverCommand"))
 
@@ -163,7 +183,8 @@ def _vscode(data: dict[str, Any]) -> Iterator[_Switch]:
 def _opencode(name: str, data: dict[str, Any]) -> Iterator[_Switch]:
     """Read opencode's rules, of which the last match wins. Where our filter cannot say as much, a tool stays off."""
     for key in ("tools", "permission"):
-        rules = stated if isinstance(stated := data.get(key), dict) else {"*": stated}
+        stated = data.get(key)
+        rules = stated if isinstance(stated, dict) else {"*": stated}
         allow: list[str] | None = None
         deny: list[str] = []
         for pattern, action in rules.items():
@@ -177,12 +198,13 @@ def _opencode(name: str, data: dict[str, Any]) -> Iterator[_Switch]:
             elif is_off:
                 deny += tools
             else:
-                allow, deny = None if allow is None else allow + tools, [it for it in deny if it not in tools]
+                allow, deny = None if allow is None else allow + tools, [tool for tool in deny if tool not in tools]
         yield _Switch(key, allow, deny)
 
 
 def _overrides(name: str, data: dict[str, Any]) -> Iterator[_Switch]:
     """Find the entries that only say `"enabled": false`, which turn off a server in the client's other file."""
     for key in map(".".join, SECTIONS):
-        if isinstance(entries := _at(data, key), dict) and entries.get(name) == {"enabled": False}:
+        entries = _at(data, key)
+        if isinstance(entries, dict) and entries.get(name) == {"enabled": False}:
             yield _Switch(f"{key}.{name}.enabled")

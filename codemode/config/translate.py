@@ -23,6 +23,7 @@ class Translation:
     timeout_reading: str | None = None
 
     def put(self, key: str, value: Any) -> None:
+        """Set a key of the entry, or with a dot a key inside one. Raises ValueError if it has another value already."""
         outer, _, inner = key.partition(".")
         if not inner:
             if self.entry.setdefault(key, value) != value:
@@ -68,7 +69,11 @@ def translate(raw: object, dialect: Dialect) -> Translation:
     for key in dialect.variable_keys:
         if key in entry and dialect.variable:
             entry[key] = _rewrite_variables(entry[key], dialect.variable, in_script=key == "args")
-    for key in _ONLY_STDIO if "url" in entry else _ONLY_HTTP if "command" in entry else ():
+    if "url" in entry:
+        idle_keys: tuple[str, ...] = _ONLY_STDIO
+    else:
+        idle_keys = _ONLY_HTTP if "command" in entry else ()
+    for key in idle_keys:
         if entry.get(key):
             result.notices.append(
                 f"`{key}` has no effect on a server with a `{'url' if 'url' in entry else 'command'}`."
@@ -92,17 +97,18 @@ def _reshape(given: dict[str, Any], notices: list[str]) -> None:
         notices.append('`sandboxEnabled` has no effect, so the server runs unconfined. Write "runs": "sandbox".')
     if isinstance(given.get("auth"), dict) and "oauth" not in given:
         given["oauth"] = given.pop("auth")
-    if isinstance(variables := given.get("env_vars"), list):
-        given["env_vars"] = [it.get("name") if isinstance(it, dict) else it for it in variables]
-        if any(isinstance(it, dict) and it.get("source") == "remote" for it in variables):
+    variables = given.get("env_vars")
+    if isinstance(variables, list):
+        given["env_vars"] = [variable.get("name") if isinstance(variable, dict) else variable for variable in variables]
+        if any(isinstance(variable, dict) and variable.get("source") == "remote" for variable in variables):
             notices.append('`env_vars` with `source = "remote"` are taken from this machine, where the server runs.')
 
 
 def _take_tool_settings(given: dict[str, Any], notices: list[str]) -> None:
     """Read Codex's table for each tool. Ours has only lists under `tools`."""
     tools = given["tools"] if isinstance(given.get("tools"), dict) else {}
-    tables = {name: it for name, it in tools.items() if isinstance(it, dict)}
-    modes = {f"tools.{name}.approval_mode": it.get("approval_mode", "auto") for name, it in tables.items()}
+    tables = {name: value for name, value in tools.items() if isinstance(value, dict)}
+    modes = {f"tools.{name}.approval_mode": table.get("approval_mode", "auto") for name, table in tables.items()}
     modes["default_tools_approval_mode"] = given.pop("default_tools_approval_mode", "auto")
     for key in (key for key, mode in modes.items() if mode not in dialects.UNASKED):
         notices.append(f"`{key}` {NOBODY_IS_ASKED}")
@@ -112,7 +118,8 @@ def _take_tool_settings(given: dict[str, Any], notices: list[str]) -> None:
     if tables:
         given["tools"] = {key: value for key, value in tools.items() if key not in tables}
         off = [name for name, table in tables.items() if table.get("enabled") is False]
-        if off and isinstance(denied := given["tools"].get("deny", []), list):
+        denied = given["tools"].get("deny", [])
+        if off and isinstance(denied, list):
             given["tools"]["deny"] = denied + off
 
 
@@ -127,14 +134,16 @@ def _drop_leftover(entry: dict[str, Any], notices: list[str]) -> None:
 
 
 def _flatten_command(given: dict[str, Any]) -> None:
+    """Split a `command` that is an object or a list into `command` and `args`."""
     command = given.get("command")
     if isinstance(command, dict):
         given.update({key: command[key] for key in ("args", "env") if command.get(key)}, command=command.get("path"))
-    elif isinstance(command, list) and command and isinstance(args := given.get("args", []), list):
-        given.update(command=command[0], args=command[1:] + args)
+    elif isinstance(command, list) and command and isinstance(given.get("args", []), list):
+        given.update(command=command[0], args=command[1:] + given.get("args", []))
 
 
 def _translate_key(result: Translation, key: str, value: Any, dialect: Dialect) -> None:
+    """Put one key of another client's entry into the translation, under our name and in our units."""
     if key in _ENTRY_KEYS:
         result.put(key, value)
     elif key in dialects.RENAMED:
@@ -153,11 +162,14 @@ def _translate_key(result: Translation, key: str, value: Any, dialect: Dialect) 
     elif key == "env_http_headers" and isinstance(value, dict):
         for header, variable in value.items():
             result.put(f"headers.{header}", f"${{{variable}}}")
-    elif key not in dialects.QUIETLY_IGNORED and (ours := _respell(key, _ENTRY_KEYS, result.notices)):
-        result.put(ours, value)
+    elif key not in dialects.QUIETLY_IGNORED:
+        ours = _respell(key, _ENTRY_KEYS, result.notices)
+        if ours:
+            result.put(ours, value)
 
 
 def _respell(key: str, known: list[str], notices: list[str], prefix: str = "") -> str | None:
+    """Return the known key that `key` is another spelling of, or None. Either way, add a notice."""
     ours = next((name for name in known if fold(name) == fold(key)), None)
     if ours:
         notices.append(f"`{prefix}{key}` was read as `{ours}`.")
@@ -191,6 +203,9 @@ def _whole(number: float) -> float:
 
 
 def _translate_timeout(result: Translation, timeout: float, dialect: Dialect) -> None:
+    """Turn a bare `timeout` into our settings, in the dialect's unit or else by its size, and record how it
+    was read.
+    """
     if "timeoutMs" in result.entry:
         result.notices.append("`timeout` has no effect beside `timeoutMs`.")
         return
@@ -213,6 +228,7 @@ def _translate_timeout(result: Translation, timeout: float, dialect: Dialect) ->
 
 
 def _settle_type(entry: dict[str, Any], implied: str | None) -> None:
+    """Normalise the entry's `type`, or set it to the one that its keys imply."""
     stated = entry.get("type")
     if isinstance(stated, str):
         entry["type"] = dialects.TYPES.get(fold(stated), stated)
@@ -223,6 +239,8 @@ def _settle_type(entry: dict[str, Any], implied: str | None) -> None:
 
 
 def _rewrite_variables(value: Any, pattern: str, *, in_script: bool) -> Any:
+    """Rewrite a dialect's own syntax for variables as `${NAME}`, throughout a value."""
+
     def ours(match: re.Match[str]) -> str:
         # In an argument, $item or $_ may be a script's own. Gemini leaves it alone if it is unset.
         may_be_its_own = in_script and match[0].startswith("$") and not match[1].isupper()

@@ -18,7 +18,7 @@ _MAX_ROWS = 200
 _MAX_CELL = 300
 
 
-class Cell(NamedTuple):
+class TableCell(NamedTuple):
     text: str
     style: str = ""
 
@@ -62,18 +62,18 @@ def link(url: str, label: str = "") -> Piece:
     return Piece(before + shown, f'<div style="margin:.2em 0;overflow-wrap:anywhere">{escape(before)}{target}</div>')
 
 
-def table(headings: Sequence[str], rows: Sequence[Sequence[Cell]]) -> Piece:
+def table(headings: Sequence[str], rows: Sequence[Sequence[TableCell]]) -> Piece:
     """A table, without the columns that are empty throughout."""
     used = [column for column in range(len(headings)) if any(row[column].text for row in rows)]
-    head = [Cell(headings[column]) for column in used]
-    body = [[Cell(one_line(row[c].text, _MAX_CELL), row[c].style) for c in used] for row in rows[:_MAX_ROWS]]
+    head = [TableCell(headings[column]) for column in used]
+    body = [[TableCell(one_line(row[c].text, _MAX_CELL), row[c].style) for c in used] for row in rows[:_MAX_ROWS]]
     widths = [min(max(len(row[column].text) for row in (head, *body)), 40) for column in range(len(used))]
     plain = "\n".join(
         "  ".join(cell.text.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         for row in (head, *body)
     )
 
-    def tags(tag: str, row: list[Cell]) -> str:
+    def tags(tag: str, row: list[TableCell]) -> str:
         style = "text-align:left;vertical-align:top;max-width:44em;padding:.35em .7em"
         cells = "".join(f'<{tag} style="{style};{cell.style}">{escape(cell.text)}</{tag}>' for cell in row)
         return f"<tr>{cells}</tr>"

@@ -53,10 +53,10 @@ class Observer:
         return None
 
     def began(self, results: Any) -> None:
-        """Hear of the McpResults that a `map`, `pages` or plan has begun to fill."""
+        """Called with the McpResults that a `map`, `pages` or plan has begun to fill."""
 
     def stopped(self, results: Any) -> None:
-        """Hear that an error or an interrupt has ended that work early."""
+        """Called when an error or an interrupt has ended that work early."""
 
     def is_interrupted(self) -> bool:
         """Whether the cancellation that the current task has just met comes from Ctrl-C, and not from its program."""

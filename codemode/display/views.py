@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from codemode.base.names import RESERVED_ON_SERVER
-from codemode.base.text import one_line
-from codemode.display.markup import BAD, BUSY, GOOD, MONO, MUTED, Bundle, Cell, Piece, bundle, line, link, table
+from codemode.base.text import count_of, one_line
+from codemode.display.markup import BAD, BUSY, GOOD, MONO, MUTED, Bundle, Piece, TableCell, bundle, line, link, table
 from codemode.schema.python_parameters import read_parameters
 from codemode.schema.signature import accessors, hints
 from codemode.values import McpServersResult, McpServerStatus, McpTool, McpToolChange, McpToolsResult, ToolCall
@@ -38,15 +38,15 @@ def servers(result: McpServersResult) -> Bundle:
     return bundle(*pieces, line(result.config_path, f"{MUTED};font-size:.85em"))
 
 
-def _server_row(server: McpServerStatus) -> list[Cell]:
+def _server_row(server: McpServerStatus) -> list[TableCell]:
     colour = _STATUS_COLOURS.get(server.status)
     return [
-        Cell(server.name, MONO),
-        Cell("disabled" if server.disabled else server.status, f"color:{colour}" if colour else MUTED),
-        Cell(server.transport),
-        Cell("" if server.tool_count is None else str(server.tool_count)),
-        Cell(_SIGN_IN[server.auth]),
-        Cell(server.error or ""),
+        TableCell(server.name, MONO),
+        TableCell("disabled" if server.disabled else server.status, f"color:{colour}" if colour else MUTED),
+        TableCell(server.transport),
+        TableCell("" if server.tool_count is None else str(server.tool_count)),
+        TableCell(_SIGN_IN[server.auth]),
+        TableCell(server.error or ""),
     ]
 
 
@@ -60,25 +60,25 @@ def tools(server: str, listed: Sequence[McpTool], changes: Sequence[McpToolChang
     return bundle(*pieces)
 
 
-def _tool_row(tool: McpTool, accessor: str) -> list[Cell]:
+def _tool_row(tool: McpTool, accessor: str) -> list[TableCell]:
     names = [(p.identifier or p.name) + ("" if p.required else "=…") for p in read_parameters(tool).listed]
     shown = ", ".join(names if len(names) <= 5 else [*names[:4], "…"])
     summary = (tool.description or tool.title or "").strip().split("\n\n")[0]
-    said = hints(tool)
+    effects = hints(tool)
     return [
-        Cell(f"{accessor.removeprefix('.')}({shown})", MONO),
-        Cell(", ".join(said), f"white-space:nowrap;{f'color:{BAD}' if 'destructive' in said else MUTED}"),
-        Cell(one_line(summary, 160)),
+        TableCell(f"{accessor.removeprefix('.')}({shown})", MONO),
+        TableCell(", ".join(effects), f"white-space:nowrap;{f'color:{BAD}' if 'destructive' in effects else MUTED}"),
+        TableCell(one_line(summary, 160)),
     ]
 
 
 def _changes(changes: Sequence[McpToolChange]) -> Piece:
     rows = [
         [
-            Cell(change.name, MONO),
-            Cell(change.change, f"color:{_CHANGE_COLOURS[change.change]}"),
-            Cell("; ".join(change.details)),
-            Cell("breaking" if change.breaking else "", f"color:{BAD}"),
+            TableCell(change.name, MONO),
+            TableCell(change.change, f"color:{_CHANGE_COLOURS[change.change]}"),
+            TableCell("; ".join(change.details)),
+            TableCell("breaking" if change.breaking else "", f"color:{BAD}"),
         ]
         for change in changes
     ]
@@ -86,23 +86,26 @@ def _changes(changes: Sequence[McpToolChange]) -> Piece:
 
 
 def plan(calls: Sequence[ToolCall], states: Sequence[str] | None) -> Bundle:
-    """`states` is None until it has been applied."""
+    """Draw a plan's calls as a table. `states` is None until it has been applied."""
     if not calls:
         return message("The plan is empty: nothing would be written.")
     counts = Counter(f"{call.server}.{call.tool}" for call in calls)
-    heading = f"{len(calls):,} planned call{'s' * (len(calls) > 1)}: "
+    heading = f"{count_of(len(calls), 'planned call')}: "
     heading += ", ".join(f"{count:,} of {name}" for name, count in counts.items())
     rows = [
         [
-            Cell(str(index), MUTED),
-            Cell(f"{call.server}.{call.tool}", MONO),
-            Cell(one_line(json.dumps(call.arguments, ensure_ascii=False), 300), MONO),
-            Cell(states[index] if states else "planned"),
+            TableCell(str(index), MUTED),
+            TableCell(f"{call.server}.{call.tool}", MONO),
+            TableCell(one_line(json.dumps(call.arguments, ensure_ascii=False), 300), MONO),
+            TableCell(states[index] if states else "planned"),
         ]
         for index, call in enumerate(calls[:_MAX_PLANNED_SHOWN])
     ]
-    more = f"… and {len(calls) - len(rows):,} more. " * (len(calls) > len(rows))
-    after = f"{more}`.to_frame()` has them in full." + " Nothing is written until `.apply()`." * (not states)
+    after = "`.to_frame()` has them in full."
+    if len(calls) > len(rows):
+        after = f"… and {len(calls) - len(rows):,} more. {after}"
+    if not states:
+        after += " Nothing is written until `.apply()`."
     return bundle(line(heading, "font-weight:600"), table(("", "Tool", "Arguments", "State"), rows), line(after, MUTED))
 
 
@@ -110,6 +113,6 @@ def records(headings: Sequence[str], rows: Sequence[Sequence[str]], total: int) 
     """The first `rows` of `total` records."""
     if not total:
         return message("There are none.")
-    cells = [[Cell(one_line(text, 120)) for text in row] for row in rows]
+    cells = [[TableCell(one_line(text, 120)) for text in row] for row in rows]
     more = [line(f"… and {total - len(rows):,} more. `.to_frame()` has them all.", MUTED)] if total > len(rows) else []
     return bundle(table(headings, cells), *more)

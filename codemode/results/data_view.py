@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from codemode.base.limits import MIB
 from codemode.base.masking import RECEIVED, masked
 from codemode.base.text import one_line
-from codemode.display.markup import BUSY, MUTED, Cell, Piece, line, table
+from codemode.display.markup import BUSY, MUTED, Piece, TableCell, line, table
 from codemode.results.envelope import Envelope
 from codemode.results.finding import find_table
 from codemode.results.layout import checked_layout
@@ -86,7 +86,7 @@ def _drawn(found: Table, envelope: Envelope, is_from_text: bool) -> list[Piece]:
     headings = [one_line(str(name), 60) for name in names]
     return [
         *(line(remark.strip()) for remark in remarks),
-        table(headings, [[Cell(text or " ") for text in row] for row in rows or [[""] * len(names)]]),
+        table(headings, [[TableCell(text or " ") for text in row] for row in rows or [[""] * len(names)]]),
         line(one_line(" · ".join([f"{count}: .to_frame(), .parse()", *around]), 600), MUTED),
     ]
 

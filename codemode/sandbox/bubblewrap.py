@@ -82,6 +82,8 @@ def why_unavailable() -> str | None:
 
 
 class Sandbox:
+    """The sandbox of one kernel: the folders that it may see, its limits, and the command that starts it."""
+
     def __init__(self, workdir: Path, profile_socket_folder: Path, exchange: Path | None = None) -> None:
         """`exchange` is one more folder that cells may write in, through which values cross to a notebook."""
         self._exchange = exchange
@@ -127,7 +129,7 @@ class Sandbox:
         """Raises McpConfigError if a cell could reach what it must not."""
         # Reading the config takes longer than a cell, so a check stands until something that it rests on changes.
         files = {path: stamp_of(path) or os.path.realpath(path) for path in self._protected}
-        basis = config, files, [stamp_of(it) for it in self._readable], repr(private_servers)
+        basis = config, files, [stamp_of(folder) for folder in self._readable], repr(private_servers)
         if basis == self._checked:
             return
         self._protected |= exposure.protected_paths(config, private_servers)
@@ -156,6 +158,7 @@ class Sandbox:
         }
 
     def wrap(self, command: list[str], sockets: Path) -> list[str]:
+        """Return the command line that runs `command` in the sandbox, with the folder of its `sockets` mounted."""
         size = ("--size", str(self._scratch_bytes)) if self._can_size else ()
         return [
             *self._command,

@@ -102,7 +102,8 @@ def protected_paths(config: Path, private_servers: Mapping[str, Any]) -> dict[Pa
     for file in (config, *extended):
         protected.setdefault(file, "a file that the config extends")
         try:
-            data = document.parse() if (document := load_document(file)) else {}
+            document = load_document(file)
+            data = document.parse() if document else {}
         except McpConfigError:
             data = {}
         folder = project_folder(file)

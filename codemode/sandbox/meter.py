@@ -52,6 +52,7 @@ class Meter:
         return os.open(f"/proc/{self._first.pid}/root{folder}", os.O_RDONLY)
 
     def inspect(self) -> None:
+        """Check the limits now: kill the sandbox if it has passed one, and otherwise schedule the next check."""
         self._timer.cancel()
         self.verdict = self.verdict or self._excess()
         if self.verdict:
@@ -62,6 +63,7 @@ class Meter:
             self._look_later()
 
     def _excess(self) -> str | None:
+        """Say which limit the sandbox has passed, or return None."""
         pids = [name for name in os.listdir(self._proc) if name.isdigit()]
         if len(pids) > self._max_processes or self._total(pids, "status", "Threads") > self._max_processes:
             return f"it passed its limit of {self._max_processes} processes and threads (codemode.sandbox.maxProcesses)"
@@ -80,13 +82,16 @@ class Meter:
         return self._total([pid], "smaps_rollup", "Pss") or self._total([pid], "status", "VmRSS")
 
     def _total(self, pids: list[str], file: str, field: str) -> int:
+        """Add up one field of a /proc file over these processes."""
         total = 0
         for pid in pids:
             with (
                 contextlib.suppress(OSError),
-                open(f"{pid}/{file}", "rb", opener=lambda path, flags: os.open(path, flags, dir_fd=self._proc)) as it,
+                open(
+                    f"{pid}/{file}", "rb", opener=lambda path, flags: os.open(path, flags, dir_fd=self._proc)
+                ) as opened,
             ):
-                found = re.search(rf"^{field}:\s*(\d+)".encode(), it.read(), re.MULTILINE)
+                found = re.search(rf"^{field}:\s*(\d+)".encode(), opened.read(), re.MULTILINE)
                 total += int(found[1]) if found else 0
         return total
 

@@ -15,7 +15,10 @@ _MAX_INTERPRETERS = 4
 def with_interpreters(program: Path, search_path: str) -> list[Path]:
     """The program, and those that its first line has it run by."""
     chain = [program]
-    while len(chain) <= _MAX_INTERPRETERS and (found := _interpreter(chain[-1], search_path)):
+    while len(chain) <= _MAX_INTERPRETERS:
+        found = _interpreter(chain[-1], search_path)
+        if not found:
+            break
         chain.append(Path(found))
     return chain
 

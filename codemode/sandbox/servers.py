@@ -42,7 +42,7 @@ def confined(server: str, launch: Launch, folder: Path, config: Path) -> Launch:
 def for_fetching(launch: Launch, home: Path) -> Launch:
     """What downloads the server into `home`. It has the network, and so gets none of the entry's paths or secrets."""
     assert launch.sandbox
-    settings = frozenset(it for it in launch.sandbox.variables if it.lower().startswith(_DOWNLOAD_SETTINGS))
+    settings = frozenset(name for name in launch.sandbox.variables if name.lower().startswith(_DOWNLOAD_SETTINGS))
     args = tuple("0" if any(secret in arg for secret in launch.secrets - {"0"}) else arg for arg in launch.args)
     return _wrapped(replace(launch, args=args), Allowance(network=True, variables=settings), home)
 
@@ -55,7 +55,7 @@ def check_confinement(server: str, launch: Launch, folder: Path, config: Path) -
         return f"It has no network to download its package with. Run `codemode servers fetch {server}`."
     granted = (*launch.sandbox.read, *launch.sandbox.write, *_runtime(launch)[1])
     for path in (Path(os.path.normpath(Path(launch.cwd, arg))) for arg in launch.args if arg):
-        if os.path.exists(path) and not any(path.is_relative_to(it) for it in granted):
+        if os.path.exists(path) and not any(path.is_relative_to(root) for root in granted):
             return (
                 f"It is given {path}, which its sandbox does not have. Add that to `sandbox.read` or `sandbox.write`."
             )
@@ -76,6 +76,7 @@ def _needs_fetching(server: str, launch: Launch, folder: Path) -> bool:
 
 
 def _refuse_exposure(granted: Allowance, launch: Launch, config: Path) -> None:
+    """Raise McpConfigError if a server's grants would expose codemode's state, or let it change its own sandbox."""
     exposure.refuse_exposure("`read` path", [*granted.read, *_runtime(launch)[1]], exposure.state_paths())
     # With any of these it could lift its own sandbox.
     protected = exposure.protected_paths(config, {}) | dict.fromkeys(launch.files, "a file of its entry")
@@ -83,28 +84,35 @@ def _refuse_exposure(granted: Allowance, launch: Launch, config: Path) -> None:
     writable = [path.resolve() for path in granted.write]
     for path in (*granted.read, *granted.write):
         for step in exposure.route(path):
-            if step.is_symlink() and any(step.is_relative_to(it) for it in writable):
+            if step.is_symlink() and any(step.is_relative_to(folder) for folder in writable):
                 raise McpConfigError(f"{path} leads through a link that it could change. Grant the link's target.")
 
 
 def _runtime(launch: Launch) -> tuple[list[Path], list[Path]]:
     """The program and its interpreters as the sandbox can run them, and all that they need."""
     search_path = launch.env.get("PATH", os.defpath)
-    if not (found := shutil.which(launch.command or "", path=search_path)):
+    found = shutil.which(launch.command or "", path=search_path)
+    if not found:
         raise McpConfigError(f"`{launch.command}` is no program on PATH. Install it, or give its full path.")
     chain = programs.with_interpreters(Path(found).absolute(), search_path)
     needed = exposure.outermost(
-        [*exposure.system_folders(), *(it for each in chain for it in programs.installation(each))]
+        [*exposure.system_folders(), *(path for program in chain for path in programs.installation(program))]
     )
-    return [it if any(it.is_relative_to(root) for root in needed) else it.resolve() for it in chain], needed
+    return [
+        program if any(program.is_relative_to(root) for root in needed) else program.resolve() for program in chain
+    ], needed
 
 
 def _wrapped(launch: Launch, granted: Allowance, home: Path | None) -> Launch:
+    """Return the launch that runs the server under bubblewrap, with only what is granted.
+
+    Raises if there is no sandbox.
+    """
     if obstacle := bubblewrap.why_unavailable():
         raise McpConfigError(f'It has "runs": "sandbox", and {obstacle}.')
     chain, needed = _runtime(launch)
     passed = {*granted.variables, *(NETWORK_VARIABLES if granted.network else ())}
-    search_path = ":".join(dict.fromkeys([*(str(it.parent) for it in reversed(chain)), *_SYSTEM_PATH]))
+    search_path = ":".join(dict.fromkeys([*(str(link.parent) for link in reversed(chain)), *_SYSTEM_PATH]))
     env = {"PATH": search_path, "HOME": _HOME, "LANG": "C.UTF-8", **_QUIET, **({} if granted.network else _OFFLINE)}
     env |= {name: value for name, value in launch.env.items() if name in passed}
     if granted.network:
@@ -112,7 +120,7 @@ def _wrapped(launch: Launch, granted: Allowance, home: Path | None) -> Launch:
         needed = exposure.outermost([*needed, *map(Path, files)])
     # Outer ones first, so that an inner grant has the last word.
     grants = sorted((dict.fromkeys(granted.read, "--ro-bind") | dict.fromkeys(granted.write, "--bind")).items())
-    needed = [it for it in needed if not any(it.is_relative_to(path) for path, _ in grants)]
+    needed = [need for need in needed if not any(need.is_relative_to(path) for path, _ in grants)]
     program, *isolation = bubblewrap.base_command(shutil.which("bwrap") or "bwrap")
     args = (
         *isolation,

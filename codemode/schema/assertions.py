@@ -28,7 +28,10 @@ _MAX_SHOWN = 50
 
 
 def _identity(value: Any, budget: Budget) -> str:
-    """Text that equal JSON values share. It is text because numbers can be chosen so that their hashes collide."""
+    """Return a text that equal JSON values share.
+
+    It is text because numbers can be chosen so that their hashes collide.
+    """
     budget.spend()
     if type(value) is dict:
         text = f"{{{','.join(sorted(f'{key!r}:{_identity(item, budget)}' for key, item in value.items()))}}}"
@@ -62,7 +65,8 @@ def _is_among(options: list[Any], value: Any, budget: Budget) -> bool:
 def _enum(options: Any, value: Any, budget: Budget) -> Complaint | None:
     if type(options) is not list or _is_among(options, value, budget):
         return None
-    return "{!r} is not one of {!r}{}", value, options[:_MAX_SHOWN], " and others" * (len(options) > _MAX_SHOWN)
+    more = " and others" if len(options) > _MAX_SHOWN else ""
+    return "{!r} is not one of {!r}{}", value, options[:_MAX_SHOWN], more
 
 
 def _const(expected: Any, value: Any, budget: Budget) -> Complaint | None:
@@ -87,7 +91,8 @@ def _required(names: Any, value: Any, budget: Budget) -> Complaint | None:
 def _dependent_required(needs: Any, value: Any, budget: Budget) -> Complaint | None:
     for name, others in needs.items() if type(value) is dict else ():
         budget.spend()
-        if name in value and (missing := _required(others, value, budget)):
+        missing = _required(others, value, budget) if name in value else None
+        if missing:
             return "{!r} is a dependency of {!r}", missing[1], name
     return None
 
@@ -101,6 +106,8 @@ def _multiple_of(unit: Any, value: Any, budget: Budget) -> Complaint | None:
 
 
 def _limit(kinds: tuple[type, ...], breaks: Callable[[Any, Any], bool], words: str) -> Assertion:
+    """Make the assertion for a bound on a number, or on a length. `breaks` compares the value with the bound."""
+
     def check(limit: Any, value: Any, _: Budget) -> Complaint | None:
         if type(value) not in kinds or type(limit) not in _NUMBERS:
             return None

@@ -8,7 +8,9 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 
 
 def canonical_json(value: Any) -> bytes:
-    """The same for values that JSON does not tell apart: keys in another order, or 3.0 for 3."""
+    """Encode a value so that those which JSON does not tell apart, by key order or as 3.0 and 3, give the
+    same bytes.
+    """
     encoded = _encode(value)
     return _encode(_whole(value)) if b".0" in encoded else encoded
 

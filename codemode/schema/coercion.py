@@ -32,6 +32,7 @@ _Branches = dict[str, list[Schema]]
 
 
 def coerce(value: Any, schema: Any, root: Schema) -> Any:
+    """Convert a value to a type that its schema allows, if it does not fit already and a plain conversion exists."""
     return value if _plainly_fits(value, schema) else _Coercion(root).coerce(value, schema, 0)
 
 
@@ -42,11 +43,18 @@ def has_float_for_text(value: Any, schema: Any, root: Schema) -> bool:
 
 def _plainly_fits(value: Any, schema: Any) -> bool:
     """Whether `value` is a scalar of the stated type, or a list of such. Most arguments are."""
-    if type(schema) is not dict or (actual := _JSON_TYPES[type(value)]) != schema.get("type") or actual == "object":
+    if type(schema) is not dict:
+        return False
+    actual = _JSON_TYPES[type(value)]
+    if actual != schema.get("type") or actual == "object":
         return False
     if actual != "array":
         return True
-    if type(items := schema.get("items")) is not dict or (stated := items.get("type")) in ("array", "object"):
+    items = schema.get("items")
+    if type(items) is not dict:
+        return False
+    stated = items.get("type")
+    if stated in ("array", "object"):
         return False
     return all(_JSON_TYPES[kind] == stated for kind in set(map(type, value)))
 
@@ -60,7 +68,11 @@ class _Coercion:
         self._known: dict[int, _Branches] = {}
 
     def coerce(self, value: Any, schema: Any, depth: int) -> Any:
-        if depth >= _MAX_DEPTH or _plainly_fits(value, schema) or not (branches := self._branches(schema)):
+        """Convert a value if it fits no branch of the schema, and then its items or fields."""
+        if depth >= _MAX_DEPTH or _plainly_fits(value, schema):
+            return value
+        branches = self._branches(schema)
+        if not branches:
             return value
         if _JSON_TYPES[type(value)] in branches:
             if not isinstance(value, list | dict):
@@ -71,8 +83,10 @@ class _Coercion:
         # With several fitting branches we cannot tell which one is meant, and leave the inside alone.
         if len(fitting) == 1 and isinstance(value, list) and "prefixItems" not in fitting[0]:
             return [self.coerce(item, fitting[0].get("items"), depth + 1) for item in value]
-        if len(fitting) == 1 and isinstance(value, dict) and isinstance(fields := fitting[0].get("properties"), dict):
-            return {key: self.coerce(item, fields.get(key), depth + 1) for key, item in value.items()}
+        if len(fitting) == 1 and isinstance(value, dict):
+            fields = fitting[0].get("properties")
+            if isinstance(fields, dict):
+                return {key: self.coerce(item, fields.get(key), depth + 1) for key, item in value.items()}
         return value
 
     def has_float_for_text(self, value: Any, schema: Any, depth: int) -> bool:
@@ -100,6 +114,7 @@ class _Coercion:
         return self._known[id(schema)]
 
     def _read(self, schema: Any) -> _Branches:
+        """Map each JSON type that a schema allows to the parts that allow it. Empty if it allows anything."""
         found: _Branches = {}
         queue = [schema]
         for index, item in enumerate(queue):
@@ -132,6 +147,9 @@ def _fits(value: Any, name: str) -> bool:
 
 
 def _convert(value: Any, allowed: list[str]) -> Any:
+    """Convert a value to one of the `allowed` types: a whole float to an int, text by parsing, or anything to a list of
+    one.
+    """
     # pandas turns a column of whole numbers into floats as soon as one cell is empty.
     if isinstance(value, float) and value.is_integer() and "integer" in allowed:
         return int(value)
@@ -143,6 +161,7 @@ def _convert(value: Any, allowed: list[str]) -> Any:
 
 
 def _readings(text: str) -> list[Any]:
+    """Return the values that a text may spell: a boolean, null, JSON, or a number."""
     if text.lower() in _WORDS:
         return [_WORDS[text.lower()]]
     try:
@@ -152,6 +171,8 @@ def _readings(text: str) -> list[Any]:
             return [int(text)]
     except (ValueError, RecursionError):
         return []
-    if len(text) < 400 and _NUMBER.fullmatch(text) and math.isfinite(number := float(text)):
-        return [number, int(number)] if number.is_integer() and abs(number) < 2**53 else [number]
+    if len(text) < 400 and _NUMBER.fullmatch(text):
+        number = float(text)
+        if math.isfinite(number):
+            return [number, int(number)] if number.is_integer() and abs(number) < 2**53 else [number]
     return []

@@ -18,11 +18,14 @@ class _Fields(NamedTuple):
 
 
 def flattened(root: Schema) -> Schema:
-    """It has the properties of every branch, requires those that all require, and describes the branches in words."""
+    """Return one object schema with the properties of every branch.
+
+    It requires those that all branches require, and describes the branches in words.
+    """
     reader = _Reader(root)
     fields = reader.read(root)
-    top = {key: it for key, it in (follow(root, root) | root).items() if key not in _COMPOSING}
-    top |= {"type": "object", "properties": {key: _either(it) for key, it in fields.options.items()}}
+    top = {key: value for key, value in (follow(root, root) | root).items() if key not in _COMPOSING}
+    top |= {"type": "object", "properties": {key: _either(options) for key, options in fields.options.items()}}
     if notes := [one_line(note, _MAX_NOTE_CHARS) for note in reader.notes[:4]]:
         top["description"] = "\n".join([top.get("description", ""), *notes]).strip()
     return top | ({"required": fields.required} if fields.required else {})
@@ -44,39 +47,45 @@ class _Reader:
         return self._read[id(schema)]
 
     def _compose(self, schema: Schema, depth: int) -> _Fields:
-        own = _Fields({key: [it] for key, it in schema.get("properties", {}).items()}, list_at(schema, "required"))
+        """Collect the fields of one schema, and of those that it refers to, joins or chooses among."""
+        own = _Fields(
+            {key: [field] for key, field in schema.get("properties", {}).items()}, list_at(schema, "required")
+        )
         joined = [target(schema.get("$ref", ""), self._root), *list_at(schema, "allOf")]
-        parts = [own, *(self.read(it, depth) for it in joined)]
+        parts = [own, *(self.read(part, depth) for part in joined)]
         for keyword in ("anyOf", "oneOf"):
-            branches = [self.read(it, depth) for it in list_at(schema, keyword)]
-            if len(branches) > 1 and any(it.options for it in branches):
+            branches = [self.read(branch, depth) for branch in list_at(schema, keyword)]
+            if len(branches) > 1 and any(branch.options for branch in branches):
                 self.notes.append(f"Give one of these sets: {'; '.join(map(self._in_words, branches))}.")
             parts.append(_any_of(branches))
-        parts.append(_Fields(_any_of([self.read(schema.get(it), depth) for it in ("then", "else")]).options, []))
+        parts.append(_Fields(_any_of([self.read(schema.get(name), depth) for name in ("then", "else")]).options, []))
         options: dict[str, list[Schema]] = {}
         required = list(dict.fromkeys(key for part in parts for key in part.required))
         for part in parts:
             # A value must fit every part, so any one of them allows enough.
-            options |= {key: its for key, its in part.options.items() if not any(options.get(key, ()))}
+            options |= {key: schemas for key, schemas in part.options.items() if not any(options.get(key, ()))}
         options |= {key: [{}] for key in required if key not in options}
         return _Fields(options, required)
 
     def _in_words(self, branch: _Fields) -> str:
+        """Write one branch's fields for a description, as in `(kind="a", name?)`."""
         words = []
         for key, options in branch.options.items():
             fixed = _values(follow(options[0], self._root)) if len(options) == 1 else []
             value = f"={json.dumps(fixed[0], ensure_ascii=False)}" if len(fixed) == 1 else ""
-            words.append(key + value + "?" * (key not in branch.required))
+            optional = "" if key in branch.required else "?"
+            words.append(f"{key}{value}{optional}")
         return f"({', '.join(words)})"
 
 
 def _any_of(branches: list[_Fields]) -> _Fields:
+    """Merge alternative branches: all their fields, of which those that every branch requires are required."""
     options: dict[str, dict[int, Schema]] = {}
     for branch in branches:
-        for key, its in branch.options.items():
-            options.setdefault(key, {}).update((id(it), it) for it in its)
-    required = [key for key in options if all(key in it.required for it in branches)]
-    return _Fields({key: list(its.values()) for key, its in options.items()}, required)
+        for key, schemas in branch.options.items():
+            options.setdefault(key, {}).update((id(schema), schema) for schema in schemas)
+    required = [key for key in options if all(key in choice.required for choice in branches)]
+    return _Fields({key: list(schemas.values()) for key, schemas in options.items()}, required)
 
 
 def _values(schema: Schema) -> list[Any]:
@@ -84,14 +93,19 @@ def _values(schema: Schema) -> list[Any]:
 
 
 def _distinct(values: list[Any]) -> list[Any]:
-    return list({json.dumps(it, sort_keys=True): it for it in values}.values())
+    return list({json.dumps(value, sort_keys=True): value for value in values}.values())
 
 
 def _either(options: list[Schema]) -> Schema:
-    options = _distinct([it for it in options if it]) or [{}]
+    """Return one schema that allows what any of `options` does, as one `enum` where they are all fixed values."""
+    options = _distinct([option for option in options if option]) or [{}]
     if len(options) == 1:
         return options[0]
-    if all(_values(it) and "description" not in it for it in options):
-        values = _distinct([value for it in options for value in _values(it)])
-        return {"type": "string", "enum": values} if all(isinstance(it, str) for it in values) else {"enum": values}
+    if all(_values(option) and "description" not in option for option in options):
+        values = _distinct([value for option in options for value in _values(option)])
+        return (
+            {"type": "string", "enum": values}
+            if all(isinstance(option, str) for option in values)
+            else {"enum": values}
+        )
     return {"anyOf": options}

@@ -15,6 +15,7 @@ class _UnsendableError(Exception):
 
 
 def jsonable_argument(name: str, value: object) -> Any:
+    """Convert one argument to JSON data. Raises McpArgumentError, naming it, if JSON cannot carry it."""
     try:
         return _convert(value, 1)
     except _UnsendableError as error:
@@ -22,6 +23,7 @@ def jsonable_argument(name: str, value: object) -> Any:
 
 
 def _convert(value: Any, depth: int) -> Any:
+    """Convert a value to JSON data, packing bytes and frames. Raises _UnsendableError with the reason."""
     kind = type(value)
     if kind is str:
         return value if value.isascii() else _valid_text(value)

@@ -55,6 +55,7 @@ class _Unpacker:
         self._known: dict[int, list[Schema]] = {}
 
     def unpack(self, key: str, value: Any, schemas: Sequence[Any]) -> Any:
+        """Replace the packed bytes and frames in a value by what its `schemas` ask for at each place."""
         if type(value) not in (dict, list):
             return value
         parts = [part for schema in schemas for part in self._parts(schema)][:64]
@@ -73,26 +74,33 @@ class _Unpacker:
             parts, queue = self._known.setdefault(id(schema), [schema]), [schema]
             try:
                 for item in queue:
-                    parts.append(part := follow(item, self._root, self._budget))
-                    queue += (branches := [*(alternatives(part) or ()), *(list_at(part, "allOf") or ())])
+                    part = follow(item, self._root, self._budget)
+                    parts.append(part)
+                    branches = [*alternatives(part), *list_at(part, "allOf")]
+                    queue += branches
                     self._budget.spend(len(branches) + 1)
             except OverBudgetError:
                 pass
         return self._known.get(id(schema), [])[:64]
 
     def _encoded(self, key: str, encoded: str, parts: list[Schema]) -> str:
+        """Return bytes as base64, or base64url, if the schema or the key asks for that.
+
+        Raises McpArgumentError otherwise.
+        """
         declared = [str(part.get(word)).lower() for part in parts for word in ("contentEncoding", "format")]
-        said = " ".join(str(part.get("description", ""))[:2000] for part in parts)
-        if "base64url" in declared or re.search(r"(?i)base64[ -]?url\b|url-safe base64", said):
+        description = " ".join(str(part.get("description", ""))[:2000] for part in parts)
+        if "base64url" in declared or re.search(r"(?i)base64[ -]?url\b|url-safe base64", description):
             return encoded.replace("+", "-").replace("/", "_")
-        is_said = _BASE64.search(key) or (_BASE64.search(said) and not re.search(_NOT_SURELY, said))
-        if "base64" in declared or "byte" in declared or (is_said and _allows("string", parts)):
+        is_described = _BASE64.search(key) or (_BASE64.search(description) and not re.search(_NOT_SURELY, description))
+        if "base64" in declared or "byte" in declared or (is_described and _allows("string", parts)):
             return encoded
         raise McpArgumentError(
             f"got bytes in `{self._argument}`, where its schema does not ask for base64: decode them, or encode them."
         )
 
     def _listed(self, frame: Any, parts: list[Schema]) -> list[Any]:
+        """Turn a packed frame into the list that the schema wants: of objects, of rows, or of one column's cells."""
         try:
             columns, rows = msgspec.convert(frame, tuple[list[str], list[list[Any]]])
         except msgspec.ValidationError:
@@ -120,4 +128,4 @@ def _field(schema: Schema, name: str) -> Any:
 
 def _allows(kind: str, parts: list[Schema]) -> bool:
     stated = [part["type"] for part in parts if "type" in part]
-    return not stated or any(it == kind or (isinstance(it, list) and kind in it) for it in stated)
+    return not stated or any(types == kind or (isinstance(types, list) and kind in types) for types in stated)

@@ -18,7 +18,7 @@ from codemode.schema.references import Schema, list_at, target
 _MAX_KEY = 64
 _FORBIDDEN = re.compile(r"[^A-Za-z0-9_.-]+")
 _DEFINITION = re.compile(r"#/(\$defs|definitions)/[^/]+")
-_TYPES = {it: it for it in ("string", "number", "integer", "boolean", "array", "object", "null")} | {
+_TYPES = {name: name for name in ("string", "number", "integer", "boolean", "array", "object", "null")} | {
     "str": "string",
     "int": "integer",
     "float": "number",
@@ -44,20 +44,22 @@ def _is_pattern(value: object) -> bool:
         return False
 
 
-def _each(keywords: str, is_valid: Callable[[Any], bool]) -> dict[str, Callable[[Any], bool]]:
+def _checked_by(keywords: str, is_valid: Callable[[Any], bool]) -> dict[str, Callable[[Any], bool]]:
     return dict.fromkeys(keywords.split(), is_valid)
 
 
 # The keywords that are copied, if they are valid. Those named nowhere in this file are left out.
 _PLAIN = {
-    **_each("title description format contentEncoding contentMediaType", lambda it: isinstance(it, str)),
-    **_each("minimum maximum exclusiveMinimum exclusiveMaximum", _is_number),
-    **_each("minLength maxLength minItems maxItems", lambda it: type(it) is int and it >= 0),
-    **_each("minProperties maxProperties minContains maxContains", lambda it: type(it) is int and it >= 0),
-    **_each("uniqueItems deprecated readOnly writeOnly", lambda it: isinstance(it, bool)),
-    **_each("enum examples", lambda it: isinstance(it, list) and bool(it)),
-    **_each("const default", lambda it: True),
-    "multipleOf": lambda it: _is_number(it) and it > 0,
+    **_checked_by("title description format contentEncoding contentMediaType", lambda value: isinstance(value, str)),
+    **_checked_by("minimum maximum exclusiveMinimum exclusiveMaximum", _is_number),
+    **_checked_by("minLength maxLength minItems maxItems", lambda value: type(value) is int and value >= 0),
+    **_checked_by(
+        "minProperties maxProperties minContains maxContains", lambda value: type(value) is int and value >= 0
+    ),
+    **_checked_by("uniqueItems deprecated readOnly writeOnly", lambda value: isinstance(value, bool)),
+    **_checked_by("enum examples", lambda value: isinstance(value, list) and bool(value)),
+    **_checked_by("const default", lambda value: True),
+    "multipleOf": lambda value: _is_number(value) and value > 0,
     "pattern": _is_pattern,
 }
 
@@ -84,6 +86,7 @@ class PortableSchema:
         self.schema = flattened(converted)
 
     def _alias(self, key: str) -> str:
+        """Return a key that the APIs accept for `key`: itself if it is plain, and otherwise a unique stand-in."""
         if 0 < len(key) <= _MAX_KEY and not _FORBIDDEN.search(key):
             return key
         if key not in self._aliases:
@@ -95,6 +98,7 @@ class PortableSchema:
         return self._aliases[key]
 
     def _convert(self, schema: Any) -> Schema:
+        """Copy a schema with only valid 2020-12 keywords, and with plain keys."""
         if not isinstance(schema, dict):
             return {}
         schema = _modern(schema)
@@ -107,15 +111,19 @@ class PortableSchema:
             elif keyword in _ONE and isinstance(value, dict | bool):
                 made[keyword] = value if isinstance(value, bool) and keyword != "items" else self._convert(value)
             elif keyword in _SEVERAL and list_at(schema, keyword):
-                made[keyword] = [self._convert(it) for it in value]
+                made[keyword] = [self._convert(inner) for inner in value]
             elif keyword in _NAMED and isinstance(value, dict):
-                made[keyword] = {key: self._convert(it) for key, it in value.items()}
+                made[keyword] = {key: self._convert(inner) for key, inner in value.items()}
             elif keyword == "properties" and isinstance(value, dict):
-                made[keyword] = {self._alias(key): self._property(key, it) for key, it in value.items()}
-            elif keyword == "$ref" and (reference := self._reference(value)):
-                made[keyword] = reference
+                made[keyword] = {self._alias(key): self._property(key, inner) for key, inner in value.items()}
+            elif keyword == "$ref":
+                reference = self._reference(value)
+                if reference:
+                    made[keyword] = reference
         required = list_at(schema, "required") + [
-            key for key, it in _properties(schema).items() if isinstance(it, dict) and it.get("required") is True
+            key
+            for key, inner in _properties(schema).items()
+            if isinstance(inner, dict) and inner.get("required") is True
         ]
         if required := [self._alias(key) for key in required if isinstance(key, str)]:
             made["required"] = list(dict.fromkeys(required))
@@ -137,7 +145,10 @@ class PortableSchema:
         return made
 
     def _reference(self, reference: object) -> str | None:
-        """What it points at is put among the definitions, since any other place may be renamed or flattened away."""
+        """Rewrite a `$ref` so that it points into the definitions, since other places may be renamed.
+
+        None if it leads nowhere.
+        """
         if not (isinstance(reference, str) and reference.partition("/")[0] == "#"):
             return None
         if not isinstance(target(reference, self._original), dict):
@@ -150,43 +161,52 @@ class PortableSchema:
         return f"#/$defs/{self._moved[reference]}"
 
     def restore(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Only a key that the schema declares at that place is renamed, so free-form data is left as it is."""
+        """Give the keys in a model's arguments their real names.
+
+        Keys that the schema does not declare are left alone.
+        """
         return self._restore(dict(arguments), [self._nested]) if self._real else arguments
 
     def _restore(self, value: Any, schemas: list[Any]) -> Any:
-        if not (isinstance(value, dict | list) and (parts := self._applying(schemas))):
+        parts = self._applying(schemas) if isinstance(value, dict | list) else []
+        if not parts:
             return value
         if isinstance(value, list):
             return [
-                self._restore(item, [(list_at(it, "prefixItems")[index:] or [it.get("items")])[0] for it in parts])
+                self._restore(
+                    item, [(list_at(part, "prefixItems")[index:] or [part.get("items")])[0] for part in parts]
+                )
                 for index, item in enumerate(value)
             ]
         restored = {}
         for key, item in value.items():
-            own = [it["properties"][key] for it in parts if key in _properties(it)]
-            declared = own or any(key in list_at(it, "required") for it in parts)
+            own = [part["properties"][key] for part in parts if key in _properties(part)]
+            declared = own or any(key in list_at(part, "required") for part in parts)
             real = self._real.get(key, key) if declared else key
             others = [
-                each
-                for it in parts
-                for each in (it.get("additionalProperties"), *it.get("patternProperties", {}).values())
+                schema
+                for part in parts
+                for schema in (part.get("additionalProperties"), *part.get("patternProperties", {}).values())
             ]
             # If both spellings came, both go on, so that neither value is lost unseen.
             restored[key if real in value else real] = self._restore(item, own or others)
         return restored
 
     def _applying(self, schemas: list[Any]) -> list[Schema]:
+        """List these schemas, and all that they refer to, join or choose among."""
         found: dict[int, Schema] = {}
         waiting = list(schemas)
         while waiting:
-            if isinstance(it := waiting.pop(), dict) and id(it) not in found:
-                found[id(it)] = it
-                waiting += [*list_at(it, "allOf"), *list_at(it, "anyOf"), *list_at(it, "oneOf")]
-                waiting += [it.get("then"), it.get("else"), target(it.get("$ref", ""), self._nested)]
+            schema = waiting.pop()
+            if isinstance(schema, dict) and id(schema) not in found:
+                found[id(schema)] = schema
+                waiting += [*list_at(schema, "allOf"), *list_at(schema, "anyOf"), *list_at(schema, "oneOf")]
+                waiting += [schema.get("then"), schema.get("else"), target(schema.get("$ref", ""), self._nested)]
         return list(found.values())
 
 
 def _describe_what_no_grammar_takes(schema: Schema) -> None:
+    """Move the constraints that no grammar can compile into the schema's description."""
     for keyword, value in list(schema.items()):
         if not fits_a_grammar(keyword, value):
             del schema[keyword]
@@ -205,23 +225,27 @@ def _modern(schema: Schema) -> Schema:
         schema["prefixItems"], schema["items"] = schema["items"], schema.get("additionalItems", {})
     # As properties, since their keys may need other names.
     values = [schema["const"]] if "const" in schema else list_at(schema, "enum")
-    if values and all(isinstance(it, dict) for it in values):
-        exact = [{"properties": {key: {"const": it[key]} for key in it}, "required": list(it)} for it in values]
-        schema = {key: it for key, it in schema.items() if key not in ("const", "enum")}
+    if values and all(isinstance(value, dict) for value in values):
+        exact = [
+            {"properties": {key: {"const": value[key]} for key in value}, "required": list(value)} for value in values
+        ]
+        schema = {key: value for key, value in schema.items() if key not in ("const", "enum")}
         schema["allOf"] = [*list_at(schema, "allOf"), {"anyOf": exact}]
     return schema
 
 
 def _type(given: object, *, nullable: bool) -> Schema:
-    named = [_TYPES.get(str(it).lower()) for it in (given if isinstance(given, list) else [given])]
+    """Normalise a `type` keyword. Returns no keyword if it names an unknown type."""
+    named = [_TYPES.get(str(name).lower()) for name in (given if isinstance(given, list) else [given])]
     if given is None or not named or None in named:
         return {}
-    kinds = list(dict.fromkeys(named + ["null"] * nullable))
+    kinds = list(dict.fromkeys([*named, "null"] if nullable else named))
     return {"type": kinds if len(kinds) > 1 or isinstance(given, list) else kinds[0]}
 
 
 def _properties(schema: Schema) -> dict[str, Any]:
-    return found if isinstance(found := schema.get("properties"), dict) else {}
+    found = schema.get("properties")
+    return found if isinstance(found, dict) else {}
 
 
 def _add_note(schema: Schema, note: str) -> None:
@@ -235,9 +259,9 @@ def _keys_in(value: Any) -> set[str]:
 
 
 def _copy(value: Any) -> Any:
-    """Of a JSON value. A number too large for a float has been read as infinity, which JSON cannot carry."""
+    """Copy a JSON value. Infinity, as a number too large for a float was read, becomes null."""
     if isinstance(value, dict):
-        return {key: _copy(it) for key, it in value.items()}
+        return {key: _copy(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_copy(it) for it in value]
+        return [_copy(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -50,6 +50,7 @@ def _survives(word: str) -> bool:
 
 
 def read_parameters(tool: McpTool) -> PythonParameters:
+    """List a tool's parameters in positional order, each with its Python identifier and its shape."""
     shape = as_object(read_shape(tool.input_schema))
     spelt = {name: word if word and _survives(word) else None for name, word in identifiers(shape.fields).items()}
     listed: list[PythonParameter] = []

@@ -16,7 +16,8 @@ _MAX_CHARS = 2000
 
 def list_at(schema: Schema, keyword: str) -> list[Any]:
     """The list under `keyword`, which is empty where the schema has anything else there."""
-    return found if isinstance(found := schema.get(keyword), list) else []
+    found = schema.get(keyword)
+    return found if isinstance(found, list) else []
 
 
 def alternatives(schema: Schema) -> list[Any]:
@@ -46,9 +47,11 @@ def follow(schema: Any, root: Schema, budget: Budget | None = None) -> Schema:
     for _ in range(_MAX_HOPS):
         if not isinstance(schema, dict):
             break
-        if not isinstance(reference := schema.get("$ref"), str):
+        reference = schema.get("$ref")
+        if not isinstance(reference, str):
             return schema
-        if (chars := chars + len(reference)) > _MAX_CHARS:
+        chars = chars + len(reference)
+        if chars > _MAX_CHARS:
             break
         if budget:
             budget.spend(1 + reference.count("/"))

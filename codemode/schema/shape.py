@@ -63,6 +63,7 @@ def read_shape(schema: object) -> Shape:
 
 
 def _union(choices: list[Shape]) -> Shape:
+    """Combine alternative shapes into one, with their literals merged and None last."""
     flat = [choice for shape in choices for choice in shape.choices()]
     if not flat or any(choice.kind == "any" for choice in flat):
         return Shape()
@@ -81,6 +82,7 @@ def _union(choices: list[Shape]) -> Shape:
 
 
 def _both(first: Shape, second: Shape) -> Shape:
+    """Combine two shapes that must both hold: objects pool their fields, and otherwise the more exact one wins."""
     if first.kind == second.kind == "object":
         fields = dict(first.fields)
         for name, shape in second.fields.items():
@@ -100,7 +102,7 @@ def as_object(shape: Shape) -> Shape:
     for choice in objects:
         for name, variant in choice.fields.items():
             variants.setdefault(name, []).append(variant)
-    fields = {name: _union([it for it in found if it.kind != "any"]) for name, found in variants.items()}
+    fields = {name: _union([option for option in found if option.kind != "any"]) for name, found in variants.items()}
     required = frozenset.intersection(*(choice.required for choice in objects))
     return Shape("object", fields=fields, required=required, open=any(choice.open for choice in objects))
 
@@ -112,6 +114,7 @@ class _Reader:
         self._referred_bytes = 0
 
     def read(self, schema: object, entered: tuple[str, ...], depth: int) -> Shape:
+        """Read one schema. `entered` has the references on the way to it, so that a circle ends."""
         self._nodes += 1
         most_nodes = _MAX_NODES if depth > 1 else _MAX_TOP_NODES
         if not isinstance(schema, dict) or depth > _MAX_DEPTH or self._nodes > most_nodes:
@@ -139,6 +142,7 @@ class _Reader:
         )
 
     def _follow(self, reference: str, entered: tuple[str, ...], depth: int) -> Shape:
+        """Read the schema that a reference points to, unless that would go round in a circle or read too much."""
         target = references.target(reference, self._root)
         if reference in entered or reference == "#":
             is_object = isinstance(target, dict) and "properties" in target
@@ -149,16 +153,21 @@ class _Reader:
         return self.read(target, (*entered, reference), depth)
 
     def _own(self, schema: dict[str, Any], entered: tuple[str, ...], depth: int) -> Shape:
+        """Read what a schema says by itself, without its references and compositions: its fixed values or its types."""
         values = [schema["const"]] if "const" in schema else list_at(schema, "enum")
         if values and not any(isinstance(value, dict | list) for value in values):
             return Shape("literal", values=tuple(values))
         stated = schema.get("type")
         names = [name for name in (stated if isinstance(stated, list) else [stated]) if isinstance(name, str)]
         if not names:
-            names = ["object"] if schema.keys() & {"properties", "required"} else ["array"] if "items" in schema else []
+            if schema.keys() & {"properties", "required"}:
+                names = ["object"]
+            elif "items" in schema:
+                names = ["array"]
         return _union([self._typed(name, schema, entered, depth) for name in dict.fromkeys(names)])
 
     def _typed(self, name: str, schema: dict[str, Any], entered: tuple[str, ...], depth: int) -> Shape:
+        """Read a schema as one JSON type, with its items or fields."""
         if name == "array":
             items = list_at(schema, "prefixItems") or list_at(schema, "items") or [schema.get("items")]
             return Shape("list", parts=(_union([self.read(item, entered, depth) for item in items]),))

@@ -134,10 +134,10 @@ def _annotation(text: str) -> object:
 
 def hints(tool: McpTool) -> list[str]:
     """What the server says about the tool's effects."""
-    said = tool.annotations or {}
-    if said.get("readOnlyHint") is True:
+    annotations = tool.annotations or {}
+    if annotations.get("readOnlyHint") is True:
         return ["read-only"]
-    return [word for word in ("destructive", "idempotent") if said.get(f"{word}Hint") is True]
+    return [word for word in ("destructive", "idempotent") if annotations.get(f"{word}Hint") is True]
 
 
 def describe_tool(server: str, tool: McpTool, observed: Schema | None = None, *, siblings: Collection[str] = ()) -> str:
@@ -152,8 +152,8 @@ def describe_tool(server: str, tool: McpTool, observed: Schema | None = None, *,
 
 def tool_docstring(tool: McpTool, observed: Schema | None = None) -> str:
     sections = [_dedented(tool.description or tool.title or "").strip()]
-    if said := hints(tool):
-        sections.append(f"The server marks this tool as {' and '.join(said)}.")
+    if effects := hints(tool):
+        sections.append(f"The server marks this tool as {' and '.join(effects)}.")
     lines: list[str] = []
     for parameter in read_parameters(tool).listed:
         label = parameter.identifier or f"**{{{literal(parameter.name)}: ...}}"
@@ -174,13 +174,14 @@ def _returns(tool: McpTool, observed: Schema | None) -> str:
     if shape is None:
         return "McpToolResult, with .text and .data (the text, parsed if it is JSON)"
     verb = "is" if tool.output_schema else "has been observed as"
-    said = f"McpToolResult, whose .data {verb} {one_line(outline(shape), _MAX_RESULT_CHARS)}"
+    text = f"McpToolResult, whose .data {verb} {one_line(outline(shape), _MAX_RESULT_CHARS)}"
     if parsed := _parsed_outline(observed, _MAX_RESULT_CHARS):
-        return f"{said}\n    That is text which .parse() reads, and has been observed to give {parsed}"
-    return said
+        return f"{text}\n    That is text which .parse() reads, and has been observed to give {parsed}"
+    return text
 
 
 def _field_lines(label: str, shape: Shape, required: bool, depth: int) -> Iterator[str]:
+    """Yield the help lines for one parameter or field, followed by those of the fields inside it."""
     indent = "    " * depth
     notes = ["required"] if required else []
     if shape.default is not NO_DEFAULT:

@@ -73,6 +73,7 @@ class _Writer:
         return name
 
     def _tool_class(self, tool: McpTool, entry: CatalogEntry) -> str:
+        """Add a class for one tool to the definitions, and return its name."""
         self._tool = tool.name
         parameters = read_parameters(tool)
         own = "self"
@@ -92,6 +93,7 @@ class _Writer:
         return name
 
     def _record(self, shape: Shape) -> str:
+        """Add a TypedDict for an object to the definitions, and return its name. An open object is a plain Mapping."""
         if shape.open:
             return "Mapping[str, Any]"
         types = {key: self._notation(field) for key, field in shape.fields.items()}

@@ -63,20 +63,27 @@ class _Check:
         self._doubts = 0
 
     def fault(self, schema: Any, value: Any, seen: _Seen) -> _Fault | None:
+        """Return the first fault of `value` under `schema`, or None.
+
+        The keys that were dealt with are added to `seen`.
+        """
         if type(schema) is bool:
             self._budget.spend()
             return None if schema else _Fault(("{!r} is not allowed", value))
         self._budget.spend(1 + len(schema))
         outer = self._resource
-        if type(name := schema.get("$id")) is str and not name.startswith("#"):
+        name = schema.get("$id")
+        if type(name) is str and not name.startswith("#"):
             self._resource = schema
         try:
             for word, stated in schema.items():
                 if assertion := self._assertions.get(word):
                     if complaint := assertion(stated, value, self._budget):
                         return _Fault(complaint)
-                elif (apply := _APPLICATORS.get(word)) and (fault := apply(self, stated, value, schema, seen)):
-                    return fault
+                elif apply := _APPLICATORS.get(word):
+                    fault = apply(self, stated, value, schema, seen)
+                    if fault:
+                        return fault
             if type(value) is dict and "unevaluatedProperties" in schema:
                 return self._rest(schema["unevaluatedProperties"], value, seen, seen)
             if type(value) is list and "unevaluatedItems" in schema:
@@ -95,7 +102,7 @@ class _Check:
         return None
 
     def _passes(self, schema: Any, value: Any, seen: _Seen) -> bool | None:
-        """None if it passes only by a doubt."""
+        """Whether the value passes a schema. None if it passes only because something could not be judged."""
         doubts = self._doubts
         if self._same(schema, value, seen):
             self._doubts = doubts
@@ -103,6 +110,7 @@ class _Check:
         return True if self._doubts == doubts else None
 
     def _doubt(self, value: Any, seen: _Seen) -> None:
+        """Record that something could not be judged, and count all the value's keys as dealt with."""
         self._doubts += 1
         if type(value) in (dict, list):
             seen.update(self._keys(value))
@@ -112,6 +120,7 @@ class _Check:
         return value if type(value) is dict else range(len(value))
 
     def _inside(self, schemas: Iterable[tuple[Any, Any]], value: Any, seen: _Seen) -> _Fault | None:
+        """Check each key's value against its schema, and return the first fault, with its path."""
         for key, schema in schemas:
             if fault := self.fault(schema, value[key], set()):
                 return _Fault(fault.complaint, (key, *fault.path))
@@ -119,6 +128,7 @@ class _Check:
         return None
 
     def _rest(self, schema: Any, value: Any, known: Any, seen: _Seen) -> _Fault | None:
+        """Check the keys or items that are not in `known` against one schema."""
         keys = [key for key in self._keys(value) if key not in known]
         if keys and schema is False and type(value) is dict:
             return _Fault(("Additional properties are not allowed ({!r} was unexpected)", keys[0]))
@@ -131,9 +141,10 @@ class _Check:
         queue: list[Any] = [self._root]
         for item in queue:
             self._budget.spend(1 + len(item))
-            queue += [it for it in (item.values() if type(item) is dict else item) if type(it) in (dict, list)]
+            queue += [child for child in (item.values() if type(item) is dict else item) if type(child) in (dict, list)]
             for word, mark in (("$anchor", "#"), ("$dynamicAnchor", "#"), ("$id", "")) if type(item) is dict else ():
-                if type(name := item.get(word)) is str:
+                name = item.get(word)
+                if type(name) is str:
                     named[mark + name] = item if named.get(mark + name, item) is item else None
         return named
 
@@ -214,7 +225,8 @@ class _Check:
         return None
 
     def condition(self, test: Any, value: Any, schema: Schema, seen: _Seen) -> _Fault | None:
-        if (verdict := self._passes(test, value, seen)) is not None:
+        verdict = self._passes(test, value, seen)
+        if verdict is not None:
             return self._same(schema.get("then" if verdict else "else", True), value, seen)
         self._doubt(value, seen)
         return None

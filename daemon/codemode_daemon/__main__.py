@@ -1,4 +1,6 @@
-"""Becomes the daemon for one config. Whatever it prints before it listens is the reason that the client shows.
+"""Runs the daemon for one config.
+
+Whatever it prints before it listens is shown by the client as the reason it failed.
 
 After an upgrade in place, clients of every earlier version start this module too, with the config as its one argument.
 """

@@ -50,6 +50,8 @@ _LAST_ANSWERS_S = 1.0
 
 
 class Daemon:
+    """All the parts of one daemon. It also relays the registry's events to the parts above the registry."""
+
     def __init__(self, config: Path, folder: Path, warden: Warden) -> None:
         limits, vault = Limits.from_environ(), Vault(paths.state_folder())
         self.idleness = Idleness(config)
@@ -97,12 +99,16 @@ class Daemon:
 
     @property
     def is_resting(self) -> bool:
-        """Whether nothing has been asked of it for a while, and nothing is awaited."""
-        return time.monotonic() - self._last_request > _RESTING_AFTER_S and not any(it.is_busy for it in self.hub.links)
+        """Whether it has had no request for a while, and has none open. Its upkeep then runs less often."""
+        return time.monotonic() - self._last_request > _RESTING_AFTER_S and not any(
+            link.is_busy for link in self.hub.links
+        )
 
     def _before_requests(self) -> None:
-        # Its rounds may have been far apart.
-        if (now := time.monotonic()) - self._last_request > _RESTING_AFTER_S:
+        """Before each batch of requests, apply any edit to the config, and any pins from other machines."""
+        now = time.monotonic()
+        # While it rested, its upkeep ran seldom, so the pins may be out of date.
+        if now - self._last_request > _RESTING_AFTER_S:
             self.registry.adopt_shared_pins()
         self._last_request = now
         self.registry.refresh()
@@ -130,32 +136,35 @@ class Daemon:
         self._directory.forget_listings(servers)
 
     async def close(self) -> None:
-        """Let the calls under way finish, for the stated time, and tell each caller how its call ended."""
+        """Shut down: stop the servers once their calls have had time to finish, answer each caller, and save
+        the state.
+        """
         self.hub.hold_calls()
         self._pipeline.waits.withdraw_all()
         private = [
             server for client in self._directory.clients.values() for server in client.access.private_servers.values()
         ]
-        showing_life = spawn(self._show_life())
+        heartbeats = spawn(self._send_heartbeats())
         await asyncio.gather(self.registry.close(), *(server.end_with_daemon() for server in private))
         await self._services.close()
-        await self._last_answers()
-        showing_life.cancel()
+        await self._wait_for_last_answers()
+        heartbeats.cancel()
         self.hub.close()
         await wait_for_unstoppable(5)
-        await self._last_answers()
+        await self._wait_for_last_answers()
         self.registry.forget_removed()
         await self.jobs.close()
         await self._store.close()
 
-    async def _show_life(self) -> None:
+    async def _send_heartbeats(self) -> None:
+        """Send heartbeats while shutting down, so that waiting clients do not take the daemon for frozen."""
         while True:
             await asyncio.sleep(_RESTING_AFTER_S)
             for link in self.hub.links:
                 link.show_life()
 
-    async def _last_answers(self) -> None:
-        """Give the calls that have lost their servers the time to write down and report that."""
+    async def _wait_for_last_answers(self) -> None:
+        """Wait briefly for the calls whose servers have stopped to be journalled and answered."""
         deadline = time.monotonic() + _LAST_ANSWERS_S
         while self._journal.running and time.monotonic() < deadline:
             self._pipeline.waits.withdraw_all()

@@ -1,4 +1,4 @@
-"""The daemon from listening to leaving."""
+"""Runs the daemon, from listening on its socket until it exits."""
 
 import asyncio
 import contextlib
@@ -50,6 +50,7 @@ def _start_logging(path: Path) -> None:
 
 
 async def _serve(config: Path, folder: Path, warden: Warden) -> None:
+    """Listen for clients until there is a reason to stop, and then shut down."""
     daemon = Daemon(config, folder, warden)
     listener = Listener(paths.socket_in(folder), daemon.hub.accept)
     on_ending(daemon.stopping.set)
@@ -72,7 +73,7 @@ async def _serve(config: Path, folder: Path, warden: Warden) -> None:
 
 
 async def _until_the_end(daemon: Daemon, listener: Listener, folder: Path) -> str:
-    """Do the daemon's rounds until it has a reason to stop, and return that."""
+    """Do the periodic upkeep, such as heartbeats, until there is a reason to stop. Returns that reason."""
     machine = paths.machine()
     while True:
         with contextlib.suppress(TimeoutError):
@@ -82,8 +83,10 @@ async def _until_the_end(daemon: Daemon, listener: Listener, folder: Path) -> st
             return "the socket is gone"
         if daemon.in_use:
             daemon.idleness.note_use()
-        elif not daemon.hub.links and (reason := daemon.idleness.reason_to_leave()):
-            return reason
+        elif not daemon.hub.links:
+            reason = daemon.idleness.reason_to_exit()
+            if reason:
+                return reason
         for link in daemon.hub.links:
             link.show_life()
         daemon.registry.adopt_shared_pins()

@@ -1,1 +1,1 @@
-"""One module for each command or group, named after it."""
+"""One module for each command or group, named after it. `cli/main.py` lists them."""

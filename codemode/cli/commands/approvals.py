@@ -30,10 +30,11 @@ def list_approvals(as_json: bool) -> None:
     if as_json:
         print_json(waiting)
         return
-    for it in waiting:
+    for request in waiting:
         # Whole, since what is cut off is where a surprise would be.
-        arguments = inert_json(json.dumps(it.arguments, ensure_ascii=False))
-        say(f"{it.id}  {it.server}.{it.tool}, from {it.user or it.client}\n  {it.reason}\n  {arguments}")
+        arguments = inert_json(json.dumps(request.arguments, ensure_ascii=False))
+        heading = f"{request.id}  {request.server}.{request.tool}, from {request.user or request.client}"
+        say(f"{heading}\n  {request.reason}\n  {arguments}")
     if not waiting:
         note(f"Nothing waits for approval {under_config()}")
 

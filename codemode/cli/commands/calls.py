@@ -24,20 +24,21 @@ def calls(limit: int, user: str | None, cell: str | None, job: str | None, as_js
     if as_json:
         print_json(records)
         return
-    extras = [name for name in ("user", "cell", "job", "approver") if any(getattr(it, name) for it in records)]
+    extras = [name for name in ("user", "cell", "job", "approver") if any(getattr(record, name) for record in records)]
     rows = [
         (
-            it.time[:19].replace("T", " "),
-            it.client,
-            *(getattr(it, name) or "-" for name in extras),
-            f"{it.duration_ms:.0f}",
-            "UNKNOWN !" if it.outcome == "unknown" else it.outcome,
-            it.decision,
-            f"{it.server}.{it.tool}({', '.join(it.argument_names)})",
+            record.time[:19].replace("T", " "),
+            record.client,
+            *(getattr(record, name) or "-" for name in extras),
+            f"{record.duration_ms:.0f}",
+            "UNKNOWN !" if record.outcome == "unknown" else record.outcome,
+            record.decision,
+            f"{record.server}.{record.tool}({', '.join(record.argument_names)})",
         )
-        for it in records
+        for record in records
     ]
     header = ("TIME", "CLIENT", *map(str.upper, extras), "MS", "OUTCOME", "GUARD", "CALL")
-    print_table(header, rows, f"No {'such ' * bool(user or cell or job)}calls yet {under_config()}")
-    if unknown := sum(it.outcome == "unknown" for it in records):
+    calls_meant = "such calls" if user or cell or job else "calls"
+    print_table(header, rows, f"No {calls_meant} yet {under_config()}")
+    if unknown := sum(record.outcome == "unknown" for record in records):
         note(f"\n! {unknown} of these may or may not have run. Check their effect before you repeat them.")

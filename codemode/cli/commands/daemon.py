@@ -21,7 +21,10 @@ def daemon() -> None:
 def status(every: bool, as_json: bool) -> None:
     """Say whether it runs."""
     if every:
-        print_json(all_statuses()) if as_json else _print_all(all_statuses())
+        if as_json:
+            print_json(all_statuses())
+        else:
+            _print_all(all_statuses())
         return
     found = daemon_status(found_config().path)
     if as_json:
@@ -35,7 +38,10 @@ def status(every: bool, as_json: bool) -> None:
 def _print_all(statuses: list[dict[str, Any]]) -> None:
     columns = ("pid", "version", "clients", "connections", "calls")
     rows = [[*map(found.get, columns), found["configPath"]] for found in statuses]
-    print_table([*map(str.upper, columns), "CONFIG"], rows) if rows else say("None is running.")
+    if rows:
+        print_table([*map(str.upper, columns), "CONFIG"], rows)
+    else:
+        say("None is running.")
     for found in statuses:
         if "error" in found:
             note(f"{found['configPath']}: {found['error']}")
@@ -61,4 +67,9 @@ def logs(as_json: bool) -> None:
     """Show its log. For a server's, see `codemode servers logs`."""
     path = paths.daemon_log(found_config().path)
     text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
-    print_json(text) if as_json else say(text.rstrip("\n")) if text else note("It has no log yet.")
+    if as_json:
+        print_json(text)
+    elif text:
+        say(text.rstrip("\n"))
+    else:
+        note("It has no log yet.")

@@ -35,6 +35,7 @@ def doctor(as_json: bool) -> int:
 
 
 def _examine() -> Iterator[Finding]:
+    """Yield the findings about the config, its policy and trust, the kernel, the sandbox and the daemon."""
     found = found_config()
     agent = open_agent(starts_servers=False)
     secret_names, idle = None, []

@@ -4,7 +4,7 @@ import json
 
 import click
 
-from codemode.base.text import inert, inert_json, one_line
+from codemode.base.text import count_of, inert, inert_json, one_line
 from codemode.cli.output import ask_daemon, json_option, note, open_agent, print_json, print_table, say
 from codemode.client.stored_values import as_tool_result
 from codemode.jobs.job import JobName
@@ -38,18 +38,18 @@ def list_jobs(as_json: bool) -> None:
 def _table(found: list[JobSummary]) -> None:
     rows = [
         (
-            it.name,
-            it.user or "-",
-            it.profile or "-",
-            it.done,
-            it.failed,
-            it.unknown,
-            it.under_way,
-            it.time[:19].replace("T", " "),
-            _status(it),
-            it.source or "-",
+            job.name,
+            job.user or "-",
+            job.profile or "-",
+            job.done,
+            job.failed,
+            job.unknown,
+            job.under_way,
+            job.time[:19].replace("T", " "),
+            _status(job),
+            job.source or "-",
         )
-        for it in found
+        for job in found
     ]
     print_table(
         ("JOB", "USER", "PROFILE", "DONE", "FAILED", "UNKNOWN", "UNDER WAY", "LATEST RUN", "STATUS", "FROM"), rows
@@ -59,7 +59,9 @@ def _table(found: list[JobSummary]) -> None:
 def _status(job: JobSummary) -> str:
     if job.running:
         return "running"
-    return "finished" if job.finished else "stopped" if job.stopped else "unfinished"
+    if job.finished:
+        return "finished"
+    return "stopped" if job.stopped else "unfinished"
 
 
 @jobs.command()
@@ -129,7 +131,7 @@ def settle(
     verdict: Verdict = "ran" if ran else "notRun" if not_run else "skip"
     body = None if result is None else as_tool_result("--result", result)
     ask_daemon(open_agent(starts_servers=False), ops.SettleCalls(name, list(ids), verdict, body, profile, user))
-    note(f"Settled {len(set(ids)):,} call{'s' * (len(set(ids)) != 1)}. Run the job again.")
+    note(f"Settled {count_of(len(set(ids)), 'call')}. Run the job again.")
 
 
 @jobs.command()
@@ -149,7 +151,7 @@ def accept(name: str, profile: str | None, user: str | None) -> None:
 def forget_reads(name: str, profile: str | None, user: str | None) -> None:
     """Have a job's next run make its reads again. Its writes stay remembered."""
     count = ask_daemon(open_agent(starts_servers=False), ops.ForgetReads(name, profile, user))
-    note(f"Forgot {count:,} read{'s' * (count != 1)}.")
+    note(f"Forgot {count_of(count, 'read')}.")
 
 
 @jobs.command()
@@ -159,9 +161,7 @@ def forget_reads(name: str, profile: str | None, user: str | None) -> None:
 def retry(name: str, profile: str | None, user: str | None) -> None:
     """Take all of a job's unknown calls as not run, so that its next run sends them again."""
     count = ask_daemon(open_agent(starts_servers=False), ops.RetryJob(name, profile, user))
-    note(
-        f"Forgot {count:,} unknown call{'s' * (count != 1)}. Run the job again." if count else "It has no unknown call."
-    )
+    note(f"Forgot {count_of(count, 'unknown call')}. Run the job again." if count else "It has no unknown call.")
 
 
 @jobs.command()

@@ -28,7 +28,7 @@ def install(in_environment: bool, folder: str | None, name: str) -> None:
     from jupyter_client.kernelspec import KernelSpecManager
 
     # It is ipykernel that encrypts, if it is new enough.
-    encryption = {key: it for key, it in get_kernel_dict()["metadata"].items() if key == "supported_encryption"}
+    encryption = {key: value for key, value in get_kernel_dict()["metadata"].items() if key == "supported_encryption"}
     prefix = folder or (sys.prefix if in_environment else None)
     spec = {
         # A bare `python` would mean the interpreter of whichever Jupyter starts it.

@@ -19,11 +19,18 @@ def list_prompts(server: str, as_json: bool) -> None:
     """List a server's prompts. Optional arguments are in brackets."""
     found = open_agent().sync.servers[server].prompts()
     rows = [
-        (it.name, " ".join(arg.name if arg.required else f"[{arg.name}]" for arg in it.arguments), it.description)
-        for it in found
+        (
+            prompt.name,
+            " ".join(arg.name if arg.required else f"[{arg.name}]" for arg in prompt.arguments),
+            prompt.description,
+        )
+        for prompt in found
     ]
     header = ("PROMPT", "ARGUMENTS", "DESCRIPTION")
-    print_json(found) if as_json else print_table(header, rows, f"{server} has no prompts.")
+    if as_json:
+        print_json(found)
+    else:
+        print_table(header, rows, f"{server} has no prompts.")
 
 
 @prompts.command()

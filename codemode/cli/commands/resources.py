@@ -22,8 +22,13 @@ def list_resources(server: str, templates: bool, as_json: bool) -> None:
     """List a server's resources."""
     handle = open_agent().sync.servers[server]
     found = handle.resource_templates() if templates else handle.resources()
-    rows = [(it.uri_template if templates else it.uri, it.mime_type, it.description or it.name) for it in found]
-    print_json(found) if as_json else print_table(("URI", "TYPE", "DESCRIPTION"), rows, f"{server} has none.")
+    rows = [
+        (item.uri_template if templates else item.uri, item.mime_type, item.description or item.name) for item in found
+    ]
+    if as_json:
+        print_json(found)
+    else:
+        print_table(("URI", "TYPE", "DESCRIPTION"), rows, f"{server} has none.")
 
 
 @resources.command()

@@ -63,7 +63,7 @@ def run(code: str | None, record: str | None, replay: str | None, arguments: tup
 
 
 def _mention_config_beside(file: Path, used: Path) -> None:
-    """Jupyter starts a kernel in the notebook's folder, and so would find another config than we do."""
+    """Warn if there is another config beside the file, since Jupyter would use that one for it."""
     own = ConfigFinder(None, file.absolute().parent).find()
     if own.settled and own.path != used:
         note(
@@ -73,6 +73,7 @@ def _mention_config_beside(file: Path, used: Path) -> None:
 
 
 def _read_cells(file: Path) -> list[_Source]:
+    """Read a script as one cell, or a notebook's code cells except those tagged `skip-execution`."""
     try:
         if file.suffix.lower() != ".ipynb":
             with tokenize.open(file) as script:
@@ -90,6 +91,8 @@ def _read_cells(file: Path) -> list[_Source]:
 
 
 class _Run:
+    """One `codemode run`: starts a kernel, runs the cells in it, and prints their output."""
+
     def __init__(self, file: Path | None, argv: list[str], record: str | None) -> None:
         self._record = record
         self._is_notebook = bool(file and file.suffix.lower() == ".ipynb")
@@ -101,6 +104,7 @@ class _Run:
         self._exiting = False
 
     async def all(self, cells: list[_Source], env: dict[str, str]) -> int:
+        """Run all the cells in a new kernel, and return the exit code."""
         arguments = [f"--CodemodeKernel.masks_prints={self._is_notebook}"]
         # A terminal stays ours, for `input()`.
         self._kernel = kernel = Kernel(env=env, arguments=arguments, shares_stdin=not os.isatty(0))
@@ -122,6 +126,7 @@ class _Run:
         return code
 
     async def _run_cells(self, cells: list[_Source]) -> int:
+        """Run cells until one fails, exits or is interrupted, and return the exit code."""
         for cell, may_fail in cells:
             if not cell.strip():
                 continue
@@ -142,12 +147,14 @@ class _Run:
         return 0
 
     async def _end_as_python_does(self) -> None:
+        """Wait for the script's threads, and let the kernel run its exit handlers."""
         await self._kernel.execute(_WAIT_FOR_THREADS, self._show)
         if not self._interrupted:
             self._exiting = True
             await self._kernel.finish()
 
     def _preamble(self) -> str:
+        """Return the code that prepares the kernel: `sys.argv`, `exit`, `__file__` and any recording."""
         lines = [
             f"__import__('sys').argv = {self._argv!r}",
             "__import__('warnings').filterwarnings('ignore', 'To exit: use')",
@@ -171,12 +178,14 @@ class _Run:
         return await _read_answer(prompt, is_password)
 
     def _interrupt(self) -> None:
+        """Interrupt the cell. A second interrupt, or one during exit, kills the kernel."""
         if (self._interrupted or self._exiting) and self._kernel.alive:
             signals.kill(self._kernel.pid)
         self._interrupted = True
         self._kernel.interrupt()
 
     def _show(self, message: Message) -> None:
+        """Print one output message of the kernel's."""
         kind, content = message["msg_type"], message["content"]
         if content.get("metadata", {}).get("codemode", {}).get("progress"):
             self._draw_progress(content["data"]["text/plain"])
@@ -218,6 +227,7 @@ class _Run:
 
 
 def _exit_code(reply: Message) -> int:
+    """Return the exit code for a failed cell: that of its `SystemExit`, as Python would read it, or else 1."""
     if reply["ename"] != "SystemExit":
         return 1
     value = reply["evalue"]

@@ -39,7 +39,12 @@ def set_secret(context: click.Context, name: str) -> None:
 def list_secrets(as_json: bool) -> None:
     """Show the names of the stored secrets."""
     names = ask_daemon(open_agent(starts_servers=False), ops.ListSecrets())
-    print_json(names) if as_json else say("\n".join(names)) if names else note("No secrets are stored.")
+    if as_json:
+        print_json(names)
+    elif names:
+        say("\n".join(names))
+    else:
+        note("No secrets are stored.")
 
 
 @secrets.command()

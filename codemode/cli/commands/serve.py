@@ -67,18 +67,20 @@ def serve(context: click.Context, /, **given: Any) -> None:
     for pair in _EXCLUSIVE:
         if named.issuperset(pair):
             raise click.UsageError(f"--{pair[0]} and --{pair[1]} cannot be combined. Drop one.")
+    for_cells = ("sandbox", "workdir", "transcript", "reply_after")
     idle = {
         "without --http": () if given["http"] else _FOR_HTTP,
         "without --http or --session": () if named & {"http", "session"} else ("idle_after",),
-        "with --direct, which runs no cells": ("sandbox", "workdir", "transcript", "reply_after") * given["direct"],
+        "with --direct, which runs no cells": for_cells if given["direct"] else (),
     }
     for why, names in idle.items():
-        for name in (it for it in names if it in named):
+        for name in (option for option in names if option in named):
             note(f"--{name.replace('_', '-')} has no effect {why}.")
-    if (found := found_config()).named_but_missing:
+    found = found_config()
+    if found.named_but_missing:
         note(f"{found.path} does not exist, so there are no servers until it does. Check its path.")
     workdir, transcript = (
-        it and os.path.abspath(os.path.expanduser(it)) for it in (given["workdir"], given["transcript"])
+        path and os.path.abspath(os.path.expanduser(path)) for path in (given["workdir"], given["transcript"])
     )
     config = str(found.path) if found.named and found.settled else None
     options = CellOptions(
@@ -124,4 +126,4 @@ def _serve_http(cells: CellOptions, given: dict[str, Any]) -> None:
     def announce(port: int) -> None:
         note(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}/mcp")
 
-    asyncio.run(serve_http(users, cells, HttpOptions(host, port, *(given[it] for it in _FOR_HTTP)), announce))
+    asyncio.run(serve_http(users, cells, HttpOptions(host, port, *(given[name] for name in _FOR_HTTP)), announce))

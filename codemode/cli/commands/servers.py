@@ -36,13 +36,17 @@ def servers() -> None:
 @json_option
 def list_servers(check: bool, as_json: bool) -> int:
     """Show each server's state. Without --check, this starts none."""
-    if check and (found := found_config()).named_but_missing:
-        raise McpConfigError(f"There is no {found.path} to check. Correct the path, or run `codemode init`.")
+    if check:
+        found = found_config()
+        if found.named_but_missing:
+            raise McpConfigError(f"There is no {found.path} to check. Correct the path, or run `codemode init`.")
     result = ask_daemon(open_trusted_agent() if check else open_agent(starts_servers=False), ops.ListServers(check))
     print_servers(result, as_json)
     if not check:
         return 0
-    return 2 if result.config_error else 3 if any(server.status == "error" for server in result.servers) else 0
+    if result.config_error:
+        return 2
+    return 3 if any(server.status == "error" for server in result.servers) else 0
 
 
 def print_servers(result: McpServersResult, as_json: bool) -> None:
@@ -94,4 +98,9 @@ def restart(name: str) -> None:
 def logs(name: str, as_json: bool) -> None:
     """Show what a server wrote to stderr, and what happened to its connection."""
     text = open_agent(starts_servers=False).sync.servers[name].logs()
-    print_json(text) if as_json else say(text.rstrip("\n")) if text else note(f"{name} has no log yet.")
+    if as_json:
+        print_json(text)
+    elif text:
+        say(text.rstrip("\n"))
+    else:
+        note(f"{name} has no log yet.")

@@ -98,7 +98,8 @@ def remove(name: str, user: bool) -> None:
     """Remove a server from the config. It stops once its running calls end."""
     path = config_to_change(users_own=user)
     with editing(path) as editor:
-        if name not in editor.names() and (source := read_config(path).sources.get(name)):
+        source = None if name in editor.names() else read_config(path).sources.get(name)
+        if source:
             raise McpConfigError(
                 f'`{name}` is from {source}. Remove it there, or turn it off here with "{name}": {{"disabled": true}}.'
             )
@@ -147,6 +148,7 @@ def import_(source: str | None, dry_run: bool, yes: bool, replace: bool, user: b
 
 
 def _gather(source: str | None, target: Path) -> list[importing.Found]:
+    """Read the servers in other clients' files. An unreadable file is skipped, unless the user named its source."""
     found = []
     for file in importing.find_sources(source, working_folder()):
         try:
@@ -171,6 +173,7 @@ def _summary(name: str, entry: dict[str, Any]) -> str:
 
 
 def _import(path: Path, chosen: dict[str, dict[str, Any]], replace: bool) -> None:
+    """Add the chosen entries to the config, moving their tokens to stored secrets."""
     agent = open_agent(starts_servers=False)
     has_tokens = any(importing.lift_secrets(name, entry, ())[1] for name, entry in chosen.items())
     # Secrets are shared by all of a user's projects, so none is ever overwritten.

@@ -34,10 +34,12 @@ def fetch(name: str) -> None:
     home = fetched_home(name, folder)
     with tempfile.TemporaryDirectory(dir=paths.private_folder(home.parent), ignore_cleanup_errors=True) as scratch:
         # A new home, since the old one may hold what the server has read, and this one is online.
-        (new := Path(scratch, "new")).mkdir()
+        new = Path(scratch, "new")
+        new.mkdir()
         _run_until_it_answers(for_fetching(launch, new))
         ask_daemon(agent, ops.Disconnect(name))
-        if had_one := home.exists():
+        had_one = home.exists()
+        if had_one:
             home.rename(Path(scratch, "old"))
         new.rename(home)
         try:
@@ -51,9 +53,11 @@ def fetch(name: str) -> None:
 
 
 def _launch_of(name: str) -> tuple[Launch, Path]:
+    """Return the launch and the project folder of a trusted, sandboxed server, with stand-ins for its secrets."""
     found = found_config()
     config = read_config(found.path)
-    if (entry := config.servers.get(name)) is None:
+    entry = config.servers.get(name)
+    if entry is None:
         raise McpNotFoundError(f"There is no server `{name}` in {found.path}.{suggestion(name, config.servers)}")
     if isinstance(entry, Broken):
         raise McpConfigError(entry.message)
@@ -68,7 +72,7 @@ def _launch_of(name: str) -> tuple[Launch, Path]:
 
 
 def _run_until_it_answers(launch: Launch) -> None:
-    """Without its folders and keys, it may well exit. By then it has been downloaded all the same."""
+    """Run a server until it answers `initialize` or exits, showing its output. Either way it has been downloaded."""
     hello = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": _HELLO}).encode() + b"\n"
     with subprocess.Popen(
         [launch.command or "", *launch.args],

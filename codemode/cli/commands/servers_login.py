@@ -36,6 +36,7 @@ def login(name: str, no_browser: bool) -> None:
 
 
 async def _take_pasted(flow: SignIn) -> None:
+    """Read lines from stdin, and finish the sign-in with the address that is pasted there."""
     while line := (await read_input()).decode(errors="replace"):
         try:
             if line.strip():

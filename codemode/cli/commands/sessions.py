@@ -16,8 +16,14 @@ def sessions() -> None:
 def list_running(as_json: bool) -> None:
     """List this config's sessions on this machine."""
     rows = [
-        {"name": it.name, "profile": it.options.profile, "pid": it.pid, "started": it.started, "workdir": it.workdir}
-        for it in list_sessions(found_config().path)
+        {
+            "name": session.name,
+            "profile": session.options.profile,
+            "pid": session.pid,
+            "started": session.started,
+            "workdir": session.workdir,
+        }
+        for session in list_sessions(found_config().path)
     ]
     if as_json:
         print_json(rows)

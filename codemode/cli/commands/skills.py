@@ -21,6 +21,7 @@ def _all() -> list[Skill]:
 
 
 def _picking(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the argument and options that choose one skill to a command."""
     command = click.option("--accepted", is_flag=True, help="The accepted one, where a draft has its name.")(command)
     command = click.option("--profile", metavar="NAME", help='The draft of this profile; "" for none.')(command)
     command = click.option("--user", metavar="NAME", help='The draft of this user; "" for none.')(command)
@@ -28,17 +29,20 @@ def _picking(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _pick(name: str, user: str | None, profile: str | None, accepted: bool) -> Skill:
+    """Find the one skill that the options mean. A draft goes before the accepted one, unless `accepted` is set."""
     known = _all()
     found = [
-        it for it in known if it.name == name and user in (None, it.user or "") and profile in (None, it.profile or "")
+        skill
+        for skill in known
+        if skill.name == name and user in (None, skill.user or "") and profile in (None, skill.profile or "")
     ]
-    drafts = [it for it in found if not it.accepted]
-    found = [it for it in found if it.accepted] if accepted else drafts or found
+    drafts = [skill for skill in found if not skill.accepted]
+    found = [skill for skill in found if skill.accepted] if accepted else drafts or found
     if not found:
-        advice = names.suggestion(name, {it.name for it in known} - {name}) or " See `codemode skills list`."
+        advice = names.suggestion(name, {skill.name for skill in known} - {name}) or " See `codemode skills list`."
         raise McpNotFoundError(f"There is no such skill `{name}`.{advice}")
     if len(found) > 1:
-        choices = "; ".join(f'--user "{it.user or ""}" --profile "{it.profile or ""}"' for it in found)
+        choices = "; ".join(f'--user "{skill.user or ""}" --profile "{skill.profile or ""}"' for skill in found)
         raise McpArgumentError(f"{len(found)} drafts are called `{name}`. Add one of these: {choices}")
     return found[0]
 
@@ -51,8 +55,8 @@ def list_skills(as_json: bool) -> None:
         print_json(_all())
         return
     rows = [
-        (it.name, "accepted" if it.accepted else "draft", it.user or "-", it.profile or "-", _about(it))
-        for it in _all()
+        (skill.name, "accepted" if skill.accepted else "draft", skill.user or "-", skill.profile or "-", _about(skill))
+        for skill in _all()
     ]
     header = ("SKILL", "STATE", "USER", "PROFILE", "ABOUT")
     print_table(header, rows, "No skills. `await agent.skills.save(function)` keeps one.")
@@ -69,14 +73,17 @@ def _about(skill: Skill) -> str:
 def show(name: str, user: str | None, profile: str | None, accepted: bool, as_json: bool) -> None:
     """Show a skill's code, the tools that it calls, and what its author had received."""
     skill = _pick(name, user, profile, accepted)
-    print_json(skill) if as_json else _show(skill)
+    if as_json:
+        print_json(skill)
+    else:
+        _show(skill)
 
 
 def _show(skill: Skill) -> None:
     facts = {"Calls": skill.tools, "Changed since": skill.changed, "Its author had received": skill.labels}
     say("\n".join([f"# {skill.path}", *(f"# {what}: {', '.join(items)}" for what, items in facts.items() if items)]))
     # A reviewer must see all that would run, so a control character is spelt out rather than dropped.
-    say("".join(it if it.isprintable() or it in "\n\t" else ascii(it)[1:-1] for it in skill.source).rstrip())
+    say("".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in skill.source).rstrip())
 
 
 @skills.command()

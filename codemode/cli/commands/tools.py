@@ -43,9 +43,9 @@ def list_tools(server: str | None, as_json: bool) -> None:
     if as_json:
         print_json(results if server is None else results[0])
         return
-    rows = [(f"{it.server.name}.{tool.name}", _summary(tool)) for it in results for tool in it.tools]
+    rows = [(f"{result.server.name}.{tool.name}", _summary(tool)) for result in results for tool in result.tools]
     print_table(("TOOL", "DESCRIPTION"), rows, "No tools.")
-    if changes := [change for it in results for change in it.changes]:
+    if changes := [change for result in results for change in result.changes]:
         note("\nSince the last listing:\n" + _describe(changes))
 
 
@@ -114,7 +114,7 @@ def changes(server: str | None, as_json: bool) -> None:
     if as_json:
         print_json(dated)
     elif dated:
-        say("\n\n".join(f"{it.server}, {it.time}\n{_describe(it.changes)}" for it in dated))
+        say("\n\n".join(f"{latest.server}, {latest.time}\n{_describe(latest.changes)}" for latest in dated))
     else:
         note("No changes have been seen.")
 
@@ -128,7 +128,7 @@ def pin(server: str | None, as_json: bool) -> None:
     if as_json:
         print_json(pinned)
         return
-    for it in pinned:
-        say(f"Pinned {len(it.tools)} tools of {it.server.name}.\n{_describe(it.changes)}".rstrip())
+    for result in pinned:
+        say(f"Pinned {len(result.tools)} tools of {result.server.name}.\n{_describe(result.changes)}".rstrip())
     if not pinned:
         note('No server has "pin": true.')

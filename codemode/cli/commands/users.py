@@ -29,9 +29,9 @@ def list_users(as_json: bool) -> None:
     """List this config's users."""
     known = Users(found_config().path).all()
     if as_json:
-        print_json([{"name": it.name, "profile": it.profile, "added": it.added} for it in known])
+        print_json([{"name": user.name, "profile": user.profile, "added": user.added} for user in known])
         return
-    rows = [(it.name, it.profile or "-", it.added[:19].replace("T", " ")) for it in known]
+    rows = [(user.name, user.profile or "-", user.added[:19].replace("T", " ")) for user in known]
     print_table(("USER", "PROFILE", "ADDED"), rows, f"No users {under_config()}")
 
 

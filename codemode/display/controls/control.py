@@ -37,6 +37,8 @@ def _new_widget() -> Any:
 
 
 class Control:
+    """A notebook output that shows cards. It tries a widget, and falls back to text if the page does not answer."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         """Buttons' actions run on `loop`. The other methods may be called from any thread."""
         self._loop = loop
@@ -98,6 +100,7 @@ class Control:
         return _LATER_ANSWER_S if front_end.answers_controls(self._session) else _FIRST_ANSWER_S
 
     def _give_up_unless_answered(self) -> None:
+        """Fall back to text if the page has not answered by now."""
         if not self._answered.is_set():
             front_end.note_answer(self._session, answered=False)
             self._shows_widget = False
@@ -129,6 +132,7 @@ class Control:
                 self._on_loop(self._start_press, card, button, values)
 
     def _greet(self) -> None:
+        """Handle the page's first message: send it the cards, and bring the widget back if text had replaced it."""
         self._answered.set()
         self._send_view()
         if not (self._shows_widget or self._has_ended):
@@ -142,6 +146,7 @@ class Control:
         task.add_done_callback(self._presses.discard)
 
     async def _press(self, card_id: str, label: str, values: dict[str, Any]) -> None:
+        """Run the action of a pressed button, and tell the page of any problem."""
         # The page knows them as they were shown.
         cards = [card for section in self._sections for card in section.cards if drawing.shown(card.id) == card_id]
         actions = [button.action for card in cards for button in card.buttons if drawing.shown(button.label) == label]

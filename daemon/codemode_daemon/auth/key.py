@@ -29,7 +29,11 @@ _PASS_THE_BUS = (
 
 
 def read_versioned(path: Path, supported: int, required: str) -> dict[str, Any] | None:
-    """A JSON file of ours, or None if there is none. One that we cannot read is never written over."""
+    """Read a JSON state file, or return None if it does not exist.
+
+    Raises McpConfigError if it is damaged, lacks the `required` key, or has a newer format than `supported`. Such a
+    file is never overwritten.
+    """
     try:
         data = json.loads(path.read_bytes())
         if data["format"] > supported:
@@ -56,6 +60,7 @@ class Key:
         self._fetching = asyncio.Lock()
 
     async def get(self) -> str:
+        """Return the key, loading or creating it in a thread on first use."""
         async with self._fetching:
             if self.value is None:
                 try:
@@ -68,6 +73,7 @@ class Key:
             return self.value
 
     def _load(self) -> str:
+        """Read `key.json`, creating it if it is missing, and return the key from it or from the OS keyring."""
         record = read_versioned(self._path, FORMAT, "place")
         if record is None:
             with locked(self.folder / "key.lock"):
@@ -85,6 +91,10 @@ class Key:
         return key
 
     def _create(self) -> dict[str, Any]:
+        """Generate a key, store it in the keyring or else in `key.json`, and return that file's record.
+
+        Refuses if secrets or tokens exist already, since a new key could not decrypt them.
+        """
         if kept := [path for path in (self.secrets_path, self.tokens_folder) if path.exists()]:
             raise McpConfigError(
                 f"{self._path} is missing, so {kept[0]} cannot be read. Restore it, or move that away to start again."
@@ -104,6 +114,7 @@ class Key:
 
 
 def _put_in_keyring(name: str, key: str) -> bool:
+    """Store the key in the OS keyring, and return whether it can be read back."""
     import keyring
 
     try:

@@ -28,6 +28,8 @@ _SESSION = "daemon"
 
 @dataclass
 class Flow:
+    """A browser sign-in that is under way."""
+
     url: str
     state: str
     listener: asyncio.Server
@@ -42,20 +44,22 @@ def _user_id(account: str | None, scopes: list[str] | None = None) -> str:
 
 
 def _remedy(error: oauth.OAuthError) -> str | None:
-    """The setting for an issuer that departs from the specification, where the error points to one."""
-    said = f"{error.error_code} {error.description}".lower()
+    """Suggest the `oauth` setting that fixes this error, for issuers that depart from the specification."""
+    description = f"{error.error_code} {error.description}".lower()
     if error.reason == "pkce_not_advertised":
         return "If it has PKCE all the same, as Entra ID and Cognito do, set `oauth.assumePkce` to true"
     if error.reason == "resource_mismatch":
         return "If you trust the server, set `oauth.resource` to the `resource` in its metadata"
-    if "invalid_target" in said or "resource" in said:
+    if "invalid_target" in description or "resource" in description:
         return "Set `oauth.resource` to the URL that the issuer expects, or to false to leave it out"
-    if "redirect" in said:
+    if "redirect" in description:
         return "Set `oauth.redirectUri` to the address that the issuer has for this client"
     return None
 
 
 class Account:
+    """The OAuth tokens for one server: fetching and refreshing them, the browser sign-in, and signing out."""
+
     def __init__(
         self,
         server: str,
@@ -110,11 +114,14 @@ class Account:
         return asked_the_same or (bool(tokens.scopes) and set(tokens.scopes) <= set(self._scopes))
 
     async def _in_use(self) -> oauth.UserAuth:
-        """The entry's own sign-in; or, while it has none, a common one that it may share."""
+        """Return the sign-in to use: the entry's own, or the account's common one if the entry has none and may share
+        it.
+        """
         shares = self._scopes and await self._auth.get_tokens() is None and await self._may_share()
         return self._common if shares else self._auth
 
     async def _settings(self, _: oauth.AuthContext) -> oauth.ServerSettings:
+        """Translate the entry's `oauth` settings to the SDK's."""
         config, issuer = self._config, self._issuer
         left_out = {"resource": None} if config.resource is False else {}
         common = oauth.ServerSettings(
@@ -140,7 +147,7 @@ class Account:
         )
 
     async def _find_issuer(self) -> None:
-        """A configured client belongs to the issuer that `oauth.issuer`, its tokens or else the server names."""
+        """Find the issuer that a configured client belongs to: from `oauth.issuer`, its tokens, or else the server."""
         if self.needs_no_person and not self._config.client_id:
             raise McpConfigError(
                 f"`{self._server}` needs `oauth.clientId` for client credentials.", server=self._server
@@ -160,13 +167,20 @@ class Account:
             return status.state == "authorized" and tokens is not None and tokens.access_token != self._refused_token
 
     async def token(self) -> str | None:
-        """None when there is nothing to send: the server may answer all the same, or say how to sign in."""
+        """Return an access token.
+
+        None if there is none yet: the server may answer without one, or say how to sign in.
+        """
         with self._translated():
             if not (self.needs_no_person or await self.has_tokens()):
                 return None
             return await self._access_token(None, None)
 
     async def after_rejection(self, response: httpx2.Response, token: str | None, give_up: bool) -> str:
+        """Return a new token after the server has rejected `token`.
+
+        Raises McpAuthRequiredError if there is none, or `give_up`.
+        """
         challenge = oauth.Challenge.from_response(response, self._url)
         if self._scopes and challenge and challenge.insufficient_scope:
             self._refuse_wider(challenge.scopes, self._scopes)
@@ -175,8 +189,10 @@ class Account:
             self._challenge = challenge
         try:
             with self._translated():
-                if not give_up and (fresh := await self._access_token(token, challenge)) != token:
-                    return fresh
+                if not give_up:
+                    fresh = await self._access_token(token, challenge)
+                    if fresh != token:
+                        return fresh
                 reason = "insufficient_scope" if response.status_code == 403 else "token_rejected"
                 raise oauth.AuthorizationRequiredError(reason=reason)
         except McpAuthRequiredError:
@@ -188,6 +204,7 @@ class Account:
         self._refused_token = None
 
     def _refuse_wider(self, needed: tuple[str, ...], allowed: list[str]) -> None:
+        """Raise if the server needs scopes that the entry's `oauth.scopes` do not allow."""
         if missing := " ".join(scope for scope in needed if scope not in allowed):
             raise self._sign_in_needed(
                 f"needs more permissions (HTTP 403) than its `oauth.scopes` allow. To grant them, add "
@@ -195,6 +212,7 @@ class Account:
             )
 
     async def _access_token(self, rejected: str | None, challenge: oauth.Challenge | None) -> str:
+        """Get an access token from the SDK, which refreshes it if it has expired or was `rejected`."""
         if self.needs_no_person or (self._config.client_id and await self.has_tokens()):
             await self._find_issuer()
         if self.needs_no_person and not self._has_asked:
@@ -214,7 +232,10 @@ class Account:
         return token
 
     async def start(self, on_success: Callable[[], None]) -> str:
-        """The address to send the person to. Everyone who asks while a sign-in is under way gets the same."""
+        """Start a browser sign-in, and return the URL to open.
+
+        While one is under way, every caller gets the same URL.
+        """
         async with self._starting:
             if self.flow:
                 return self.flow.url
@@ -240,6 +261,7 @@ class Account:
         await self.finish(f"http://127.0.0.1{target}")
 
     async def finish(self, redirect_url: str) -> None:
+        """Complete the sign-in from the address that the browser was redirected to, if its `state` matches."""
         flow = self._latest
         redirect_url = redirect_url.strip().strip("\"'")
         # Address bars hide the scheme.
@@ -255,6 +277,7 @@ class Account:
         )
 
     async def _exchange(self, flow: Flow, redirect_url: str) -> None:
+        """Exchange the authorization code for tokens, and end the flow. If it has ended already, repeat its outcome."""
         if flow.outcome.done():
             return await self.wait()
         try:
@@ -286,7 +309,7 @@ class Account:
             flow.outcome.set_result(error)
 
     async def sign_out(self) -> bool:
-        """Return whether there were tokens that the authorization server did not revoke."""
+        """Delete the tokens. Returns True if the authorization server did not revoke some of them."""
         self.abandon()
         with self._translated():
             if self.needs_no_person or await self.has_tokens():
@@ -304,6 +327,7 @@ class Account:
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:
+        """Translate the SDK's OAuth errors inside the block to codemode's, each with the next step to take."""
         name = self._server
         try:
             yield

@@ -43,6 +43,10 @@ class Vault:
             await self.key.get()
 
     def reveal(self, name: str) -> str | None:
+        """Decrypt a secret, or return None if there is none of that name.
+
+        Raises LockedError if the key is not fetched yet.
+        """
         sealed = self._read().get(name)
         if sealed is None:
             return None
@@ -70,6 +74,7 @@ class Vault:
         await asyncio.to_thread(self._change, name, None)
 
     def _change(self, name: str, sealed: str | None) -> None:
+        """Store one encrypted secret, or remove it if `sealed` is None, under the file's lock."""
         try:
             with locked(self.path.with_suffix(".lock"), timeout_s=10):
                 kept = {key: value for key, value in (self._read() | {name: sealed}).items() if value}
@@ -81,7 +86,7 @@ class Vault:
 
 
 class LockedError(McpConfigError):
-    """Says nothing about the entry: the key is fetched when the server is first used."""
+    """The key has not been fetched yet. The entry is not at fault: the key is fetched when the server is first used."""
 
 
 def _cipher(key: str) -> "Fernet":

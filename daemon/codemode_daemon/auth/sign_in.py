@@ -30,7 +30,10 @@ class SignInState(StrEnum):
 def sign_in_for(
     server: str, launch: Launch, environ: Mapping[str, str], key: Key, limits: Limits, known: SignIn | None
 ) -> SignIn | None:
-    """None where OAuth has no place, as beside an `Authorization` header that the user has configured."""
+    """Return the SignIn for a server, reusing `known` if its URL and settings are the same.
+
+    Returns None where OAuth does not apply: for a stdio server, with `oauth` off, or with an `Authorization` header.
+    """
     settings = launch.oauth or OAuth()
     wanted = launch.url and settings.enabled and not any(name.lower() == "authorization" for name in launch.headers)
     if known and wanted and (known.url, known.settings) == (launch.url, settings):
@@ -43,6 +46,8 @@ def sign_in_for(
 
 
 class SignIn:
+    """One server's sign-in state. It creates its OAuth `Account` only when that is needed."""
+
     def __init__(
         self, server: str, url: str, settings: OAuth, environ: Mapping[str, str], key: Key, flow_s: float
     ) -> None:
@@ -112,11 +117,12 @@ class SignIn:
         return await account.start(succeed)
 
     async def sign_out(self) -> bool:
-        """Return whether there were tokens that the authorization server did not revoke."""
+        """Delete the tokens. Returns True if the authorization server did not revoke some of them."""
         self._required = self._required or await self._has_tokens()
         return await (await self.account()).sign_out()
 
     async def token(self) -> str | None:
+        """Return the access token to send, or None if the server has not asked for one and none is stored."""
         if not self._looked_for_tokens:
             self._required = self._required or await self._has_tokens()
             self._looked_for_tokens = True
@@ -131,9 +137,8 @@ class SignIn:
             self._account.forget_refusal()
 
     def is_challenge(self, response: httpx2.Response) -> bool:
-        wants_scope = response.status_code == 403 and "insufficient_scope" in response.headers.get(
-            "www-authenticate", ""
-        )
+        challenge = response.headers.get("www-authenticate", "")
+        wants_scope = response.status_code == 403 and "insufficient_scope" in challenge
         return response.status_code == 401 or wants_scope
 
     async def after_rejection(self, response: httpx2.Response, token: str | None, *, give_up: bool) -> str:

@@ -76,7 +76,12 @@ def answer_in(reply: Reply, *, whole: bool) -> Answer:
 def answer_in_error(error: McpError, reply: Reply | None) -> Answer:
     """The same for an error. `reply` is the result that had `isError`, if it came as one."""
     if isinstance(error, RpcError):
-        return Answer(error.said, {"code": error.code, "message": error.said, "data": error.data}, True, error.code)
+        return Answer(
+            error.server_message,
+            {"code": error.code, "message": error.server_message, "data": error.data},
+            True,
+            error.code,
+        )
     if reply is None:
         return Answer(error.args[0], is_error=True)
     answer = answer_in(reply, whole=True)

@@ -28,6 +28,9 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 
 
 def diff_tools(before: list[McpTool], after: list[McpTool]) -> list[McpToolChange]:
+    """List the tools that were added, removed or changed between two listings, and whether each change
+    breaks callers.
+    """
     old, new = {tool.name: tool for tool in before}, {tool.name: tool for tool in after}
     changes = []
     for name in sorted(old.keys() | new.keys()):
@@ -35,14 +38,19 @@ def diff_tools(before: list[McpTool], after: list[McpTool]) -> list[McpToolChang
             changes.append(McpToolChange(name, "removed", [], breaking=True))
         elif name not in old:
             changes.append(McpToolChange(name, "added", [], breaking=False))
-        elif old[name] is not new[name] and (details := list(dict.fromkeys(_tool_details(old[name], new[name])))):
+        elif old[name] is not new[name]:
+            details = list(dict.fromkeys(_tool_details(old[name], new[name])))
+            if not details:
+                continue
             lines = [line for line, _ in details]
-            lines[_MAX_DETAILS:] = [f"and {len(lines) - _MAX_DETAILS} more"] if len(lines) > _MAX_DETAILS else []
+            if len(lines) > _MAX_DETAILS:
+                lines[_MAX_DETAILS:] = [f"and {len(lines) - _MAX_DETAILS} more"]
             changes.append(McpToolChange(name, "changed", lines, any(breaks for _, breaks in details)))
     return changes
 
 
 def _tool_details(old: McpTool, new: McpTool) -> Iterator[Detail]:
+    """Yield each difference between two definitions of a tool, with whether it breaks callers."""
     first, second = Parameters(old.input_schema), Parameters(new.input_schema)
     yield from _compare(old.input_schema, new.input_schema, result=False)
     kept = [name for name in first.positional if name in second.properties]
@@ -62,6 +70,7 @@ def _tool_details(old: McpTool, new: McpTool) -> Iterator[Detail]:
 
 
 def _compare(old: Schema, new: Schema, *, result: bool) -> list[Detail]:
+    """List the differences between two input schemas, or two output schemas if `result`, within a budget of work."""
     if old == new or _canonical(old) == _canonical(new):
         return []
     changed = f"{'output' if result else 'input'} schema changed"
@@ -78,6 +87,7 @@ def _compare(old: Schema, new: Schema, *, result: bool) -> list[Detail]:
 
 
 def _canonical(value: Any, key: str = "") -> Any:
+    """Sort those lists in a schema whose order means nothing, so that equal schemas compare equal."""
     if isinstance(value, dict):
         return {name: _canonical(item, name) for name, item in value.items()}
     if isinstance(value, list):
@@ -92,7 +102,7 @@ def _show(value: Any) -> str:
 
 
 class _Walk:
-    """Arguments break callers when they allow less; results, when they promise less."""
+    """Walks two schemas side by side. A change breaks callers if arguments allow less, or results promise less."""
 
     def __init__(self, old_root: Schema, new_root: Schema, result: bool, budget: Budget) -> None:
         self._budget = budget
@@ -102,6 +112,7 @@ class _Walk:
         self._visited: set[tuple[int, int]] = set()
 
     def compare(self, old: Any, new: Any, path: str) -> Iterator[Detail]:
+        """Yield the differences between the two schemas at `path`, following references."""
         old, new = follow(old, self._roots[0], self._budget), follow(new, self._roots[1], self._budget)
         self._budget.spend(1 + len(path) // 4)
         depth = path.count(".") + path.count("[]")
@@ -109,7 +120,8 @@ class _Walk:
             return
         if old and new:
             self._visited.add((id(old), id(new)))
-        subject = f"{self._noun} `{path}`" if path else "the result" if self._result else "the arguments"
+        whole = "the result" if self._result else "the arguments"
+        subject = f"{self._noun} `{path}`" if path else whole
         before, after = _choices(old, self._roots[0], self._budget), _choices(new, self._roots[1], self._budget)
         if before.keys() != after.keys():
             wide, narrow = (before, after) if self._result else (after, before)
@@ -121,6 +133,9 @@ class _Walk:
         yield from self._same_type(old, new, path, subject)
 
     def _same_type(self, old: Schema, new: Schema, path: str, subject: str) -> Iterator[Detail]:
+        """Yield the differences between two schemas other than their type: values, default, limits, items
+        and fields.
+        """
         self._budget.spend(len(_encode([old, new])))
         yield from self._values(old.get("enum"), new.get("enum"), subject)
         if old.get("default") != new.get("default"):
@@ -139,6 +154,7 @@ class _Walk:
         yield from self._fields(Parameters(old), Parameters(new), f"{path}." if path else "")
 
     def _values(self, old: Any, new: Any, subject: str) -> Iterator[Detail]:
+        """Yield the differences between two `enum` lists."""
         if not (isinstance(old, list) and isinstance(new, list)):
             if isinstance(new, list):
                 yield f"{subject} is now limited to {_show(new)}", not self._result
@@ -152,14 +168,15 @@ class _Walk:
             yield f"{subject} now allows {', '.join(gained)}", False
 
     def _fields(self, old: Parameters, new: Parameters, prefix: str) -> Iterator[Detail]:
+        """Yield the fields that were added, removed or changed."""
         was_required, is_required = set(old.required), set(new.required)
         for name in {**old.properties, **new.properties}:
             subject, required = f"{self._noun} `{prefix}{name}`", name in is_required
             if name not in new.properties:
                 yield f"{subject} removed", True
             elif name not in old.properties:
-                need = "" if self._result else "required " if required else "optional "
-                yield f"new {need}{subject}", required and not self._result
+                need = "required " if required else "optional "
+                yield f"new {subject}" if self._result else f"new {need}{subject}", required and not self._result
             else:
                 if required != (name in was_required):
                     yield f"{subject} is now {'required' if required else 'optional'}", required != self._result
@@ -167,6 +184,7 @@ class _Walk:
 
 
 def _choices(schema: Schema, root: Schema, budget: Budget) -> dict[str, Schema]:
+    """Map each type that a schema allows to the part of the schema that describes it."""
     options = [] if "type" in schema else alternatives(schema)
     parts = [follow(option, root, budget) for option in options] or [schema]
     choices: dict[str, Schema] = {}
@@ -180,6 +198,7 @@ def _choices(schema: Schema, root: Schema, budget: Budget) -> dict[str, Schema]:
 
 
 def _is_stricter(key: str, old: Any, new: Any) -> bool:
+    """Whether changing a keyword from `old` to `new` may reject values that passed before. If in doubt, True."""
     if new is None or key.startswith("x-"):
         return False
     if key == "additionalProperties":

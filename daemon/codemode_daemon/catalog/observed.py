@@ -28,18 +28,18 @@ def declares_only_text(schema: dict[str, Any]) -> bool:
     return (
         isinstance(fields, dict)
         and len(fields) == 1
-        and all(isinstance(it, dict) and it.get("type") == "string" for it in fields.values())
+        and all(isinstance(field, dict) and field.get("type") == "string" for field in fields.values())
     )
 
 
 def _differs(known: Shape | None, new: Shape) -> bool:
-    """Whether the tool gives whatever it is asked for, as one that reads files or runs queries does."""
-    before, now = (set(it.get("items", it).get("properties", ())) for it in (known or {}, new))
+    """Whether two shapes share under half their fields, as with a tool that reads files or runs queries."""
+    before, now = (set(shape.get("items", shape).get("properties", ())) for shape in (known or {}, new))
     return known == _VARIES or bool(before and now and 2 * len(before & now) < min(len(before), len(now)))
 
 
 def _learn(known: Shape | None, result: McpToolResult) -> Shape:
-    """The shape of `.data`; and, as its `contentSchema`, that of `.parse()` where it finds data in text."""
+    """Merge a result into the known shape of `.data`. Data found in its text goes under `contentSchema`."""
     outer = dict(known or {})
     inner, data = outer.pop("contentSchema", None), result.data
     text = next(iter(data.values())) if isinstance(data, dict) and len(data) == 1 else data
@@ -52,6 +52,8 @@ def _learn(known: Shape | None, result: McpToolResult) -> Shape:
 
 
 class ObservedShapes:
+    """The shapes that one server's results have had, by tool."""
+
     def __init__(self, server: str, store: Store | None) -> None:
         self._server = server
         self._store = store
@@ -60,6 +62,7 @@ class ObservedShapes:
         self._taken: dict[str, tuple[int, float]] = {}
 
     def sample(self, tool: str, result: msgspec.Raw) -> None:
+        """Queue a result to learn from later: each of a tool's first few, and then one every few seconds."""
         count, latest = self._taken.get(tool, (0, 0.0))
         now = time.monotonic()
         if len(result) <= _MAX_SAMPLE_BYTES and (count < _EAGER_SAMPLES or now > latest + _INTERVAL_S):
@@ -69,7 +72,10 @@ class ObservedShapes:
             self._samples.append((tool, result))
 
     def current(self) -> dict[str, dict[str, Any]]:
-        """By tool name. The dict is replaced, never changed, so that its identity tells whether it is new."""
+        """Learn from the queued samples, and return the shapes by tool name.
+
+        The dict is replaced, never changed, so that its identity tells whether it is new.
+        """
         samples, self._samples = self._samples, []
         shapes = dict(self._shapes) if samples else self._shapes
         for tool, raw in samples:

@@ -1,4 +1,6 @@
-"""Tool definitions without their secrets, for the disk and for diffs; and the way back, given the real ones."""
+"""Masks the secrets in tool definitions ("seals" them) for the disk and for diffs, and restores them from a live
+listing.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +13,7 @@ from codemode_daemon.runtime.masking import knows_secrets, mask
 
 
 def sealed(server: str, tools: list[McpTool]) -> list[McpTool]:
+    """Return the tools with any secret in their texts masked."""
     if not _holds(server, tools):
         return tools
     return [
@@ -19,6 +22,7 @@ def sealed(server: str, tools: list[McpTool]) -> list[McpTool]:
 
 
 def _holds(server: str, tools: McpTool | list[McpTool]) -> bool:
+    """Whether the definitions contain a known secret."""
     if not knows_secrets(server):
         return False
     text = msgspec.json.encode(tools).decode()
@@ -30,7 +34,7 @@ def is_sealed(tools: list[McpTool] | None) -> bool:
 
 
 def unsealed(stored: list[McpTool], real: list[McpTool], was_secret: Callable[[str], bool]) -> list[McpTool]:
-    """`stored`, with the real text wherever that differs only by masks over what `was_secret`."""
+    """Return `stored`, with each masked text restored from `real` if it differs only in parts that `was_secret`."""
 
     def restore(text: str, other: Any) -> str:
         hidden = _under_masks(text, other) if MASK in text and isinstance(other, str) else None
@@ -38,11 +42,13 @@ def unsealed(stored: list[McpTool], real: list[McpTool], was_secret: Callable[[s
 
     by_name = {tool.name: tool for tool in real}
     return [
-        _rewritten(it, by_name[it.name], restore) if it.name in by_name and is_sealed([it]) else it for it in stored
+        _rewritten(tool, by_name[tool.name], restore) if tool.name in by_name and is_sealed([tool]) else tool
+        for tool in stored
     ]
 
 
 def _under_masks(masked: str, real: str) -> list[str] | None:
+    """Return the parts of `real` that the masks in `masked` stand for, or None if the rest does not match."""
     first, *middle, last = masked.split(MASK)
     if not (real.startswith(first) and real.endswith(last)):
         return None
@@ -59,12 +65,17 @@ def _under_masks(masked: str, real: str) -> list[str] | None:
 def _rewritten(tool: McpTool, other: McpTool, rewrite: Callable[[str, Any], str]) -> McpTool:
     """`tool` with each text but its name rewritten, given what stands in the same place in `other`."""
 
-    def walk(value: Any, twin: Any) -> Any:
+    def walk(value: Any, counterpart: Any) -> Any:
         if isinstance(value, dict):
-            return {key: walk(it, twin.get(key) if isinstance(twin, dict) else None) for key, it in value.items()}
+            return {
+                key: walk(item, counterpart.get(key) if isinstance(counterpart, dict) else None)
+                for key, item in value.items()
+            }
         if isinstance(value, list):
-            twins = twin if isinstance(twin, list) and len(twin) == len(value) else [None] * len(value)
-            return list(map(walk, value, twins))
-        return rewrite(value, twin) if isinstance(value, str) else value
+            counterparts = (
+                counterpart if isinstance(counterpart, list) and len(counterpart) == len(value) else [None] * len(value)
+            )
+            return list(map(walk, value, counterparts))
+        return rewrite(value, counterpart) if isinstance(value, str) else value
 
     return McpTool(**walk(msgspec.structs.asdict(tool), msgspec.structs.asdict(other)) | {"name": tool.name})

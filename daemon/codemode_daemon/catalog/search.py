@@ -53,6 +53,7 @@ class _Ranker:
 
 
 def _parameter_text(schema: Any) -> Iterator[str]:
+    """Yield the searchable text of one parameter: its description and its allowed values."""
     if isinstance(schema, dict):
         choices = schema.get("enum")
         for text in [schema.get("description"), *(choices[:50] if isinstance(choices, list) else ())]:
@@ -61,6 +62,7 @@ def _parameter_text(schema: Any) -> Iterator[str]:
 
 
 def _texts(server: str, tool: McpTool) -> tuple[str, ...]:
+    """Return a tool's text for each field, in the order of `_FIELD_WEIGHTS`."""
     properties = tool.input_schema.get("properties")
     parameters = dict(itertools.islice(properties.items(), _MAX_PARAMETERS)) if isinstance(properties, dict) else {}
     summary, _, rest = tool.description.strip()[:_MAX_TEXT].replace(". ", ".\n", 1).partition("\n")

@@ -85,6 +85,7 @@ def _merge_all(shapes: list[Shape]) -> Shape:
 
 
 def _merge(old: Shape, new: Shape) -> Shape:
+    """Combine two shapes into one that covers both, as an `anyOf` if their types differ."""
     if old == new:
         return old
     by_type = {variant["type"]: variant for variant in _variants(old)}
@@ -98,6 +99,7 @@ def _merge(old: Shape, new: Shape) -> Shape:
 
 
 def _merge_alike(old: Shape, new: Shape) -> Shape:
+    """Combine two shapes of the same type. Objects whose keys keep changing become a mapping."""
     if len(old) == 1 or len(new) == 1:
         return old if len(new) == 1 else new
     if "items" in old:
@@ -124,6 +126,7 @@ def _size(shape: Shape) -> int:
 
 
 def _pruned(shape: Shape, depth: int) -> Shape:
+    """Copy a shape without whatever lies deeper than `depth`."""
     if "anyOf" in shape:
         return {"anyOf": [_pruned(variant, depth) for variant in shape["anyOf"]]}
     if depth <= 0:

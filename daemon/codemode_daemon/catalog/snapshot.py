@@ -44,6 +44,8 @@ class Change(msgspec.Struct):
 
 
 class Catalog:
+    """One server's stored listing, its latest change and its pins, and the refreshing of that listing."""
+
     def __init__(self, name: str, store: Store | None, on_change: Callable[[list[McpTool]], None]) -> None:
         self._name = name
         self._store = store
@@ -80,6 +82,7 @@ class Catalog:
         return value
 
     def _put(self, kind: str, value: Snapshot | Change | list[McpTool] | None) -> None:
+        """Keep a value in memory, and store a copy with its secrets masked."""
         self._memory[kind] = value
         if not self._store:
             return
@@ -92,6 +95,7 @@ class Catalog:
         self._store.put(kind, self._name, value)
 
     def is_current(self, connection: Connection) -> bool:
+        """Whether the listing came from this connection, after the last known change, and has not expired."""
         is_fresh = time.monotonic() < self._fresh_until
         return self._listed_on is connection and self._listed_at > self._stale_at and is_fresh
 
@@ -99,7 +103,10 @@ class Catalog:
         self._stale_at = time.monotonic()
 
     async def refresh(self, connection: Connection, since: float | None = None) -> None:
-        """Have a listing that began after `since`, or after the last known change. Callers share listings."""
+        """List the tools, unless a listing on this connection began after `since` (by default, the last known change).
+
+        Concurrent callers share one request.
+        """
         since = self._stale_at if since is None else since
         while self._listed_on is not connection or self._listed_at <= since:
             if connection not in self._listing:
@@ -107,6 +114,8 @@ class Catalog:
             await asyncio.shield(self._listing[connection])
 
     def refresh_soon(self, connection: Connection) -> None:
+        """Schedule one refresh after a short delay, so that a burst of change notifications costs one listing."""
+
         async def settle_and_refresh() -> None:
             await asyncio.sleep(_SETTLE_S)
             self._refresh_due = False
@@ -117,6 +126,7 @@ class Catalog:
             spawn(settle_and_refresh())
 
     async def _list(self, connection: Connection) -> None:
+        """Fetch the listing, and adopt it if it differs from the last one."""
         began, source = time.monotonic(), self.source
         problems: list[str] = []
         try:
@@ -139,6 +149,7 @@ class Catalog:
             self._adopt(snapshot)
 
     def _adopt(self, snapshot: Snapshot) -> None:
+        """Make a new listing the current one. If tools changed, record the change and report it."""
         previous = self.snapshot
         if previous and self._sealed:
             self._sealed = False
@@ -151,7 +162,8 @@ class Catalog:
             return
         self.snapshot = snapshot
         self._put("snapshot", snapshot)
-        if previous and (changes := diff_tools(previous.tools, snapshot.tools)):
+        changes = diff_tools(previous.tools, snapshot.tools) if previous else []
+        if previous and changes:
             now = datetime.now().astimezone().isoformat(timespec="seconds")
             self._put("change", Change(now, previous.tools, snapshot.tools))
             self.shapes.forget([change.name for change in changes])
@@ -177,16 +189,19 @@ class Catalog:
         self.pins_are_sealed = is_sealed(tools)
 
     def unseal_pins(self, was_secret: Callable[[str], bool]) -> None:
+        """Restore the masked texts in the pins from the current listing."""
         pins = unsealed(self.pins or [], self.tools or [], was_secret)
         if pins != self.pins:
             self.pin(pins)
 
 
 def _snapshot(name: str, source: str, listed: list[Params], connection: Connection, problems: list[str]) -> Snapshot:
+    """Build a Snapshot from a raw listing. What is wrong with its definitions is appended to `problems`."""
+    tools = (_read_tool(raw, connection, problems) for raw in listed)
     info = connection.info
     return Snapshot(
         ServerSummary(name, Implementation(info.name, info.version) if info.name else None, info.instructions),
-        [tool for raw in listed if (tool := _read_tool(raw, connection, problems))],
+        [tool for tool in tools if tool],
         [raw["name"] for raw in listed if _field(raw, "execution", dict, {}).get("taskSupport") == "required"],
         source,
         [raw["name"] for raw in listed if _is_app_only(raw)],

@@ -80,6 +80,7 @@ def _synonyms() -> dict[str, list[str]]:
 
 
 def _describe_path(path: str) -> str:
+    """Replace a path in a query by words for what it is: a directory, or a file of some kind."""
     name = _FILE_NAME.fullmatch(re.split(r"[/\\]", path)[-1])
     return f" file path {name[1]} {_KIND_OF.get(name[1].lower(), '')} " if name else " directory path "
 

@@ -45,6 +45,8 @@ class _Pending(NamedTuple):
 
 
 class Approvals:
+    """The approval requests that are waiting, and the ways in which each can be answered."""
+
     def __init__(self, timeout_s: float, list_command: str, notebooks: Notebooks | None = None) -> None:
         self._timeout_s = timeout_s
         self._list_command = list_command
@@ -73,6 +75,9 @@ class Approvals:
         raise McpPermissionError(f"{subject.name} was not approved, and did not run. {why} {reason}")
 
     async def _ask(self, caller: Caller, subject: Subject, reason: str) -> Verdict:
+        """Get a verdict: from an approval that covers this call already, or by asking the notebook, host
+        or operator.
+        """
         who, cell = caller.identity, caller.client.cell if subject.is_one_call else None
         allowance = cell.allowances[subject.server, subject.tool, subject.operator_only] if cell else Allowance()
         if allowance.granted.done():
@@ -110,12 +115,14 @@ class Approvals:
 
     @staticmethod
     def _leave_to_operator(caller: Caller, advice: str) -> None:
+        """Tell the caller, and its host, that the call waits for an answer from somebody else."""
         caller.client.notices.add(advice)
         caller.emit(None)
         if caller.client.host and caller.identity.role < Role.HOST:
             caller.client.host.emit(LeftToOperator(advice))
 
     async def _first_verdict(self, sources: set[asyncio.Future[Any]]) -> Verdict:
+        """Wait for the first verdict from any source, or time out. If several come at once, a refusal wins."""
         try:
             async with asyncio.timeout(self._timeout_s):
                 while True:
@@ -136,6 +143,7 @@ class Approvals:
 
     @contextlib.contextmanager
     def _listed(self, pending: _Pending) -> Iterator[None]:
+        """List a request as pending, inside the block."""
         self._pending[pending.request.id] = pending
         self._announce(pending)
         try:
@@ -162,6 +170,10 @@ class Approvals:
 
 
 async def _ask_host(host: HostChannel, request: ApprovalRequest, allowance: Allowance) -> Verdict | None:
+    """Ask the client's host, unless the tool has been allowed for the cell meanwhile.
+
+    None if the host cannot answer.
+    """
     async with allowance.turn:
         if allowance.granted.done():
             return allowance.granted.result()

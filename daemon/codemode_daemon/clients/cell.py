@@ -34,6 +34,8 @@ class Allowance:
 
 
 class RunningCell:
+    """The state of one running cell: what has been approved for it, and the calls that it has made."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         # By server, tool and whether only the operator may grant it.

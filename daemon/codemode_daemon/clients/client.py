@@ -11,7 +11,7 @@ from codemode.wire.events import Event
 from codemode.wire.failures import Failure
 from codemode_daemon.clients.cell import RunningCell
 from codemode_daemon.clients.host_channel import HostChannel
-from codemode_daemon.clients.notebooks import NotebookSeat
+from codemode_daemon.clients.notebooks import NotebookState
 from codemode_daemon.clients.notices import Notices
 from codemode_daemon.policy.access import Access
 from codemode_daemon.policy.guards import GuardState
@@ -20,7 +20,7 @@ from codemode_daemon.policy.identity import Identity
 
 @dataclass(eq=False)
 class Client:
-    """Lives from its first link to its last."""
+    """One Agent's state in the daemon. It lives from its first link to its last."""
 
     identity: Identity
     # Where the relative paths of its private servers start.
@@ -33,7 +33,7 @@ class Client:
     host: HostChannel | None = None
     cell: RunningCell | None = None
     # Set where its kernel works beside the notebooks that share.
-    notebook: NotebookSeat | None = None
+    notebook: NotebookState | None = None
     # It is a panel's, whose requests are no news to other panels.
     only_watches: bool = False
     on_end: list[Callable[[], None]] = field(default_factory=list)

@@ -22,6 +22,8 @@ from codemode_daemon.servers.server import Server
 
 
 class Directory:
+    """The connected clients, by id."""
+
     def __init__(self, registry: Registry, store: Store) -> None:
         self.clients: dict[str, Client] = {}
         # Counts what may have changed a job, a secret or a sign-in, other than a call: operations, and departures.
@@ -31,7 +33,7 @@ class Directory:
         self._profiles = Profiles(registry)
 
     def admit(self, hello: Hello) -> Client:
-        """The client that `hello` speaks for, made if it is new."""
+        """Return the client that `hello` names, creating it if it is new, with any private servers that it lacks."""
         client = self.clients.get(hello.client) or self.clients.setdefault(hello.client, self._new_client(hello))
         if (hello.profile, hello.user) != (client.identity.profile, client.identity.user):
             raise McpPermissionError("A client cannot change its profile. Make a new Agent.")
@@ -67,6 +69,7 @@ class Directory:
         return asyncio.gather(*(private.pop(name).end() for name in list(private)))
 
     def remove(self, client: Client) -> None:
+        """Forget a client whose last link has closed, and stop its private servers."""
         if self.clients.get(client.identity.client) is client:
             del self.clients[client.identity.client]
         self.changes += 1
@@ -85,6 +88,7 @@ class Directory:
             client.config_notices.add(text)
 
     def session_lost(self, server: Server) -> None:
+        """Tell each client that has called a server that the server's session, and so its state, was reset."""
         for client in self.clients.values():
             if client.access.sees(server) and server.name in client.used:
                 client.notices.add(
@@ -102,7 +106,7 @@ class Directory:
                 serial = client.access.tools(server).serial
                 if serial not in diffs:
                     diffs[serial] = client.access.changes(server, before, server.catalog.tools or [])
-                for change in (it for it in diffs[serial] if it.name in used):
+                for change in (diff for diff in diffs[serial] if diff.name in used):
                     what = f"changed: {'; '.join(change.details)}" if change.change == "changed" else None
                     client.notices.add(f"{server.name}.{change.name} {what or f'was {change.change}'}.")
 

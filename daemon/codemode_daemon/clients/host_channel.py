@@ -1,4 +1,4 @@
-"""The way to a client's host, which hears about its calls and answers for a person."""
+"""The channel to a client's host process, which receives events about its calls and answers for a person."""
 
 import asyncio
 import secrets
@@ -18,7 +18,9 @@ class HostChannel:
         self._tickets: dict[str, asyncio.Future[Any]] = {}
 
     def ask(self, event_for: Callable[[str], Event]) -> asyncio.Future[Any]:
-        """Send the event for a new ticket. The reply is None if the host has none, or goes away."""
+        """Send the event for a new ticket, and return the future of its reply: None if the host has none, or
+        goes away.
+        """
         ticket = secrets.token_hex(16)
         reply = self._tickets[ticket] = asyncio.get_running_loop().create_future()
         reply.add_done_callback(lambda _: self._close_ticket(ticket))

@@ -1,4 +1,4 @@
-"""The notebooks that share variables, and the errands that agents send them on."""
+"""The notebooks that share variables, and the requests that agents send to them."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ _NOBODY = (
 
 
 @dataclass
-class NotebookSeat:
+class NotebookState:
     """The state of a client whose kernel works beside the notebooks."""
 
     folder: Path
@@ -41,7 +41,10 @@ class Notebook:
         self.channel.emit(NotebookAsked("", errand))
 
     async def ask(self, errand: Errand, timeout_s: float) -> list[SharedVariable]:
-        """Send it on an errand. Raises the error that it answers with, or one that says why it did not answer."""
+        """Send the notebook a request, and return the variables in its answer.
+
+        Raises its error, or why it did not answer.
+        """
         try:
             async with asyncio.timeout(timeout_s):
                 answer: FinishErrand | None = await self.channel.ask(lambda ticket: NotebookAsked(ticket, errand))
@@ -70,6 +73,7 @@ class Notebooks:
 
     @contextlib.contextmanager
     def sharing(self, notebook: Notebook) -> Iterator[None]:
+        """Register a notebook as open, inside the block."""
         self.open[notebook.id] = notebook
         self._some.set()
         self._none.clear()
@@ -84,7 +88,10 @@ class Notebooks:
                 self._none.set()
 
     async def expected(self) -> list[Notebook]:
-        """Those that are open, the latest first, after a young daemon has given them time to reconnect."""
+        """Return the open notebooks, the latest first.
+
+        A daemon that has just started first gives them time to reconnect.
+        """
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(max(self._started + _RETURN_S - time.monotonic(), 0)):
                 await self._some.wait()

@@ -9,16 +9,16 @@ _MAX_REMEMBERED = 2_000
 class Notices:
     def __init__(self) -> None:
         self._waiting: dict[str, None] = {}
-        self._told: set[object] = set()
+        self._sent_keys: set[object] = set()
 
     def add(self, text: str, *, once: object = None) -> None:
-        """With `once`, only the first time for that key."""
+        """Queue a notice. With `once`, it is queued only the first time for that key."""
         if once is not None:
-            if once in self._told:
+            if once in self._sent_keys:
                 return
-            if len(self._told) >= _MAX_REMEMBERED:
-                self._told.clear()
-            self._told.add(once)
+            if len(self._sent_keys) >= _MAX_REMEMBERED:
+                self._sent_keys.clear()
+            self._sent_keys.add(once)
         self._waiting[text] = None
         if len(self._waiting) > _MAX_WAITING:
             del self._waiting[next(iter(self._waiting))]

@@ -1,4 +1,4 @@
-"""Tells those who watch what has happened: a panel when there is something new, a host what a lost cell did."""
+"""Operations that report activity: to a panel when something has changed, and to a host which jobs a lost cell ran."""
 
 import asyncio
 import contextlib
@@ -32,6 +32,9 @@ class ActivityOperations:
 
     @handles(people.AwaitActivity, Role.OWNER)
     async def await_activity(self, op: people.AwaitActivity, caller: Caller) -> people.Activity:
+        """Wait until the servers, the waiting requests or the jobs differ from what the panel has seen, and return new
+        marks.
+        """
         caller.client.only_watches = True
         has_waited = False
         while True:
@@ -46,10 +49,12 @@ class ActivityOperations:
 
     @handles(people.JobsOfCell, Role.HOST)
     async def jobs_of_cell(self, op: people.JobsOfCell, caller: Caller) -> list[str]:
+        """Name the jobs in which this user's cell made calls, by the journal."""
         calls = await self._journal.read(None, ReadJournal(limit=10**6, unfinished=True, cell=op.cell))
         return list(dict.fromkeys(call.job for call in calls if call.job and call.user == caller.identity.user))
 
     def _marks(self) -> people.Activity:
+        """Hash the state of each part of the panel, so that a change shows as a different number."""
         others = self._directory.changes
         servers = tuple(
             (name, server.state, id(server.error), id(server.entry), bool(server.sign_in and server.sign_in.under_way))

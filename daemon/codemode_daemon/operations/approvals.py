@@ -35,6 +35,10 @@ class ApprovalOperations:
 
     @handles(people.ApproveRows, Role.SANDBOX)
     async def approve_rows(self, op: people.ApproveRows, caller: Caller) -> None:
+        """Ask once for approval of all the rows of a `map`, if a guard would ask for each.
+
+        Raises if any would be denied.
+        """
         cell = caller.client.cell
         # A host's `on_approval` is asked about each call, as it expects.
         if cell is None or caller.client.notebook is None:
@@ -62,7 +66,10 @@ class ApprovalOperations:
 
 
 async def _final_calls(op: people.ApproveRows, caller: Caller) -> tuple[list[Call], ExposedTool | None]:
-    """The rows as they would be sent. One that cannot be is left out: it fails in its turn, with its own error."""
+    """Resolve each row to the call that would be sent, and return those with their tool.
+
+    A row with bad arguments is left out: it fails in its turn, with its own error.
+    """
     options, calls, tool = ops.CallOptions(check=op.check), [], None
     for arguments in op.rows:
         try:

@@ -17,13 +17,16 @@ _TURN_S = 3.0
 
 
 def use(caller: Caller, server: str) -> Server:
+    """Return a server that the caller may start or contact. Raises if it may not."""
     return caller.client.access.use(server, caller.environ)
 
 
 def chosen(caller: Caller, server: str | None) -> list[Server]:
-    """That server, or with None all that are enabled."""
+    """Return the named server in a list, or with None all that are enabled."""
     access = caller.client.access
-    return [it for it in access.servers().values() if not it.disabled] if server is None else [access.find(server)]
+    if server is not None:
+        return [access.find(server)]
+    return [candidate for candidate in access.servers().values() if not candidate.disabled]
 
 
 async def relist_all(caller: Caller, servers: Sequence[Server], patience_s: float | None = None) -> dict[str, McpError]:
@@ -56,10 +59,8 @@ def catalog_entry(caller: Caller, server: Server, failure: McpError | None = Non
             exposed, shapes = caller.client.access.tools(server), server.catalog.shapes.current()
             entry.instructions, entry.implementation = snapshot.server.instructions, snapshot.server.implementation
             tools = exposed.by_name.items() if shapes else ()
-            entry.tools, entry.observed = (
-                exposed.shown,
-                {name: shapes[it.real.name] for name, it in tools if it.real.name in shapes},
-            )
+            entry.tools = exposed.shown
+            entry.observed = {name: shapes[tool.real.name] for name, tool in tools if tool.real.name in shapes}
     except McpError as error:
         failure = error
     entry.error = words(failure, server.name) if failure else None

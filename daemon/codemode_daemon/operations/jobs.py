@@ -29,6 +29,7 @@ class JobOperations:
 
     @handles(ops.ListJobs, Role.SANDBOX)
     async def list_jobs(self, op: ops.ListJobs, caller: Caller) -> list[JobSummary]:
+        """Summarise the jobs that the caller may see, oldest first."""
         summaries = []
         is_owner = caller.identity.role is Role.OWNER
         for path in self._jobs.files.stores():
@@ -66,6 +67,10 @@ class JobOperations:
 
     @handles(ops.AcceptJob, Role.SANDBOX)
     async def accept(self, op: ops.AcceptJob, caller: Caller) -> str | None:
+        """Accept what stopped a job, so that its next run goes on, and return that reason.
+
+        A moved job is taken over.
+        """
         with await self._open(op, caller) as opened:
             refuse_if_running(opened)
             stop = opened.job.facts.stop
@@ -106,6 +111,7 @@ class JobOperations:
         return await self._jobs.open(self._jobs.files.store(name), name)
 
     async def _require(self, name: JobName, caller: Caller) -> None:
+        """Raise McpNotFoundError, with a suggestion, unless the job exists."""
         if self._jobs.files.store(name).exists():
             return
         known = await self.list_jobs(ops.ListJobs(), caller)
@@ -117,4 +123,5 @@ class JobOperations:
 
 
 def _name_in(op: _NamesAJob, caller: Caller) -> JobName:
+    """Return the full name of the job that an operation means. Only the owner may name another profile's or user's."""
     return JobName(op.name, op.profile, op.user) if caller.identity.role is Role.OWNER else name_for(op.name, caller)

@@ -1,4 +1,4 @@
-"""Asking after a call that waits for an answer."""
+"""Operations on calls that wait for the answer to a question."""
 
 from codemode.wire import operations as ops
 from codemode.wire import people

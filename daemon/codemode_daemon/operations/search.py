@@ -35,7 +35,7 @@ class SearchOperations:
     @handles(ops.Search, Role.SANDBOX)
     async def search(self, op: ops.Search, caller: Caller) -> SearchResult:
         failures = await self._discover(caller)
-        entries = {it.name: catalog_entry(caller, it) for it in chosen(caller, None)}
+        entries = {server.name: catalog_entry(caller, server) for server in chosen(caller, None)}
         index = await self._index([entry for entry in entries.values() if entry.tools])
         unavailable = {
             name: failures.get(name) or entry.error or "It is still connecting."
@@ -46,7 +46,10 @@ class SearchOperations:
 
     async def _discover(self, caller: Caller) -> dict[str, str]:
         """List the servers never seen, and say why some could not be. One that hangs holds up only the first search."""
-        unseen, now = [it for it in caller.client.access.servers().values() if it.catalog.unseen], time.monotonic()
+        unseen, now = (
+            [candidate for candidate in caller.client.access.servers().values() if candidate.catalog.unseen],
+            time.monotonic(),
+        )
         if not unseen:
             return {}
         latest = max(self._first_tried.setdefault(server, now) for server in unseen)
@@ -55,6 +58,8 @@ class SearchOperations:
         return {name: words(error, name) for name, error in listing.result().items()} if listing.done() else {}
 
     async def _index(self, entries: list[CatalogEntry]) -> Index:
+        """Return the search index for these listings, building it in a thread unless a recent one matches."""
+
         # Policy hands out the same list of tools for as long as nothing about them has changed.
         def key(listed: list[CatalogEntry]) -> list[tuple[str, int]]:
             return [(entry.name, id(entry.tools)) for entry in listed]

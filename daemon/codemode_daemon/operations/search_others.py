@@ -58,38 +58,46 @@ class OtherSearchOperations:
 
     @handles(ops.SearchOthers, Role.SANDBOX)
     async def search(self, op: ops.SearchOthers, caller: Caller) -> list[OtherHit]:
-        servers = {it: methods for it in chosen(caller, None) if (methods := _open_listings(caller, it))}
-        if due := [spawn(self._list(caller, it)) for it in servers if self._is_due(it)]:
+        """Find the skills, resources and prompts that match the queries, first refreshing the listings that are due."""
+        listings = {server: _open_listings(caller, server) for server in chosen(caller, None)}
+        servers = {server: methods for server, methods in listings.items() if methods}
+        if due := [spawn(self._list(caller, server)) for server in servers if self._is_due(server)]:
             await asyncio.wait(due, timeout=_WAIT_S)
-        offered = [
-            _Candidate("", f"{hit.summary} {hit.usage.partition('].')[2]}", hit, [])
-            for server, methods in servers.items()
-            if (offers := self._offers(server))
-            for method in methods
-            for hit in offers.items.get(method, ())
-        ]
+        offered = []
+        for server, methods in servers.items():
+            offers = self._offers(server)
+            if offers:
+                hits = (hit for method in methods for hit in offers.items.get(method, ()))
+                offered += [_Candidate("", f"{hit.summary} {hit.usage.partition('].')[2]}", hit, []) for hit in hits]
         groups = [list(map(_of_skill, self._skills.for_cells_of(caller))), offered]
-        found = await asyncio.to_thread(lambda: [it for group in groups for it in _best(group, op.queries)])
+        found = await asyncio.to_thread(lambda: [match for group in groups for match in _best(group, op.queries)])
         # A skill's docstring is its author's words, as its code is.
-        await caller.client.guards.receive([label for it in found for label in it.labels])
-        return [it.hit for it in found]
+        await caller.client.guards.receive([label for match in found for label in match.labels])
+        return [match.hit for match in found]
 
     def _offers(self, server: Server) -> _Offers | None:
+        """Return a server's stored resources and prompts, unless its command or URL has changed since."""
         offers = self._private.get(server) if server.private else self._store.get("offers", server.name, _Offers)
         return offers if offers and offers.source == server.catalog.source else None
 
     def _is_due(self, server: Server) -> bool:
-        """A server is started for this only once. After that it is asked while it runs."""
+        """Whether to list a server now: every 30 s while it runs, and only once if it would have to be started."""
         if server.connection:
             return time.monotonic() > self._tried.get(server, -_FRESH_S) + _FRESH_S
         return server not in self._tried and not (server.error or server.catalog.unseen or self._offers(server))
 
     async def _list(self, caller: Caller, server: Server) -> None:
+        """List a server's resources and prompts, and store them. Errors are ignored."""
+
         async def list_all(connection: Connection) -> dict[str, list[OtherHit]]:
             items = {}
-            for method in (it for it, capability in _CAPABILITY.items() if capability in connection.info.capabilities):
+            for method, capability in _CAPABILITY.items():
+                if capability not in connection.info.capabilities:
+                    continue
                 with contextlib.suppress(McpError):
-                    items[method] = [_hit(server.name, it) for it in (await connection.list_all(method))[:_MAX_ITEMS]]
+                    items[method] = [
+                        _hit(server.name, item) for item in (await connection.list_all(method))[:_MAX_ITEMS]
+                    ]
             return items
 
         self._tried[server] = time.monotonic()
@@ -103,15 +111,20 @@ class OtherSearchOperations:
 
 
 def _open_listings(caller: Caller, server: Server) -> list[str]:
-    """Those that the caller may see, and that no guard would weigh or remember: a search passes no guards."""
+    """Return the listing methods that the caller may use and that no guard applies to, since a search passes
+    no guards.
+    """
     try:
         features = caller.client.access.tools(server).features
     except McpError:
         return []
-    return [name for name in _CAPABILITY if (it := features.get(name)) and not (it.guards or it.watched_labels)]
+    allowed = {method: features[method] for method in _CAPABILITY if method in features}
+    return [method for method, feature in allowed.items() if not (feature.guards or feature.watched_labels)]
 
 
 def _hit(server: str, item: dict[str, Any]) -> OtherHit:
+    """Make a search hit of a resource or prompt, with the line of code that fetches it."""
+
     def text(value: object, limit: int) -> str:
         return one_line(mask(value, server), limit) if isinstance(value, str) else ""
 
@@ -119,7 +132,9 @@ def _hit(server: str, item: dict[str, Any]) -> OtherHit:
         call = f"read_resource({json.dumps(uri, ensure_ascii=False)})"
     else:
         listed = item["arguments"] if isinstance(item.get("arguments"), list) else []
-        arguments = ", ".join(f'"{text(it.get("name"), 60)}": ...' for it in listed[:20] if isinstance(it, dict))
+        arguments = ", ".join(
+            f'"{text(argument.get("name"), 60)}": ...' for argument in listed[:20] if isinstance(argument, dict)
+        )
         call = f"get_prompt({json.dumps(text(item.get('name'), 200), ensure_ascii=False)}, {{{arguments}}})"
     about = ": ".join(
         filter(None, [text(item.get("title") or item.get("name"), 80), text(item.get("description"), 160)])
@@ -140,8 +155,8 @@ def _of_skill(skill: Skill) -> _Candidate:
 
 
 def _best(candidates: list[_Candidate], queries: list[str]) -> list[_Candidate]:
-    """A ranking always has a first, however poor. So a hit must also have half of its query's words, or two."""
-    tools = [McpTool(it.name, description=it.text) for it in candidates]
+    """Return the best candidates for each query. A hit must have half of the query's words, or two, to count at all."""
+    tools = [McpTool(candidate.name, description=candidate.text) for candidate in candidates]
     index, by_tool = Index([CatalogEntry("", tools=tools)]), dict(zip(map(id, tools), candidates, strict=True))
     best = {}
     for query in queries:

@@ -66,6 +66,7 @@ class ServerOperations:
 
     @handles(ops.Disconnect, Role.KERNEL)
     async def disconnect(self, op: ops.Disconnect, caller: Caller) -> str:
+        """Stop a server, and return its name. A private one is also removed."""
         client = caller.client
         if op.server in client.disconnected:
             return op.server
@@ -78,6 +79,7 @@ class ServerOperations:
 
     @handles(ops.Connect, Role.KERNEL)
     async def connect(self, op: ops.Connect, caller: Caller) -> str:
+        """Add a private server to the caller's client, connect to it, and return its new name."""
         client = caller.client
         if caller.identity.profile is not None:
             raise McpPermissionError(
@@ -102,6 +104,7 @@ class ServerOperations:
 
 
 async def _status(caller: Caller, server: Server, failure: McpError | None) -> McpServerStatus:
+    """Report a server's state without starting it. An idle one has its entry resolved, so that mistakes in it show."""
     access, disabled = caller.client.access, server.disabled
     configured = isinstance(server.entry, ServerEntry)
     distrust = access.why_not(server)
@@ -119,9 +122,16 @@ async def _status(caller: Caller, server: Server, failure: McpError | None) -> M
     state = server.state
     # Signing in from elsewhere has dealt with this one.
     outdated = auth is SignInState.SIGNED_IN and isinstance(server.error, McpAuthRequiredError)
-    failure = None if disabled else failure or (server.error if state is ServerState.ERROR and not outdated else None)
+    if disabled:
+        failure = None
+    elif not failure and state is ServerState.ERROR and not outdated:
+        failure = server.error
     problem = failure or (None if disabled else distrust)
-    state = ServerState.ERROR if failure else ServerState.IDLE if state is ServerState.ERROR else state
+    if failure:
+        state = ServerState.ERROR
+    elif state is ServerState.ERROR:
+        state = ServerState.IDLE
+    source = access.source_of(server)
     return McpServerStatus(
         name=server.name,
         transport=server.entry.transport,
@@ -130,5 +140,5 @@ async def _status(caller: Caller, server: Server, failure: McpError | None) -> M
         error=words(problem, server.name) if problem else None,
         tool_count=len(access.tools(server).shown) if configured and server.catalog.snapshot else None,
         disabled=disabled,
-        source=str(source) if (source := access.source_of(server)) else None,
+        source=str(source) if source else None,
     )

@@ -15,7 +15,7 @@ from codemode.wire.errands import ListVariables, SendVariable, SharedVariable, S
 from codemode.wire.events import Ready
 from codemode_daemon.clients.approvals import Approvals
 from codemode_daemon.clients.client import Caller
-from codemode_daemon.clients.notebooks import Notebook, Notebooks, NotebookSeat
+from codemode_daemon.clients.notebooks import Notebook, Notebooks, NotebookState
 from codemode_daemon.operations.table import handles
 from codemode_daemon.policy.effects import Effect
 from codemode_daemon.policy.identity import Role
@@ -35,6 +35,7 @@ class SharingOperations:
 
     @handles(people.Share, Role.OWNER)
     async def share(self, op: people.Share, caller: Caller) -> None:
+        """Register a notebook as sharing, for as long as this request stays open."""
         notebook = Notebook(op.id, op.label, caller.emit)
         with self._notebooks.sharing(notebook):
             caller.emit(Ready())
@@ -50,34 +51,39 @@ class SharingOperations:
     async def join(self, op: people.JoinNotebook, caller: Caller) -> None:
         client = caller.client
         if client.notebook is None:
-            client.notebook = NotebookSeat(Path(op.folder))
+            client.notebook = NotebookState(Path(op.folder))
             client.on_end.append(partial(self._report_departure, client.notebook))
         client.notebook.folder = Path(op.folder)
 
-    def _report_departure(self, seat: NotebookSeat) -> None:
-        if seat.running:
+    def _report_departure(self, state: NotebookState) -> None:
+        """Tell the notebooks that an agent disconnected while its cell was running, if it did."""
+        if state.running:
             error = "The agent went away during this cell. Calls that it made may have run."
-            self._notebooks.tell(ShowCell(msgspec.structs.replace(seat.running, ok=False, error=error)))
+            self._notebooks.tell(ShowCell(msgspec.structs.replace(state.running, ok=False, error=error)))
 
     @handles(people.ReportCell, Role.HOST)
     async def report(self, op: people.ReportCell, caller: Caller) -> None:
+        """Show an agent's cell in the notebooks, listing only its calls of tools that may write."""
         writes = [use for use in op.cell.writes if _may_write(use, caller)]
         unwritten = [use for use in op.cell.unwritten if _may_write(use, caller)]
         cell = msgspec.structs.replace(op.cell, writes=writes, unwritten=unwritten)
-        _seat_of(caller).running = cell if cell.ok is None else None
+        _notebook_state_of(caller).running = cell if cell.ok is None else None
         for notebook in await self._notebooks.expected():
             notebook.tell(ShowCell(cell))
 
     @handles(people.ListShared, Role.SANDBOX)
     async def list_shared(self, op: people.ListShared, caller: Caller) -> list[SharedVariable]:
-        _seat_of(caller)
+        _notebook_state_of(caller)
         await caller.client.guards.receive(_LABELS)
         offers = await self._offers(None)
         return list({repr(variable): variable for _, variable in offers}.values())
 
     @handles(people.GetShared, Role.SANDBOX)
     async def get(self, op: people.GetShared, caller: Caller) -> str:
-        seat = _seat_of(caller)
+        """Have the notebook that shares a variable write it to the agent's exchange folder, and return the
+        file's path.
+        """
+        state = _notebook_state_of(caller)
         await caller.client.guards.receive(_LABELS)
         holders = [notebook for notebook, _ in await self._offers(op.name)]
         if not holders:
@@ -89,31 +95,35 @@ class SharingOperations:
             raise McpArgumentError(
                 f"Several notebooks share a `{op.name}`: {' and '.join(labels)}. Ask the user to stop one of them."
             )
-        path = seat.folder / secrets.token_hex(16)
+        path = state.folder / secrets.token_hex(16)
         try:
             await holders[0].ask(SendVariable(op.name, str(path)), _TRANSFER_S)
         except BaseException:
             with contextlib.suppress(OSError):
                 path.unlink()
             raise
-        seat.last_read = holders[0].id
+        state.last_read = holders[0].id
         return str(path)
 
     @handles(people.PutShared, Role.SANDBOX)
     async def put(self, op: people.PutShared, caller: Caller) -> None:
-        seat, notebooks = _seat_of(caller), await self._notebooks.required()
-        notebook = next((open_one for open_one in notebooks if open_one.id == seat.last_read), notebooks[0])
-        errand = TakeValues(str(seat.folder / op.file), secrets_given_to(caller.client.used))
+        """Hand a file of the agent's values to the notebook that it last read from, or else to the latest."""
+        state, notebooks = _notebook_state_of(caller), await self._notebooks.required()
+        notebook = next((open_one for open_one in notebooks if open_one.id == state.last_read), notebooks[0])
+        errand = TakeValues(str(state.folder / op.file), secrets_given_to(caller.client.used))
         await notebook.ask(ListVariables(""), _LOOK_S)
         await notebook.ask(errand, _TRANSFER_S)
 
     async def _offers(self, name: str | None) -> list[tuple[Notebook, SharedVariable]]:
+        """Ask every notebook what it shares, or only about `name`. Returns each variable with its notebook."""
         notebooks = await self._notebooks.required()
         listings = await asyncio.gather(*(notebook.ask(ListVariables(name), _LOOK_S) for notebook in notebooks))
-        return [(notebook, each) for notebook, listed in zip(notebooks, listings, strict=True) for each in listed]
+        return [
+            (notebook, variable) for notebook, listed in zip(notebooks, listings, strict=True) for variable in listed
+        ]
 
 
-def _seat_of(caller: Caller) -> NotebookSeat:
+def _notebook_state_of(caller: Caller) -> NotebookState:
     if caller.client.notebook is None:
         raise McpPermissionError("`agent.notebook` is only for the cells of `codemode serve --notebook`.")
     return caller.client.notebook

@@ -22,6 +22,7 @@ class SignInOperations:
 
     @handles(ops.StartSignIn, Role.KERNEL)
     async def start(self, op: ops.StartSignIn, caller: Caller) -> str | None:
+        """Start a sign-in, and return the URL to open. None if no browser is needed."""
         server, sign_in = await _sign_in_of(caller, op.server)
         # The server's refusal says where to sign in, and with which scopes.
         with contextlib.suppress(McpAuthRequiredError):

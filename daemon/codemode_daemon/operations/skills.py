@@ -28,6 +28,7 @@ class SkillOperations:
 
     @handles(ops.SaveSkill, Role.SANDBOX)
     async def save(self, op: ops.SaveSkill, caller: Caller) -> Skill:
+        """Save a function as a skill: accepted if a person wrote it, and otherwise as a draft of its author's."""
         outline, author, who = outline_of(op.source), _author(caller), caller.identity
         if outline.name in ("save", "list") or outline.name.startswith("_") or len(outline.name.encode()) > 100:
             raise McpArgumentError(f"A skill cannot be called `{outline.name[:100]}`. Rename the function.")
@@ -46,6 +47,7 @@ class SkillOperations:
 
     @handles(ops.LoadSkill, Role.SANDBOX)
     async def load(self, op: ops.LoadSkill, caller: Caller) -> str:
+        """Return the source of a skill that the caller may run, and give the caller its labels."""
         author = _author(caller)
         if path := (known := self._library.callable_by(author)).get(op.name):
             stored = self._library.read(path)
@@ -87,6 +89,7 @@ class SkillOperations:
         self._as_listed(op.skill).path.unlink()
 
     def _as_listed(self, skill: Skill) -> Stored:
+        """Read a skill's file, and raise unless it still has the source that the person was shown."""
         stored = self._library.read(Path(skill.path)) if Path(skill.path) in self._library.all_paths() else None
         if stored is None or stored.source != skill.source:
             raise McpArgumentError(f"`{skill.name}` has just been changed or removed. Look at it again.")
@@ -102,16 +105,17 @@ class SkillOperations:
         return skills
 
     def _skill(self, stored: Stored, caller: Caller) -> Skill:
+        """Describe a stored skill, with the tools that have changed since it was saved."""
         header, outline = stored.header, stored.outline
-        digests = {(server, tool): it for server, own in header.tools.items() for tool, it in own.items()}
+        digests = {(server, tool): digest for server, own in header.tools.items() for tool, digest in own.items()}
         changed = [key for key, digest in digests.items() if self._has_changed(*key, digest, caller)]
         return Skill(
             outline.name,
             outline.signature,
             outline.doc,
             stored.source,
-            [".".join(it) for it in outline.calls],
-            [".".join(it) for it in changed],
+            [".".join(pair) for pair in outline.calls],
+            [".".join(pair) for pair in changed],
             stored.accepted,
             header.user,
             header.profile,
@@ -124,10 +128,11 @@ class SkillOperations:
         if server is None:
             return True
         listed = server.catalog.tools
-        return listed is not None and digest not in (_digest(name, it) for it in listed if it.name == tool)
+        return listed is not None and digest not in (_digest(name, known) for known in listed if known.name == tool)
 
 
 def _author(caller: Caller, *, for_cells: bool = False) -> Author | None:
+    """Return whose drafts the caller uses, or None for a person, whose skills are accepted at once."""
     who = caller.identity
     return Author(who.user, who.profile) if for_cells or who.role < Role.HOST else None
 

@@ -44,6 +44,7 @@ class Operations:
         self._entries = {entry.operation.kind: entry for entry in entries}
 
     async def run(self, kind: str, data: Any, caller: Caller) -> Any:
+        """Check the caller's role, decode the operation's arguments, and run its handler."""
         entry = self._entries.get(kind)
         if entry is None:
             raise unknown(kind)
@@ -56,6 +57,7 @@ def unknown(kind: str) -> McpProtocolError:
 
 
 def require(role: Role, kind: str, caller: Caller) -> None:
+    """Raise McpPermissionError unless the caller has at least this role."""
     if caller.identity.role < role:
         place = "under a profile" if caller.identity.role is Role.HOST else "to an agent's kernel"
         raise McpPermissionError(f"`{kind}` is not offered {place}. Ask the person to do it, with the CLI.")

@@ -25,6 +25,7 @@ class ToolOperations:
 
     @handles(ops.ListTools, Role.SANDBOX)
     async def tools(self, op: ops.ListTools, caller: Caller) -> McpToolsResult:
+        """List a server's tools afresh, with the changes since this client last listed them."""
         client, server = caller.client, use(caller, op.server)
         exposed = await client.access.relist(server, caller.environ)
         snapshot = server.catalog.snapshot
@@ -43,9 +44,9 @@ class ToolOperations:
     @handles(ops.ReadCatalog, Role.SANDBOX)
     async def catalog(self, op: ops.ReadCatalog, caller: Caller) -> list[CatalogEntry]:
         servers = chosen(caller, op.server)
-        due = [it for it in servers if op.fresh or (op.discover and it.catalog.unseen)]
+        due = [server for server in servers if op.fresh or (op.discover and server.catalog.unseen)]
         failures = await relist_all(caller, due, _DISCOVERY_S if op.server is None else None) if due else {}
-        return [catalog_entry(caller, it, failures.get(it.name)) for it in servers]
+        return [catalog_entry(caller, server, failures.get(server.name)) for server in servers]
 
     @handles(ops.GetTool, Role.SANDBOX)
     async def tool(self, op: ops.GetTool, caller: Caller) -> CatalogEntry:
@@ -63,34 +64,45 @@ class ToolOperations:
 
     @handles(ops.ListChanges, Role.SANDBOX)
     async def changes(self, op: ops.ListChanges, caller: Caller) -> list[DatedChanges]:
+        """List the connected servers afresh, and return the latest change to each one's tools that the caller
+        may see.
+        """
         access, servers = caller.client.access, chosen(caller, op.server)
-        for name, failure in (await relist_all(caller, [it for it in servers if it.connection or op.server])).items():
+        for name, failure in (
+            await relist_all(caller, [server for server in servers if server.connection or op.server])
+        ).items():
             caller.client.notices.add(words(failure, name))
-        return [
-            DatedChanges(it.name, change.time, visible)
-            for it in servers
-            if (change := it.catalog.latest_change) and (visible := access.changes(it, change.before, change.after))
-        ]
+        dated = []
+        for server in servers:
+            change = server.catalog.latest_change
+            visible = access.changes(server, change.before, change.after) if change else []
+            if change and visible:
+                dated.append(DatedChanges(server.name, change.time, visible))
+        return dated
 
     @handles(ops.Pin, Role.OWNER)
     async def pin(self, op: ops.Pin, caller: Caller) -> list[McpToolsResult]:
+        """Pin the current tools of one server, or of all that have `"pin": true`.
+
+        Returns what changed since the last pins.
+        """
         access, pinned = caller.client.access, []
-        for it in chosen(caller, op.server):
-            wants_pins = isinstance(it.entry, ServerEntry) and it.entry.pin
+        for server in chosen(caller, op.server):
+            wants_pins = isinstance(server.entry, ServerEntry) and server.entry.pin
             if not wants_pins and op.server is None:
                 continue
             if not wants_pins:
-                caller.client.notices.add(f'These pins take effect once `{it.name}` has "pin": true.')
-            exposed = await access.relist(use(caller, it.name), caller.environ)
-            await access.unseal_pins(it, caller.environ)
-            snapshot, before = it.catalog.snapshot, it.catalog.pins
+                caller.client.notices.add(f'These pins take effect once `{server.name}` has "pin": true.')
+            exposed = await access.relist(use(caller, server.name), caller.environ)
+            await access.unseal_pins(server, caller.environ)
+            snapshot, before = server.catalog.snapshot, server.catalog.pins
             assert snapshot
-            it.catalog.pin(snapshot.tools)
-            if not (it.private or await self._store.flush()):
-                it.catalog.pin(before)
+            server.catalog.pin(snapshot.tools)
+            if not (server.private or await self._store.flush()):
+                server.catalog.pin(before)
                 raise McpConfigError(f"The pins could not be saved in {self._store.path}. Mend that, and pin again.")
             pinned.append(
-                McpToolsResult(snapshot.server, exposed.shown, access.changes(it, before or [], snapshot.tools))
+                McpToolsResult(snapshot.server, exposed.shown, access.changes(server, before or [], snapshot.tools))
             )
         return pinned
 
@@ -98,7 +110,9 @@ class ToolOperations:
     async def review(self, op: ops.ReviewPolicy, caller: Caller) -> list[Finding]:
         servers = self._registry.servers
         entries = {
-            name: it.entry for name, it in servers.items() if isinstance(it.entry, ServerEntry) and not it.disabled
+            name: server.entry
+            for name, server in servers.items()
+            if isinstance(server.entry, ServerEntry) and not server.disabled
         }
         listings = {name: servers[name].catalog.tools for name in entries}
         return list(review_config(entries, self._registry.config.settings.profiles, listings))

@@ -16,6 +16,10 @@ class WatchOperations:
 
     @handles(ops.AwaitChange, Role.SANDBOX)
     async def await_change(self, op: ops.AwaitChange, caller: Caller) -> ops.ChangeMark:
+        """Wait until a resource has changed since the caller's mark, and return the new mark.
+
+        If the mark is not from the current subscription, subscribe, and return at once.
+        """
         call = Call(op.server, SUBSCRIBE, SUBSCRIBE, {"uri": op.uri})
         server = (await locate(call, caller))[1].server
         connection = server.connection

@@ -71,11 +71,15 @@ class Access:
 
     def _all_servers(self) -> dict[str, Server]:
         servers = self._registry.servers | self.private_servers if self.private_servers else self._registry.servers
-        return servers if self.only is None else {name: it for name, it in servers.items() if name in self.only}
+        return servers if self.only is None else {name: server for name, server in servers.items() if name in self.only}
 
     def servers(self) -> dict[str, Server]:
         everything, grants = self._all_servers(), self._grants()
-        return everything if grants is None else {name: it for name, it in everything.items() if name in grants.servers}
+        return (
+            everything
+            if grants is None
+            else {name: server for name, server in everything.items() if name in grants.servers}
+        )
 
     def sees(self, server: Server) -> bool:
         try:
@@ -84,7 +88,7 @@ class Access:
             return False
 
     def find(self, spelling: str) -> Server:
-        """The server, to look at."""
+        """Return the visible server of this name, without checking that it may be started. Raises with a suggestion."""
         everything, grants = self._all_servers(), self._grants()
         if spelling in everything and (grants is None or spelling in grants.servers):
             return everything[spelling]
@@ -103,7 +107,8 @@ class Access:
                 server=spelling,
             )
         where = f"profile `{self._profile}`" if grants else registry.path
-        if not grants and (own := _users_config_with(spelling)):
+        own = None if grants else _users_config_with(spelling)
+        if own:
             hint = f' Your own config, {own}, has it. To use that here, add "codemode": {{"extends": ["user"]}}.'
         elif visible:
             hint = names.suggestion(spelling, visible) or f" There are: {_some(list(visible))}."
@@ -116,7 +121,10 @@ class Access:
         raise McpNotFoundError(f"There is no server `{spelling}` in {where}.{hint}", server=spelling)
 
     def use(self, spelling: str, environ: Mapping[str, str]) -> Server:
-        """The server, to start or contact."""
+        """Return a server that may be started or contacted.
+
+        Adds a notice if it runs with other variables than the caller's.
+        """
         server = self.find(spelling)
         if problem := self.why_not(server):
             raise problem
@@ -137,11 +145,13 @@ class Access:
         return None if server.private else self._registry.config.sources.get(server.name)
 
     def why_not(self, server: Server) -> McpError | None:
+        """Return the error that keeps this client from using a server, such as an untrusted config, or None."""
         registry = self._registry
         if server.private:
             # An unreadable config may be hiding an `allowCommands`.
             return None if registry.known else McpConfigError(registry.error or "", server=server.name)
-        if registry.config.sources and (source := registry.source_of(server.name)) != registry.path:
+        source = registry.source_of(server.name)
+        if registry.config.sources and source != registry.path:
             if source not in self._trusted_sources and not is_users_or_trusted(source):
                 return distrust(source, server.name, inherited=True)
             self._trusted_sources.add(source)
@@ -150,7 +160,10 @@ class Access:
         return None if self._trusts_config else distrust(registry.path, server.name)
 
     def tools(self, server: Server) -> ExposedTools:
-        """The latest snapshot as this client sees it. A restriction that is idle in a new one gets a notice."""
+        """Return a server's tools as this client sees them.
+
+        For each new listing, warn of restrictions that match nothing.
+        """
         grants = self._grants()
         exposed = self._profiles.exposed(server, grants, self._only(server))
         if self._reviewed.get(server.name) != exposed.serial and server.catalog.snapshot:
@@ -158,14 +171,19 @@ class Access:
             idle = list(review.idle_filters(server.name, exposed))
             if grants and self._profile != NOTEBOOK_PROFILE:
                 listed = [
-                    it for it in self.servers().values() if it.catalog.snapshot and isinstance(it.entry, ServerEntry)
+                    other
+                    for other in self.servers().values()
+                    if other.catalog.snapshot and isinstance(other.entry, ServerEntry)
                 ]
-                idle += review.idle_rules(grants, {it.name: self._profiles.exposed(it, grants, None) for it in listed})
+                idle += review.idle_rules(
+                    grants, {other.name: self._profiles.exposed(other, grants, None) for other in listed}
+                )
             for subject, text in idle:
                 self._notice(text, once=subject)
         return exposed
 
     def changes(self, server: Server, before: list[McpTool], after: list[McpTool]) -> list[McpToolChange]:
+        """Compare two listings of a server, as this client would see each."""
         if before is after or not isinstance(server.entry, ServerEntry):
             return []
         sides = (expose(server, self._grants(), self._only(server), tools).shown for tools in (before, after))
@@ -173,12 +191,14 @@ class Access:
         return diff_tools(*(sealed(server.name, tools) for tools in sides))
 
     async def relist(self, server: Server, environ: Mapping[str, str], since: float | None = None) -> ExposedTools:
+        """List a server's tools afresh, and return them as this client sees them."""
         since = time.monotonic() if since is None else since
         await server.read(environ, lambda connection: server.catalog.refresh(connection, since))
         await self._profiles.prepare(server, self._grants(), self._only(server))
         return self.tools(server)
 
     def tool(self, server: Server, spelling: str) -> ExposedTool:
+        """Return the tool of this name, as this client sees it. Raises McpNotFoundError, with a suggestion."""
         exposed = self.tools(server)
         try:
             if tool := exposed.find(spelling):
@@ -204,6 +224,7 @@ class Access:
         raise McpNotFoundError(f"`{server.name}` has no tool `{spelling}`.{hint}")
 
     def feature(self, server: Server, method: str) -> ExposedTool:
+        """Return a resource or prompt method as an exposed tool. Raises McpPermissionError if it is not allowed."""
         tool = self.tools(server).features.get(method)
         if not tool:
             raise McpPermissionError(
@@ -222,10 +243,13 @@ class Access:
         for other in list(self._registry.servers.values()):
             with contextlib.suppress(McpError):
                 values.append((await other.unlocked_launch(environ)).text)
-        server.catalog.unseal_pins(lambda text: mask(text, server.name) == MASK or any(text in it for it in values))
+        server.catalog.unseal_pins(
+            lambda text: mask(text, server.name) == MASK or any(text in value for value in values)
+        )
 
     def check_pin(self, server: Server, tool: ExposedTool) -> None:
-        pinned = [it for it in server.catalog.pins or () if it.name == tool.real.name]
+        """Raise McpPermissionError if a tool is not pinned, or differs from its pin."""
+        pinned = [pin for pin in server.catalog.pins or () if pin.name == tool.real.name]
         if not diff_tools(pinned, [tool.real]):
             return
         details = [line for change in self.changes(server, pinned, [tool.real]) for line in change.details]
@@ -239,8 +263,10 @@ class Access:
 
 
 def _users_config_with(server: str) -> Path | None:
+    """Return the path of the user's own config if it has this server, and otherwise None."""
     with contextlib.suppress(McpConfigError, names.AmbiguousNameError):
-        if names.resolve(server, read_config(path := paths.user_config()).servers) is not None:
+        path = paths.user_config()
+        if names.resolve(server, read_config(path).servers) is not None:
             return path
     return None
 

@@ -26,7 +26,7 @@ def has_hints(tool: McpTool) -> bool:
 
 
 def is_labelled_destructive(tool: McpTool, effect: Effect) -> bool:
-    """A tool without hints may destroy too, but the label would then be on nearly every tool of an older server."""
+    """Whether a tool gets the label `destructive`. One without any hints does not, or nearly all older tools would."""
     return says_destructive(tool) or (effect is Effect.DESTROY and has_hints(tool))
 
 

@@ -29,42 +29,49 @@ LISTED_BY = {
 
 
 class Grants:
-    """A profile's patterns, read among the servers that there are."""
+    """A profile's rules and guards, with their patterns parsed against the known servers' names."""
 
     def __init__(self, profile: Profile, servers: Iterable[str]) -> None:
         known = Names(servers)
         # An exact name has the last word over a glob, and SERVER.TOOL over TOOL.
         self.layers = [
-            sorted(((Pattern(text, known), rule) for text, rule in layer.items()), key=lambda it: _exactness(it[0]))
+            sorted(((Pattern(text, known), rule) for text, rule in layer.items()), key=lambda pair: _exactness(pair[0]))
             for layer in profile.layers
         ]
         self.rules = [rule for layer in self.layers for rule in layer]
-        self.guards = [(Pattern("*" if it.tool is None else it.tool, known), it) for it in profile.guards]
-        self.servers = set.intersection(*(set(servers_named([it for it, _ in layer], known)) for layer in self.layers))
+        self.guards = [(Pattern("*" if guard.tool is None else guard.tool, known), guard) for guard in profile.guards]
+        self.servers = set.intersection(
+            *(set(servers_named([pattern for pattern, _ in layer], known)) for layer in self.layers)
+        )
 
 
 def _stacked(layers: list[list[ToolRule]]) -> list[ToolRule]:
-    """The rules of a profile and of those that it inherits. It cannot bind what they keep from the caller."""
+    """Flatten the rules of a profile and of those that it inherits. A layer cannot bind a parameter that those hide."""
     stacked: list[ToolRule] = []
     for layer in reversed(layers):
-        if exposures := [rule.expose for rule in stacked if rule.expose is not None]:
-            layer = [
-                rule.model_copy(
-                    update={"bind": {k: v for k, v in rule.bind.items() if all(k in it for it in exposures)}}
-                )
-                for rule in layer
-            ]
+        exposures = [rule.expose for rule in stacked if rule.expose is not None]
+        if exposures:
+            layer = [_binding_only_exposed(rule, exposures) for rule in layer]
         stacked = layer + stacked
     return stacked
 
 
+def _binding_only_exposed(rule: ToolRule, exposures: Sequence[Collection[str]]) -> ToolRule:
+    """Copy a rule, keeping only the bindings of parameters that are in every one of `exposures`."""
+    kept = {name: value for name, value in rule.bind.items() if all(name in exposure for exposure in exposures)}
+    return rule.model_copy(update={"bind": kept})
+
+
 def _exactness(pattern: Pattern) -> tuple[bool, bool]:
+    """Return a sort key that puts globs before exact names, and TOOL before SERVER.TOOL, so that the more
+    exact wins.
+    """
     parts = [part for listed in pattern.by_server.values() for part in listed] or [pattern.text]
     return not all(map(is_glob, parts)), bool(pattern.by_server)
 
 
 class ExposedTool:
-    """One tool, as it is offered."""
+    """One tool after filters and a profile: `real` is the server's definition, and `shown` is what the client sees."""
 
     def __init__(
         self,
@@ -91,7 +98,9 @@ class ExposedTool:
         self.labels = list(dict.fromkeys(["src:mcp", *labels, *ruled, *destructive]))
         self._exposures = [rule.expose for rule in rules if rule.expose is not None]
         self._restricted = bool(self.bound or self._exposures)
-        described = next((it.description for it in reversed(rules) if it.description is not None), tool.description)
+        described = next(
+            (rule.description for rule in reversed(rules) if rule.description is not None), tool.description
+        )
         self.shown = msgspec.structs.replace(
             tool,
             name=next((rule.as_ for rule in reversed(rules) if rule.as_), tool.name),
@@ -106,6 +115,10 @@ class ExposedTool:
         return f"{self.server}.{self.shown.name}"
 
     def _narrowed_schema(self) -> dict[str, Any]:
+        """Build the input schema without bound and unexposed parameters.
+
+        Sets `problem` if the rules do not fit the tool.
+        """
         real = Parameters(self.real.input_schema)
         for verb, listed in (("binds", self.bound), *(("exposes", exposure) for exposure in self._exposures)):
             for name in listed:
@@ -139,7 +152,9 @@ class ExposedTool:
         return any(word(name) in PAGE_PARAMETERS for name in self.parameters.properties)
 
     def arguments(self, positional: Sequence[Any], named: dict[str, Any], check: bool) -> dict[str, Any]:
-        """What is sent to the server."""
+        """Turn a caller's arguments into those that are sent: checked, under their real names, and with bound values
+        added.
+        """
         name = self.shown.name
         if self.problem:
             raise McpConfigError(f"The profile's rule for {self.server}.{self.real.name} is wrong: {self.problem}")
@@ -154,10 +169,13 @@ class ExposedTool:
 
     def unbound(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Those of a call's final arguments that its caller may see."""
-        return {name: it for name, it in arguments.items() if name not in self.bound} if self.bound else arguments
+        return {name: value for name, value in arguments.items() if name not in self.bound} if self.bound else arguments
 
     def _refuse_hidden(self, named: dict[str, Any], check: bool) -> None:
-        """Only known names pass, since a server may match names more loosely than we do."""
+        """Raise if the caller sets a hidden parameter.
+
+        Unchecked names are refused too, since a server may match loosely.
+        """
         visible = self.parameters.properties
         for spelling in named:
             if spelling in visible:
@@ -197,11 +215,14 @@ class ExposedTools:
         # The filter's patterns that match no tool, by the key that has them; and the profile's that match one.
         self.idle_filters: list[tuple[str, str]] = []
         self.used_patterns: set[Pattern] = set()
-        allowed = self.names.all.intersection(*(self._filter("allow", it) for it in entry.tools.allow_lists))
+        allowed = self.names.all.intersection(
+            *(self._filter("allow", patterns) for patterns in entry.tools.allow_lists)
+        )
         denied = self._filter("deny", entry.tools.deny)
         self._read_only = self._filter("readOnly", entry.tools.read_only)
         self._layers = [self._rules_by_tool(layer) for layer in (grants.layers if grants else ())]
-        self._guards = [(self._guarded(pattern), guard) for pattern, guard in (grants.guards if grants else ())]
+        guards = grants.guards if grants else ()
+        self._guards = [(self._matching(pattern, for_guard=True), guard) for pattern, guard in guards]
         self.by_name: dict[str, ExposedTool] = {}
         self.filtered: list[str] = []
         self._aliases: dict[str, ExposedTool] = {}
@@ -209,20 +230,20 @@ class ExposedTools:
             if tool.name in denied or tool.name not in allowed:
                 self.filtered.append(tool.name)
             elif exposed := self._expose(tool, tool.name):
-                if twin := self.by_name.get(exposed.shown.name):
+                if namesake := self.by_name.get(exposed.shown.name):
                     exposed.problem = (
-                        f"`{twin.real.name}` is offered as `{exposed.shown.name}` too. Give each its own `as`."
+                        f"`{namesake.real.name}` is offered as `{exposed.shown.name}` too. Give each its own `as`."
                     )
                 self.by_name[exposed.shown.name] = exposed
         self.shown = [exposed.shown for exposed in self.by_name.values() if not exposed.problem]
         # Resources and prompts pass as if they were tools with the names of their methods.
-        self.features = {
-            method: exposed
-            for method in FEATURES
-            if not denied & {method, LISTED_BY.get(method)}
-            and (exposed := self._expose(McpTool(method), LISTED_BY.get(method, method)))
-            and not exposed.problem
-        }
+        self.features: dict[str, ExposedTool] = {}
+        for method in FEATURES:
+            if denied & {method, LISTED_BY.get(method)}:
+                continue
+            exposed = self._expose(McpTool(method), LISTED_BY.get(method, method))
+            if exposed and not exposed.problem:
+                self.features[method] = exposed
 
     def idle_contract_patterns(self) -> list[str]:
         """The patterns of the entry's contract that name none of its tools."""
@@ -232,6 +253,7 @@ class ExposedTools:
         ]
 
     def _filter(self, key: str, patterns: list[str]) -> set[str]:
+        """Return the tools that a filter's patterns match, and record the patterns that match none."""
         found: set[str] = set()
         for text in patterns:
             matched = Pattern(text, Names([self._server])).tools(self._server, self.names)
@@ -243,20 +265,18 @@ class ExposedTools:
         return found
 
     def _rules_by_tool(self, layer: list[tuple[Pattern, ToolRule]]) -> dict[str, dict[int, ToolRule]]:
-        """Each with its place in the layer."""
+        """Map each tool to the layer's rules that match it, keyed by their position in the layer."""
         found: dict[str, dict[int, ToolRule]] = {}
         for place, (pattern, rule) in enumerate(layer):
             for name in self._matching(pattern):
                 found.setdefault(name, {})[place] = rule
         return found
 
-    def _matching(self, pattern: Pattern) -> set[str]:
-        if matched := pattern.tools(self._server, self.names):
-            self.used_patterns.add(pattern)
-        return matched
-
-    def _guarded(self, pattern: Pattern) -> set[str]:
-        if matched := pattern.guarded_tools(self._server, self.names):
+    def _matching(self, pattern: Pattern, *, for_guard: bool = False) -> set[str]:
+        """Return the tools that a profile's pattern matches, and record that it is used if there are any."""
+        find = pattern.guarded_tools if for_guard else pattern.tools
+        matched = find(self._server, self.names)
+        if matched:
             self.used_patterns.add(pattern)
         return matched
 
@@ -268,13 +288,18 @@ class ExposedTools:
             self.by_name = kept
 
     def narrow(self, kept: Collection[str]) -> None:
+        """Keep only these tools, and no resources or prompts."""
         self.by_name = {name: exposed for name, exposed in self.by_name.items() if name in kept}
         self.shown = [tool for tool in self.shown if tool.name in kept]
         self.features = {}
 
     def _expose(self, tool: McpTool, allowed_as: str) -> ExposedTool | None:
+        """Apply the profile's rules and guards to one tool.
+
+        None if the profile does not list it, by its name or `allowed_as`.
+        """
         name = tool.name
-        matched = (it.get(name, {}) | it.get(allowed_as, {}) for it in self._layers)
+        matched = (layer.get(name, {}) | layer.get(allowed_as, {}) for layer in self._layers)
         layers = [[rules[place] for place in sorted(rules)] for rules in matched]
         if self._grants and not (all(layers) and self._server in self._grants.servers):
             return None
@@ -297,6 +322,7 @@ class ExposedTools:
         return exposed
 
     def find(self, spelling: str) -> ExposedTool | None:
+        """Return the tool with this name or alias, or None. Raises if the server's own filter refuses it."""
         if exposed := self.by_name.get(spelling) or self._aliases.get(spelling):
             return exposed
         name = None if spelling in self.filtered else names.resolve(spelling, self.by_name)

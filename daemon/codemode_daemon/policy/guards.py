@@ -25,7 +25,10 @@ class _Saved(msgspec.Struct):
 
 
 class GuardState:
-    """Stored under the client's id, so that neither a new connection nor a new daemon clears it."""
+    """The labels that a client has received, and its counts of calls.
+
+    They are stored under the client's id, so that neither a new connection nor a new daemon clears them.
+    """
 
     def __init__(self, store: Store, client_id: str) -> None:
         self._store = store
@@ -38,6 +41,7 @@ class GuardState:
 
     @staticmethod
     def prune(store: Store) -> None:
+        """Delete the state of clients that have not been seen for 30 days."""
         for client_id in store.names("guards"):
             saved = store.get("guards", client_id, _Saved)
             if saved is None or saved.time < time.time() - _KEEP_S:
@@ -64,7 +68,10 @@ class GuardState:
             self._save()
 
     async def record(self, exposed: ExposedTool) -> None:
-        """Have on disk what this call may bring, before it is sent. Calls leave here in the order that they came."""
+        """Write a call's labels and counts to disk before it is sent.
+
+        Calls return from here in the order that they came.
+        """
         if not self._waiting and self._is_recorded(exposed):
             return
         self._waiting += 1
@@ -76,7 +83,7 @@ class GuardState:
             self._waiting -= 1
 
     async def receive(self, labels: Sequence[str]) -> None:
-        """Take labels that come with something other than a call."""
+        """Add labels that come with something other than a call, such as a skill, and write them to disk."""
         self.received.update(labels)
         if not self._on_disk.issuperset(labels):
             self._saved.may_have_received.update(labels)
@@ -92,6 +99,7 @@ class GuardState:
         return self._on_disk.issuperset(exposed.labels) and (self._store.keeps_writes or not exposed.counters)
 
     async def _write(self, exposed: ExposedTool) -> None:
+        """Write the tool's labels to disk. If that fails, refuse the call, provided that a guard depends on them."""
         self._saved.may_have_received.update(exposed.labels)
         self._save()
         if await self._store.flush():
@@ -110,6 +118,9 @@ class GuardState:
 def _triggered(
     exposed: ExposedTool, passed: Sequence[Guard], received: set[str], counts: dict[str, int]
 ) -> Guard | None:
+    """Return the guard that stops a call, or None: one that denies, else one that asks the operator, else one that
+    asks.
+    """
     asking = None
     for guard, counter in exposed.guards:
         if guard.after is not None and guard.after not in received:
@@ -132,6 +143,7 @@ def explain(guard: Guard, exposed: ExposedTool) -> str:
 
 
 def _rule(guard: Guard) -> str:
+    """Describe a guard in a sentence, for one that has no message of its own."""
     conditions = {f"match `{guard.tool}`": guard.tool, f"are labelled `{guard.label}`": guard.label}
     subject = " and ".join(words for words, given in (conditions | {f"may {guard.may}": guard.may}).items() if given)
     after = f" after anything labelled `{guard.after}` was received" if guard.after else ""

@@ -62,6 +62,7 @@ class Profiles:
             known[grants, only] = *basis, await asyncio.to_thread(expose, server, grants, only, server.catalog.tools)
 
     def _cached(self, server: Server, grants: Grants | None, only: Only) -> ExposedTools | None:
+        """Return the cached exposure, if the server's entry and listing are still those that it was made from."""
         self._forget_if_edited()
         known = self._exposed.get(server) or self._exposed.setdefault(server, {})
         cached = known.get((grants, only))
@@ -69,6 +70,7 @@ class Profiles:
 
 
 def expose(server: Server, grants: Grants | None, only: Only, tools: list[McpTool] | None) -> ExposedTools:
+    """Apply a server's filters, a profile and any narrowing to a listing."""
     if not isinstance(server.entry, ServerEntry):
         raise McpConfigError(server.entry.message, server=server.name)
     implementation = server.catalog.snapshot.server.implementation if server.catalog.snapshot else None

@@ -38,5 +38,6 @@ async def wait_for_unstoppable(patience_s: float) -> None:
 
 def _finished(task: asyncio.Task[Any]) -> None:
     _running.discard(task)
-    if not task.cancelled() and (error := task.exception()) and not isinstance(error, McpError):
+    error = None if task.cancelled() else task.exception()
+    if error and not isinstance(error, McpError):
         log.error("A background task failed", exc_info=error)

@@ -12,14 +12,17 @@ from codemode.system.signals import is_running
 from codemode.system.sockets import dial
 
 _LOCK_WAIT_S = 20
-# A folder that names no machine is held by version 0.1.0: here, where it is about to leave, or on another machine.
+# A folder that names no machine is held by version 0.1.0: here, where it is about to exit, or on another machine.
 _UNNAMED_WAIT_S = 5
 
 
 def claim_folder(config: Path) -> Path | None:
     """Lock this machine's folder, or else the first that no daemon holds. None if our daemon listens already."""
     began = time.monotonic()
-    while (folder := paths.daemon_folder(config)).is_dir():
+    while True:
+        folder = paths.daemon_folder(config)
+        if not folder.is_dir():
+            break
         if _lock(folder):
             return folder
         # A client that was interrupted while it started a daemon leaves the next one to start a second.
@@ -52,6 +55,7 @@ def _runs_here(folder: Path) -> bool:
 
 
 def _lock(folder: Path) -> bool:
+    """Try to take a folder's lock for the life of this process, and record this machine's name in it."""
     # Never closed once locked. The warden inherits it, so a successor waits until a killed daemon's servers are gone.
     if try_lock(paths.private_folder(folder) / "daemon.lock") is None:
         return False

@@ -42,7 +42,7 @@ def http_client(url: str, environ: Mapping[str, str], connect_s: float = 30) -> 
 
 
 class _Pools(httpx2.AsyncBaseTransport):
-    """Each waiting call holds a connection, and a pool looks at all of its own on every request. So each has few."""
+    """Spreads requests over several small connection pools, since a pool scans all its connections on every request."""
 
     def __init__(self, new_pool: Callable[[], httpx2.AsyncHTTPTransport]) -> None:
         self._new_pool = new_pool
@@ -54,7 +54,9 @@ class _Pools(httpx2.AsyncBaseTransport):
             # One starts in each turn of the loop, or a flood would make every turn long, for all clients.
             async with self._starting:
                 await asyncio.sleep(0)
-        pool = next((it for it, count in self._open.items() if count < _POOL_SIZE), None) or self._new_pool()
+        pool = (
+            next((candidate for candidate, count in self._open.items() if count < _POOL_SIZE), None) or self._new_pool()
+        )
         self._open[pool] = self._open.get(pool, 0) + 1
         try:
             response = await pool.handle_async_request(request)
@@ -66,6 +68,7 @@ class _Pools(httpx2.AsyncBaseTransport):
         return response
 
     async def _release(self, pool: httpx2.AsyncHTTPTransport) -> None:
+        """Count a request as finished, and close its pool if that is now unused and is not among the first few."""
         self._open[pool] -= 1
         if not self._open[pool] and pool not in itertools.islice(self._open, _KEPT_POOLS):
             del self._open[pool]
@@ -78,6 +81,7 @@ class _Pools(httpx2.AsyncBaseTransport):
 
 class _Body(httpx2.AsyncByteStream):
     def __init__(self, stream: httpx2.AsyncByteStream, on_close: Callable[[], Awaitable[None]]) -> None:
+        """Wrap a response's body, so that `on_close` is called once when it is closed."""
         self._stream = stream
         self._on_close = on_close
         self._released = False
@@ -97,13 +101,18 @@ class _Body(httpx2.AsyncByteStream):
 
 @functools.lru_cache(maxsize=8)
 def _authorities(file: str | None, folder: str | None, edited: int) -> ssl.SSLContext:
-    """Reading them takes 50 ms, and OAuth asks for a new client, on the event loop, at each of its steps."""
+    """Build the TLS context. It is cached, since that takes 50 ms and OAuth makes a client at each step.
+
+    `edited`, the file's modification time, is only part of the cache's key.
+    """
     if file or folder:
         return ssl.create_default_context(cafile=file, capath=folder)
     return httpx2.create_ssl_context(trust_env=False)
 
 
 def _proxy(url: httpx2.URL, environ: Mapping[str, str]) -> str | None:
+    """Return the proxy for a URL by the usual environment variables, or None. Loopback is never proxied."""
+
     def setting(name: str) -> str:
         return environ.get(f"{name}_proxy") or environ.get(f"{name.upper()}_PROXY", "")
 
@@ -112,6 +121,8 @@ def _proxy(url: httpx2.URL, environ: Mapping[str, str]) -> str | None:
             return None
     proxy = setting(url.scheme) or setting("all")
     # An IPv6 address is listed without its brackets.
-    if not proxy or any(proxy_bypass_environment(it, {"no": setting("no")}) for it in (url.netloc.decode(), url.host)):
+    if not proxy or any(
+        proxy_bypass_environment(host, {"no": setting("no")}) for host in (url.netloc.decode(), url.host)
+    ):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"

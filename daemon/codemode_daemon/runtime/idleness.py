@@ -1,4 +1,4 @@
-"""When a daemon that nothing uses should leave."""
+"""When a daemon that nothing uses should exit."""
 
 import os
 import time
@@ -35,7 +35,11 @@ class Idleness:
         if os.path.isdir(self._folder):
             self._folder_seen = time.monotonic()
 
-    def reason_to_leave(self) -> str | None:
+    def reason_to_exit(self) -> str | None:
+        """Say why the daemon should exit: it has been unused too long, or its config's folder is gone.
+
+        Otherwise None.
+        """
         self._look_for_folder()
         now = time.monotonic()
         if self._limit_s and now - self._used > self._limit_s:

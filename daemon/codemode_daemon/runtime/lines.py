@@ -6,7 +6,10 @@ _KEPT_BYTES = 200
 
 
 class LineSplitter:
-    """Of a line past `limit`, `on_too_long` gets the start as soon as that is known, and later the end."""
+    """Calls `on_line` for each line.
+
+    For one over `limit`, `on_too_long` is called twice: with its start, then its end.
+    """
 
     def __init__(
         self, limit: int, on_line: Callable[[bytes | bytearray], object], on_too_long: Callable[[bytes], object]

@@ -63,6 +63,7 @@ def mask_values(value: Any, server: str | None = None) -> Any:
 
 
 def stored_secrets_in(*chunks: Any) -> list[str]:
+    """Return the secrets that occur in these bytes, which a client must mask when it shows them."""
     return _unshowable.found_in(b"".join(chunks)) if _unshowable else []
 
 

@@ -56,9 +56,11 @@ class ServerLog:
         self._stray.append(line)
 
     def _take_stray(self) -> None:
+        """Mask the queued stray lines of stdout, and move them to the log."""
         stray, self._stray = self._stray, []
         lines = [
-            f"stdout: {_cut(it)}" for it in mask(b"\n".join(stray).decode(errors="replace"), self._server).split("\n")
+            f"stdout: {_cut(line)}"
+            for line in mask(b"\n".join(stray).decode(errors="replace"), self._server).split("\n")
         ]
         self._recent += lines[-_RECENT_LINES:]
         self._unwritten += lines
@@ -92,10 +94,14 @@ class ServerLog:
         return "\n".join(list(self._tail)[-_TAIL_LINES:])
 
     def last_complaint(self) -> str | None:
-        """The line that a crash most likely turns on. Runtimes print a stack, of any length, before it or after it."""
+        """Return the latest line of stderr that looks like an error message.
+
+        It may be anywhere in a long stack trace.
+        """
         return next((line for line in reversed(self._tail) if _COMPLAINT.match(line)), None)
 
     def read(self) -> str:
+        """Return the masked log: its files if they are up to date, and otherwise the recent lines in memory."""
         stored = ""
         for path in (Path(f"{self._path}.1"), self._path) if self._path else ():
             with contextlib.suppress(OSError):

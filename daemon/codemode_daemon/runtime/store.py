@@ -86,6 +86,7 @@ class Store:
         return self._durable and not self._failing
 
     def _open(self) -> sqlite3.Connection:
+        """Open the database. A damaged one is set aside and replaced; if none can be used, one in memory is."""
         try:
             try:
                 return self._load(self.path)
@@ -114,6 +115,7 @@ class Store:
         return kept
 
     def _load(self, path: Path | str) -> sqlite3.Connection:
+        """Connect, check the format, create the tables if need be, and read all documents into memory."""
         db = sqlite3.connect(path, check_same_thread=False)
         try:
             found = db.execute("PRAGMA user_version").fetchone()[0]
@@ -136,6 +138,7 @@ class Store:
         self.on_problem(problem)
 
     def get(self, kind: str, name: str, form: type[T]) -> T | None:
+        """Return a stored document, decoded as `form`. None if it is absent or unreadable."""
         key = kind, name
         if key in self._dirty:
             value: T | None = self._dirty[key]
@@ -168,6 +171,7 @@ class Store:
         return await asyncio.shield(spawn(self._flush()))
 
     async def _flush(self) -> bool:
+        """Write the changed documents and new journal rows in a thread. On failure, keep them for the next batch."""
         async with self._writing:
             if self._timer:
                 self._timer.cancel()
@@ -197,6 +201,7 @@ class Store:
             return self._durable
 
     def _write(self, bodies: dict[tuple[str, str], bytes | None], rows: list[JournalRow]) -> None:
+        """Write one batch in a transaction, drop the oldest journal rows, and copy shared documents to their files."""
         with self._db:
             for key, body in bodies.items():
                 if body is None:
@@ -225,6 +230,7 @@ class Store:
                 self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def journal_rows(self, client: str | None, limit: int) -> list[JournalRow]:
+        """Return the latest `limit` rows of the journal, oldest first: one client's, or with None everybody's."""
         await self.flush()
         query = "SELECT * FROM journal WHERE coalesce(client = ?, 1) ORDER BY number DESC LIMIT ?"
         stored = await self._in_thread(lambda: self._db.execute(query, (client, limit)).fetchall())

@@ -1,4 +1,4 @@
-"""Puts an error's facts into words, once, as it leaves the daemon."""
+"""Builds an error's final message, and its form on the wire, as it is sent to a client."""
 
 import copy
 from typing import TypeVar
@@ -13,14 +13,14 @@ _OPAQUE_IN_A_BLOCK = ("type", "mimeType", "data")
 
 
 def with_advice(error: E, advice: str | None) -> E:
-    """A copy of `error` whose words end in one more line. Several callers may be sharing the original."""
+    """Return a copy of `error` with `advice` as a further line. Several callers may be sharing the original."""
     advised = copy.copy(error)
     advised.__notes__ = [*getattr(error, "__notes__", ()), *filter(None, [advice])]
     return advised
 
 
 def words(error: McpError, server: str | None = None, *, tries: int = 1) -> str:
-    """The whole message, masked. `tries` counts the times that the call may have reached its tool."""
+    """Return an error's whole message, masked. `tries` counts the times that the call may have reached its tool."""
     text = error.args[0]
     if error.outcome_unknown:
         repeated = f"The call was tried {'twice' if tries == 2 else f'{tries} times'}, since a repeat does no harm."
@@ -33,17 +33,19 @@ def words(error: McpError, server: str | None = None, *, tries: int = 1) -> str:
 
 
 def failure(error: McpError, *, tries: int = 1) -> Failure:
-    """An error as it is sent. Its server, its tool and what a question needs to be answered stay unmasked."""
+    """Convert an error to its wire form, with secrets masked. Its server, its tool and its questions stay unmasked."""
     sent = Failure.of(error, words(error, tries=tries))
     for name in sent.fields.keys() & {"structured_content", "stderr"}:
         sent.fields[name] = mask_values(sent.fields[name], error.server)
     for block in sent.fields.get("content", ()):
-        block.update({key: mask_values(it, error.server) for key, it in block.items() if key not in _OPAQUE_IN_A_BLOCK})
+        block.update(
+            {key: mask_values(value, error.server) for key, value in block.items() if key not in _OPAQUE_IN_A_BLOCK}
+        )
     return sent
 
 
 def fault(cause: BaseException) -> McpError:
-    """The error for what should not have happened."""
+    """Make the McpError for an unexpected exception, or for a cancellation by shutdown."""
     if not isinstance(cause, Exception):
         return McpConnectionError("The call was ended, because its server or the daemon was stopped.")
     message = f"The daemon failed ({type(cause).__name__}). See `codemode daemon logs`, and please report it."

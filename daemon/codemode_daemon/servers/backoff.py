@@ -23,13 +23,14 @@ class Backoff:
         self._error: McpError | None = None
 
     def failed(self, error: McpError) -> None:
-        """A single failure costs no wait: the next call reconnects at once."""
+        """Record a failure, and double the delay before the next attempt. The first failure costs no delay."""
         delay_s = min(_FIRST_DELAY_S * 2 ** min(self._failures - 1, 16), _MAX_DELAY_S) if self._failures else 0
         self._failures += 1
         self._next_try = time.monotonic() + delay_s
         self._error = error
 
     async def wait(self, server: str) -> None:
+        """Sleep out a short delay. If it is long, raise the last error instead."""
         left_s = self._next_try - time.monotonic()
         if self._error and left_s > _WORTH_WAITING_S:
             raise with_advice(

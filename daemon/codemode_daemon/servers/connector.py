@@ -34,7 +34,10 @@ def digest(*values: object) -> str:
 
 
 class Route(msgspec.Struct):
-    """A way in that needed a fallback to find."""
+    """The transport and greeting that last worked for a legacy server.
+
+    It is stored, to skip the fallbacks next time.
+    """
 
     launch: str
     sse: bool
@@ -44,6 +47,8 @@ class Route(msgspec.Struct):
 
 @dataclass
 class Connector:
+    """One attempt to connect to a server, trying transports, eras and greetings until one works."""
+
     name: str
     launch: Launch
     environ: Mapping[str, str]
@@ -55,9 +60,14 @@ class Connector:
     _accepted: Greeting | None = None
 
     async def connect(self) -> tuple[Channel, ServerInfo]:
+        """Connect by the remembered route if there is one that still works, else by search, and remember
+        what worked.
+        """
         launch, store = self.launch, self.services.store
         era = "modern" if launch.protocol == MODERN else "legacy" if launch.protocol in LEGACY else launch.protocol
-        greetings = [it for it in GREETINGS if launch.protocol not in LEGACY or it.version == launch.protocol]
+        greetings = [
+            greeting for greeting in GREETINGS if launch.protocol not in LEGACY or greeting.version == launch.protocol
+        ]
         if era == "modern":
             return await self._first_that_works(era, greetings)
         target = digest(launch.command, launch.args, launch.url, launch.type, *{launch.protocol} - {"auto"})
@@ -75,6 +85,10 @@ class Connector:
         return channel, info
 
     async def _first_that_works(self, era: str, greetings: Sequence[Greeting]) -> tuple[Channel, ServerInfo]:
+        """Connect over the configured transport.
+
+        If a stdio server exits during the handshake, restart it with an older one.
+        """
         if self.launch.type == "sse":
             return await self._open("legacy", greetings, sse=True)
         if self.launch.url and self.launch.type is None and era != "modern":
@@ -120,6 +134,7 @@ class Connector:
         attempt.cancel()
 
     async def _open(self, era: str, greetings: Sequence[Greeting], *, sse: bool) -> tuple[Channel, ServerInfo]:
+        """Open one channel and do the handshake of `era` on it. The channel is closed if that fails."""
         channel = await self._channel(sse)
         channel.roots = [{"uri": path.as_uri(), "name": path.name} for path in self.launch.roots]
         self.services.channels.add(channel)

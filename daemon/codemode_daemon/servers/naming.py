@@ -14,13 +14,14 @@ _PACKAGE = re.compile(r"(?:@[\w.-]+/)?([A-Za-z][\w.-]*)(?:(?:@|==)[\w.]+)?")
 
 
 def name_for(entry: dict[str, Any], taken: Collection[str]) -> str:
-    """After the program or the host. Other arguments and paths may hold secrets."""
+    """Derive an unused name from the program or the URL's host. Other arguments and paths may hold secrets."""
     stem = ""
     with contextlib.suppress(ValueError, TypeError):
         source = urlsplit(entry["url"]).hostname if "url" in entry else _program(entry)
         stem = re.sub(r"\W+", "_", source or "").strip("_")
     stem = stem if stem[:1].isalpha() else "server"
-    return next(name for n in range(1, len(taken) + 2) if (name := stem + (f"_{n}" if n > 1 else "")) not in taken)
+    candidates = (stem, *(f"{stem}_{number}" for number in range(2, len(taken) + 2)))
+    return next(name for name in candidates if name not in taken)
 
 
 def origin_of(entry: ServerEntry) -> str | None:
@@ -39,9 +40,10 @@ def _program_name(command: str) -> str:
 
 
 def _program(entry: dict[str, Any]) -> str:
-    """A runner such as `uvx` says nothing about the server, so the package that directly follows stands in for it."""
+    """Name the program that an entry runs. For a runner such as `uvx`, that is the package which follows it."""
     command, *args = str(entry["command"]).split() + list(map(str, entry.get("args", ())))
     if _program_name(command) == "cmd" and args[1:] and args[0].lower() == "/c":
         command, *args = args[1:]
     program, first = _program_name(command), next((arg for arg in args if arg not in ("-y", "--yes")), "")
-    return package[1] if program in _RUNNERS and (package := _PACKAGE.fullmatch(first)) else program
+    package = _PACKAGE.fullmatch(first) if program in _RUNNERS else None
+    return package[1] if package else program

@@ -23,7 +23,10 @@ class Pace:
     """Spaces calls evenly. Clients that wait take turns, so that one with many calls keeps no other waiting."""
 
     def __init__(self, last_sent: float | None = None, on_sent: Callable[[float], None] | None = None) -> None:
-        """Under a slow rate, `on_sent` hears when each call leaves. The next daemon gets that as `last_sent`."""
+        """Start with no rate.
+
+        Under a slow one, `on_sent` gets the time of each call, to store as the next daemon's `last_sent`.
+        """
         self._last_sent = last_sent
         self._on_sent = on_sent
         self._rate: Rate | None = None
@@ -36,6 +39,7 @@ class Pace:
         self._accepted, self._counting_since = 0, 0.0
 
     def set_rate(self, rate: Rate | None) -> None:
+        """Apply the entry's `rateLimit`, allowing for the last call that an earlier daemon sent."""
         if rate != self._rate:
             self._rate, self._sent, self._next = rate, deque(self._sent, maxlen=rate.calls if rate else 1), 0
             if rate and self._last_sent:
@@ -44,6 +48,7 @@ class Pace:
             self._release()
 
     def forget_refusals(self) -> None:
+        """Drop the pause and the slower rate that the server's refusals caused."""
         # The wait that the entry's own rate asks for stays.
         self._next = (
             min(self._next, time.monotonic() + self._rate.period_s * _MARGIN / self._rate.calls) if self._rate else 0
@@ -56,6 +61,7 @@ class Pace:
         return self._paused_until - time.monotonic()
 
     def take_if_due(self) -> bool:
+        """Take a turn without waiting, if nobody is queued and one is due. Returns whether it did."""
         now = time.monotonic()
         if self._waiting or now < self._paused_until or (self._rate and now < self._window_opens()) or now < self._next:
             return False
@@ -64,6 +70,7 @@ class Pace:
         return True
 
     async def turn(self, client: object) -> None:
+        """Wait for this client's next turn."""
         turn = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(client, deque()).append(turn)
         if self._timer is None:
@@ -71,6 +78,7 @@ class Pace:
         await turn
 
     def _release(self) -> None:
+        """Grant the turns that are due, to each client in rotation, and set a timer for the next."""
         if self._timer:
             self._timer.cancel()
         self._timer, now = None, time.monotonic()
@@ -95,6 +103,10 @@ class Pace:
         return max(interval_s, 1 / learnt) if learnt else interval_s
 
     def _learnt_rate(self, now: float) -> float | None:
+        """Return the calls a second learnt from refusals, which grows with time.
+
+        None if there is no such limit any more.
+        """
         if self._learnt:
             rate, growth, step_s = self._learnt
             rate *= growth ** min(max(now - self._paused_until, 0) / step_s, 1000)
@@ -104,6 +116,7 @@ class Pace:
         return None
 
     def _window_opens(self) -> float:
+        """Return the earliest time at which one more request fits in the rate's sliding window."""
         rate = self._rate
         return self._sent[0] + rate.period_s * _MARGIN if rate and len(self._sent) == rate.calls else 0
 
@@ -114,7 +127,8 @@ class Pace:
         """
         if not self._rate:
             return 0
-        wait_s = self._window_opens() - (now := time.monotonic())
+        now = time.monotonic()
+        wait_s = self._window_opens() - now
         if wait_s > 0:
             return wait_s
         self._sent.append(now)
@@ -123,19 +137,24 @@ class Pace:
         return 0
 
     def accepted(self, sent_at: float) -> None:
+        """Count a call that the server accepted, to estimate its rate if it later refuses one."""
         if sent_at > self._counting_since + _COUNTING_S:
             self._accepted, self._counting_since = 0, sent_at
         self._accepted += 1
 
     def refused(self, sent_at: float, pause_s: float, *, slow_down: bool) -> None:
-        """The server asks for a pause. Going on at full speed after it would only be refused again."""
+        """Pause for as long as the server asks.
+
+        With `slow_down`, also lower the rate, or it would only refuse again.
+        """
         now = time.monotonic()
         # Calls that were on their way together are one refusal.
         if slow_down and sent_at > self._paused_at:
+            counted_s = now - self._counting_since
             step_s = max(pause_s, 0.25)
             if rate := self._learnt_rate(now):
                 self._learnt = max(rate * _SLOWDOWN, 1 / step_s), _LATER_GROWTH, step_s
-            elif self._accepted > 1 and (counted_s := now - self._counting_since) < 2 * _COUNTING_S:
+            elif self._accepted > 1 and counted_s < 2 * _COUNTING_S:
                 self._learnt = self._accepted / (counted_s + step_s), _FIRST_GROWTH, step_s
             else:
                 self._learnt = 4 / step_s, 2.0, step_s

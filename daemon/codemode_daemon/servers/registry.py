@@ -48,6 +48,8 @@ class RegistryEvents(Protocol):
 
 
 class Registry:
+    """Reads the config, watches its files, and creates, reconfigures and removes a Server for each entry."""
+
     def __init__(self, path: Path, services: Services, events: RegistryEvents) -> None:
         self.path = path
         # The last good config, and whether there has been one.
@@ -59,7 +61,7 @@ class Registry:
         self._services = services
         self._events = events
         self._forgetting: asyncio.Task[None] | None = None
-        self._parted: dict[str, Server] = {}
+        self._departed: dict[str, Server] = {}
         self._config_path = str(path)
         self._config_stamp: tuple[int, ...] | None = ()
         self._extended_stamps: dict[str, tuple[int, ...] | None] = {}
@@ -98,8 +100,12 @@ class Registry:
             self._apply(None)
 
     def _extended_has_changed(self) -> bool:
-        """A file that is missing, as in the middle of a save, keeps its restrictions for a moment."""
-        changed = [now for path, stamp in self._extended_stamps.items() if (now := stamp_of(path)) != stamp]
+        """Whether a file that the config extends has changed.
+
+        One that is missing, as during a save, gets a moment's grace.
+        """
+        current = {path: stamp_of(path) for path in self._extended_stamps}
+        changed = [stamp for path, stamp in current.items() if stamp != self._extended_stamps[path]]
         if None not in changed:
             self._vanished_at = None
             return bool(changed)
@@ -107,7 +113,8 @@ class Registry:
         return time.monotonic() > self._vanished_at + _MISSING_GRACE_S
 
     def reload(self, environ: Mapping[str, str] | None = None) -> None:
-        told = self.notices
+        """Read the config again and apply it. If it is broken, the last good one stays in use."""
+        earlier_notices = self.notices
         self._config_stamp = stamp_of(self._config_path)
         stamps = self._extended_stamps = {}
         self._vanished_at = None
@@ -121,34 +128,35 @@ class Registry:
         if self._forgetting is None or self._forgetting.done():
             self._forgetting = spawn(self._keep_forgetting())
         for notice in self.notices:
-            if notice not in told:
+            if notice not in earlier_notices:
                 self._events.announce(notice)
 
     def _apply(self, environ: Mapping[str, str] | None) -> None:
+        """Bring the servers in line with the config: keep or create one for each entry, and remove the rest."""
         self._launch_stamps = {path: stamp_of(path) for path in self._launch_stamps}
         # A file that is missing, as in the middle of a save, must not let private servers start any command.
         if not self.missing:
             self.allowed_commands = self.config.settings.allow_commands
-        previous, self.servers = self._parted | self.servers, {}
+        previous, self.servers = self._departed | self.servers, {}
         for name, entry in self.config.servers.items():
             folder = project_folder(self.source_of(name))
             server = previous.pop(name, None) or Server(name, entry, folder, self._services, self)
             server.folder = folder
             server.reconfigure(entry, environ)
             self.servers[name] = server
-        self._parted = previous
+        self._departed = previous
         if self.missing:
-            asyncio.get_running_loop().call_later(_MISSING_GRACE_S, self._remove_parted)
+            asyncio.get_running_loop().call_later(_MISSING_GRACE_S, self._remove_departed)
         else:
-            self._remove_parted()
+            self._remove_departed()
 
     def source_of(self, server: str) -> Path:
         """The file that a configured server is from."""
         return self.config.sources.get(server, self.path)
 
-    def _remove_parted(self) -> None:
-        while self._parted:
-            self._parted.popitem()[1].remove()
+    def _remove_departed(self) -> None:
+        while self._departed:
+            self._departed.popitem()[1].remove()
 
     async def _keep_forgetting(self) -> None:
         """Forget servers that have been absent for a while, until the config has stopped changing."""
@@ -201,7 +209,10 @@ class Registry:
         self._launch_stamps.setdefault(str(path), stamp_of(str(path)))
 
     async def _watch(self) -> None:
-        """Folders, not files: a save by rename replaces the file. Requests do not depend on this."""
+        """Refresh whenever the config's folders change.
+
+        It watches folders, since a save by rename replaces the file.
+        """
         while not self._stop_watching.is_set():
             try:
                 folders = self._folders()
@@ -226,11 +237,15 @@ class Registry:
 
     def _folders(self) -> set[str]:
         extended = (file for file, stamp in self._extended_stamps.items() if stamp)
-        return {os.path.dirname(it) for file in (self._config_path, *extended) for it in (file, os.path.realpath(file))}
+        return {
+            os.path.dirname(path) for file in (self._config_path, *extended) for path in (file, os.path.realpath(file))
+        }
 
     async def close(self) -> None:
         self._stop_watching.set()
         self._watching.cancel()
         if self._forgetting:
             self._forgetting.cancel()
-        await asyncio.gather(*(server.end_with_daemon() for server in (*self.servers.values(), *self._parted.values())))
+        await asyncio.gather(
+            *(server.end_with_daemon() for server in (*self.servers.values(), *self._departed.values()))
+        )

@@ -68,6 +68,8 @@ class ServerOwner(Protocol):
 
 
 class Server:
+    """One configured or private server: its entry, its connection, its catalog and its limits."""
+
     def __init__(
         self,
         name: str,
@@ -120,6 +122,7 @@ class Server:
         return isinstance(self.entry, ServerEntry) and self.entry.effect == "read_only"
 
     def usable_entry(self) -> ServerEntry:
+        """Return the entry. Raises if it is broken or disabled, the server was removed, or the daemon is stopping."""
         if self._daemon_stops:
             raise daemon_stopping()
         if self._removed:
@@ -131,7 +134,7 @@ class Server:
         return self.entry
 
     def resolve(self, environ: Environ) -> Launch:
-        """What this server would be started as, for a client with these variables."""
+        """Fill in the entry's placeholders for a client with these variables, and register its secrets for masking."""
         launch = resolve_launch(self.name, self.usable_entry(), self.folder, environ, self._services.vault.reveal)
         hide(launch.stored_secrets)
         hide_guesses(self.name, launch.secrets - launch.stored_secrets)
@@ -145,7 +148,7 @@ class Server:
         return self.resolve(environ)
 
     async def prepare(self, environ: Environ) -> Launch:
-        """The launch, with the sign-in that goes with it."""
+        """Resolve the launch, and set up the sign-in that goes with it."""
         launch = await self.unlocked_launch(environ)
         self.sign_in = sign_in_for(
             self.name, launch, environ, self._services.vault.key, self._services.limits, self.sign_in
@@ -153,7 +156,7 @@ class Server:
         return launch
 
     async def connect(self, environ: Environ) -> Connection:
-        """The connection, made if need be. All who wait share one attempt."""
+        """Return the connection, making it if there is none. All who wait share one attempt."""
         while not self.connection:
             self.usable_entry()
             attempt = self._connecting = self._connecting or spawn(self._connect(environ))
@@ -181,6 +184,7 @@ class Server:
             raise
 
     async def _connect(self, environ: Environ) -> Connection:
+        """Run one attempt to connect, and record the connection or the error."""
         attempt = asyncio.current_task()
         try:
             connection = await self._open(environ)
@@ -199,6 +203,10 @@ class Server:
         return connection
 
     async def _open(self, environ: Environ) -> Connection:
+        """Start or contact the server within its timeout, after any backoff.
+
+        A failure is logged and lengthens the backoff.
+        """
         launch = await self.prepare(environ)
         if launch != self._launch:
             self._backoff.reset()
@@ -241,10 +249,12 @@ class Server:
         )
 
     def _explain(self, cause: Exception, timeout_ms: float) -> McpError:
+        """Turn a failure to connect into the error for everyone who waited."""
         if not isinstance(cause, McpError):
             message = f"`{self.name}` did not finish connecting within {timeout_ms / 1000:g} s."
             error = McpTimeoutError(f'{message} If it is just slow, raise "connectTimeoutMs".')
-            return with_advice(error, (tail := self.log.stderr_tail()) and f"Its last words:\n{tail}")
+            tail = self.log.stderr_tail()
+            return with_advice(error, f"Its last words:\n{tail}" if tail else None)
         if isinstance(cause, McpConnectionError):
             # The plain class: its subclasses speak of one request, and this is about all that were waiting.
             lost = McpConnectionError(cause.args[0], exit_code=cause.exit_code, stderr=cause.stderr)
@@ -253,6 +263,7 @@ class Server:
         return cause
 
     def _lost(self, connection: Connection, error: McpConnectionError) -> None:
+        """Handle the failure of the current connection: retire it, record the error and back off."""
         if connection is self.connection:
             self._retire()
             self.error = error
@@ -268,7 +279,7 @@ class Server:
             self.catalog.refresh_soon(self.connection)
 
     def _retire(self) -> None:
-        """New calls get a new connection; the old one finishes its own."""
+        """Give up the current connection or attempt. It finishes its own calls, and new calls get a new one."""
         if self._connecting:
             self._connecting.cancel()
         if self.connection:
@@ -277,7 +288,10 @@ class Server:
         self.connection = self._connecting = self.error = None
 
     def reconfigure(self, entry: ServerEntry | Broken, environ: Environ | None) -> None:
-        """Take a new entry, and restart only for a new launch. With `environ`, the variables are a reloader's."""
+        """Apply a new entry. A running server is restarted only if it would now be launched differently.
+
+        `environ` is given by a client that asked for a reload, and then replaces the variables of the launch.
+        """
         edited, self.entry = entry != self.entry, entry
         self.slots.resize(entry.max_concurrent if isinstance(entry, ServerEntry) else None)
         if isinstance(entry, ServerEntry):
@@ -295,10 +309,12 @@ class Server:
         self._watch_idleness()
 
     def differing_variables(self, environ: Environ) -> list[str]:
+        """Name the variables that the launch used, and that have another value in `environ`."""
         variables = self._launch.variables if self._launch else {}
         return [name for name, value in variables.items() if environ.get(name) != value]
 
     def _watch_idleness(self) -> None:
+        """Stop the server if it has been unused for its `idleMs`, and otherwise set a timer to check again."""
         if self._idle_timer:
             self._idle_timer.cancel()
         if not (self.connection and isinstance(self.entry, ServerEntry) and self.entry.idle_ms):
@@ -324,6 +340,7 @@ class Server:
             await asyncio.wait(ending)
 
     def remove(self) -> None:
+        """Mark the server as gone, and let its connection finish its calls."""
         self._removed = True
         # Results that were sampled a moment ago are learnt from now, while the store is still open.
         self.catalog.shapes.current()

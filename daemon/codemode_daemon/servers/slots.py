@@ -31,6 +31,7 @@ class Slots:
             raise
 
     def overdraw(self) -> None:
+        """Take a slot even if that exceeds the limit."""
         self._taken += 1
 
     def give_back(self) -> None:

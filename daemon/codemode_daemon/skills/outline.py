@@ -21,15 +21,18 @@ class Outline(NamedTuple):
 
 
 def outline_of(source: str) -> Outline:
-    """Raises McpArgumentError, unless it is some imports and one function."""
+    """Parse a skill's name, signature, docstring and calls.
+
+    Raises McpArgumentError unless it is imports and one function.
+    """
     if len(source) > MAX_SOURCE_CHARS:
         raise McpArgumentError(f"A skill may have {MAX_SOURCE_CHARS:,} characters. Split it into several.")
     try:
         with warnings.catch_warnings(action="ignore"):
             body = ast.parse(source).body
-        match [it for it in body if not isinstance(it, ast.Import | ast.ImportFrom)]:
+        match [statement for statement in body if not isinstance(statement, ast.Import | ast.ImportFrom)]:
             case [ast.FunctionDef() | ast.AsyncFunctionDef() as function]:
-                start = "await " * isinstance(function, ast.AsyncFunctionDef)
+                start = "await " if isinstance(function, ast.AsyncFunctionDef) else ""
                 returns = f" -> {ast.unparse(function.returns)}" if function.returns else ""
                 signature = f"{start}agent.skills.{function.name}({ast.unparse(function.args)}){returns}"
                 doc = (ast.get_docstring(function) or "").encode(errors="replace").decode()
@@ -40,6 +43,7 @@ def outline_of(source: str) -> Outline:
 
 
 def _calls(function: ast.AST) -> list[tuple[str, str]]:
+    """List the servers and tools that a function names."""
     # Also through a local name, as in `crm = agent.mcp.crm`.
     known: dict[str, _Path] = {"agent": ()}
     for node in ast.walk(function):
@@ -63,6 +67,8 @@ def _path(node: ast.AST, known: dict[str, _Path], depth: int = 6) -> _Path | Non
             ast.Attribute(owner, str(step))
             | ast.Subscript(owner, ast.Constant(str(step)))
             | ast.Call(ast.Attribute(owner, "call" | "server"), [ast.Constant(str(step)), *_])
-        ) if depth and (before := _path(owner, known, depth - 1)) is not None:
-            return before if (*before, step) == ("sync",) else (*before, step)
+        ) if depth:
+            before = _path(owner, known, depth - 1)
+            if before is not None:
+                return before if (*before, step) == ("sync",) else (*before, step)
     return None

@@ -50,17 +50,22 @@ class HttpStatusError(McpConnectionError):
 
 
 class RpcError(McpProtocolError):
+    """A JSON-RPC error reply. `server_message` is the server's own message, masked."""
+
     # No constructor of its own: an error is copied for each of those who waited on one connection.
-    said = ""
+    server_message = ""
     data: Any = None
 
     @classmethod
     def from_reply(cls, server: str, error: object, *, names_request: bool = True) -> RpcError:
-        """Only an error that bears the request's id says how that request ended."""
+        """Build the error from a reply.
+
+        Unless the reply bore the request's id (`names_request`), the outcome is unknown.
+        """
         fields = error if isinstance(error, dict) else {"message": error}
-        code, said = fields.get("code"), mask(str(fields.get("message")), server)[:4000]
-        made = cls(f"`{server}` answered with error {code}: {said}", code=code if type(code) is int else None)
-        made.said, made.data, made.outcome_unknown = said, fields.get("data"), not names_request
+        code, server_message = fields.get("code"), mask(str(fields.get("message")), server)[:4000]
+        made = cls(f"`{server}` answered with error {code}: {server_message}", code=code if type(code) is int else None)
+        made.server_message, made.data, made.outcome_unknown = server_message, fields.get("data"), not names_request
         return made
 
 
@@ -84,7 +89,10 @@ class Listener(Protocol):
 
 
 class Exchange:
-    """A request that has been started. An `error` without `outcome_unknown` is an answer, or proves it unread."""
+    """One JSON-RPC request that has been started, and its result or error.
+
+    An `error` without `outcome_unknown` is either the server's answer, or proof that it never read the request.
+    """
 
     __slots__ = ("_waiter", "done", "error", "id", "listener", "method", "offset", "result")
 
@@ -113,6 +121,7 @@ class Exchange:
             self._waiter.set_result(None)
 
     async def outcome(self) -> msgspec.Raw:
+        """Wait for the reply, and return its raw result or raise its error."""
         while not self.done:
             await self.changed()
         if self.error:
@@ -122,6 +131,10 @@ class Exchange:
 
 
 class Channel(ABC):
+    """The base of the transports: numbers requests, matches replies to them, and handles what the server
+    sends itself.
+    """
+
     # True of the transport that the modern era has dropped.
     legacy_only = False
 
@@ -168,6 +181,7 @@ class Channel(ABC):
     def start(
         self, method: str, params: Params, listener: Listener | None = None, headers: Headers | None = None
     ) -> Exchange:
+        """Send a request, and return its Exchange at once. With a `listener`, progress is asked for."""
         if self.failure:
             raise undelivered(self.failure)
         self._last_id += 1
@@ -198,7 +212,10 @@ class Channel(ABC):
             self._transmit(_encode({"jsonrpc": "2.0", **message}), None, None)
 
     def _receive(self, data: Any, carrier: Exchange | None = None) -> None:
-        """Take one message. `carrier` is the request on whose own stream it came, where the transport knows."""
+        """Handle one incoming message: a reply, a request or notification, a batch, or stray output.
+
+        `carrier` is the request on whose own stream it came, where the transport knows.
+        """
         try:
             message = decode_leniently(_MESSAGE, data)
         except RecursionError:
@@ -242,6 +259,7 @@ class Channel(ABC):
         return self.pending.get(request_id if type(request_id) is int else _as_id(request_id))
 
     def _handle(self, message: _Message, method: str, carrier: Exchange | None) -> None:
+        """Handle a notification or a request from the server: progress, ping, roots or a question."""
         params = message.params or {}
         if message.id is None:
             if method == "notifications/progress":
@@ -258,7 +276,8 @@ class Channel(ABC):
             self._send({"id": message.id, "error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}})
 
     def _progress(self, params: Params) -> None:
-        exchange = self._find(token := params.get("progressToken"))
+        token = params.get("progressToken")
+        exchange = self._find(token)
         if listener := exchange.listener if exchange else self.followers.get(_as_id(token)):
             progress, total, message = params.get("progress"), params.get("total"), params.get("message")
             listener.on_progress(
@@ -268,6 +287,7 @@ class Channel(ABC):
             )
 
     def _settle(self, exchange: Exchange, error: McpError | None) -> None:
+        """Finish a pending request, with `error` or with the result that it holds, and wake its waiter."""
         if self.pending.pop(exchange.id, None):
             exchange.error = error
             exchange.done = True
@@ -280,6 +300,9 @@ class Channel(ABC):
             self.on_failure(error)
 
     def _lose_all(self, error: McpConnectionError, unseen: Callable[[Exchange], bool] = lambda _: False) -> None:
+        """Fail the channel and every pending request: as undelivered if `unseen` says so, and otherwise as
+        maybe run.
+        """
         self._fail(error)
         for exchange in list(self.pending.values()):
             self._settle(exchange, undelivered(error) if unseen(exchange) else may_have_run(error))
@@ -298,7 +321,8 @@ def _messages_in(data: Any) -> list[bytes]:
         return [bytes(data).replace(codecs.BOM_UTF8, b"", 1)] if data[3:6] != codecs.BOM_UTF8 else []
     with contextlib.suppress(ValueError, RecursionError):
         if _BATCH_START.match(data):
-            return [part for raw in decode_leniently(_BATCH, data) if (part := bytes(raw)).startswith(b"{")]
+            parts = map(bytes, decode_leniently(_BATCH, data))
+            return [part for part in parts if part.startswith(b"{")]
     return []
 
 

@@ -91,6 +91,9 @@ class Handshake:
     accepted: Greeting | None = None
 
     async def auto(self) -> ServerInfo:
+        """Probe for the modern protocol, and fall back to the legacy handshake if the server refuses or
+        stays silent.
+        """
         probe = self._probe()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_PROBE_PATIENCE_S):
@@ -112,6 +115,7 @@ class Handshake:
             self.channel.cancel(probe, quietly=True)
 
     async def _after(self, probe: Exchange) -> ServerInfo:
+        """Go on from an answered probe: as modern if it was accepted, and otherwise by the legacy handshake."""
         try:
             return await self._modern(probe)
         except McpError as error:
@@ -130,7 +134,7 @@ class Handshake:
         try:
             return await self._modern(self._probe())
         except RpcError as error:
-            refusal = f"`{self.channel.server}` refused server/discover ({error.said})."
+            refusal = f"`{self.channel.server}` refused server/discover ({error.server_message})."
             raise McpProtocolError(
                 f'{refusal} If it does not speak {MODERN}, set "protocol" to "auto".', code=error.code
             ) from None
@@ -140,6 +144,7 @@ class Handshake:
         return self.channel.start("server/discover", {"_meta": modern_meta(self.channel)}, headers=headers)
 
     async def _modern(self, probe: Exchange) -> ServerInfo:
+        """Finish the modern handshake from the probe's reply. Raises if the server does not speak that version."""
         try:
             raw = await probe.outcome()
         except RpcError as error:
@@ -161,8 +166,9 @@ class Handshake:
         refusals: list[McpError] = []
         left = list(self.greetings)
         while left:
+            greeting = left.pop(0)
             try:
-                return await self._greet(greeting := left.pop(0))
+                return await self._greet(greeting)
             except (RpcError, HttpStatusError) as error:
                 if self.channel.failure or not _may_want_plainer(error):
                     raise refusals[0] if refusals and self.channel.failure else error from None
@@ -173,6 +179,7 @@ class Handshake:
         raise refusals[0]
 
     async def _greet(self, greeting: Greeting) -> ServerInfo:
+        """Do the legacy `initialize` handshake with one greeting."""
         capabilities = _capabilities(self.channel, greeting)
         params = {"protocolVersion": greeting.version, "capabilities": capabilities, "clientInfo": _CLIENT}
         raw = await self.channel.start("initialize", params).outcome()
@@ -191,7 +198,7 @@ class Handshake:
         return _info(self.channel.server, version, result.get("serverInfo"), result)
 
     async def _let_roots_settle(self) -> None:
-        """A server asks for its roots now, and never says when it has taken them in. Give it some turns to do so."""
+        """Ping a few times, so that the server can ask for its roots and take them in. It never says when it has."""
         for _ in range(_ROOTS_TURNS):
             ping = self.channel.start("ping", {})
             with contextlib.suppress(McpError, TimeoutError):
@@ -202,7 +209,7 @@ class Handshake:
 
 
 def _may_be_legacy(error: McpError) -> bool:
-    """Old servers refuse the probe in every way imaginable. Only a refusal of us, not of it, says nothing."""
+    """Whether a refused probe suggests an old server. Any refusal does, except a denial of access or a rate limit."""
     return isinstance(error, McpProtocolError) or (
         isinstance(error, HttpStatusError) and error.status not in (403, 429)
     )

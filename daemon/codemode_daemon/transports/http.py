@@ -49,6 +49,7 @@ class HttpChannel(WebChannel):
                 await listening.wait()
 
     async def _post(self, data: bytes, exchange: Exchange | None, headers: Headers) -> None:
+        """POST one message and read its reply. If the reply's stream breaks, try to resume it."""
         position = _Position()
         if exchange and exchange.method == "initialize":
             # A greeting that was refused may have come with one.
@@ -66,13 +67,15 @@ class HttpChannel(WebChannel):
             await self._resume(exchange, position)
 
     async def _take_response(self, response: httpx2.Response, exchange: Exchange | None, position: _Position) -> None:
+        """Read a POST's response, which is JSON or a stream of events, and pass on its messages."""
         kind = media_type(response)
         if not response.is_success:
             await self._refused(response, exchange)
         if exchange is None:
             await self._web.error_body(response)
             return
-        if exchange.method == "initialize" and (session := response.headers.get(_SESSION)):
+        session = response.headers.get(_SESSION) if exchange.method == "initialize" else None
+        if session:
             self.headers[_SESSION] = session
         if kind == EVENT_STREAM:
             await self._take_events(response, exchange, position)
@@ -92,6 +95,7 @@ class HttpChannel(WebChannel):
         self._reject(b"", "it does not answer the request", exchange)
 
     async def _take_events(self, response: httpx2.Response, carrier: Exchange | None, position: _Position) -> None:
+        """Pass on each message of an event stream, and keep `position` up to date for resuming it."""
         try:
             async with asyncio.timeout(None) as lingering:
                 async for event in httpx2.EventSource(response, max_event_size=MAX_MESSAGE_BYTES):
@@ -134,7 +138,7 @@ class HttpChannel(WebChannel):
         raise may_have_run(McpConnectionError(f"`{self.server}` hung up without an answer.", server=self.server))
 
     async def _listen(self, listening: asyncio.Event) -> None:
-        """The legacy stream of messages that belong to no request."""
+        """Keep open the legacy GET stream, for messages that belong to no request, reconnecting with backoff."""
         position = _Position()
         delay_s = 1.0
         while not self.failure:

@@ -43,6 +43,8 @@ def _asker(exchange: Exchange) -> Asker:
 
 
 class QuestionRouter:
+    """Gives each legacy question to the call that asked it, holding it briefly while several calls could have."""
+
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.open: dict[int | str, Question] = {}
@@ -50,6 +52,7 @@ class QuestionRouter:
         channel.on_question = self._arrive
 
     def _arrive(self, request_id: int | str, params: Params, carrier: Exchange | None) -> None:
+        """Take a new question, and list the open calls that may have asked it."""
         question = self.open[request_id] = Question(self, request_id, params)
         calls = [exchange for exchange in self.channel.pending.values() if exchange.listener]
         if carrier and carrier.listener:
@@ -64,7 +67,10 @@ class QuestionRouter:
             asyncio.get_running_loop().call_later(_HOLD_S, self._give_up, question)
 
     def review(self) -> None:
-        """A call that has returned a result did not ask. One that failed or was cancelled may have."""
+        """Hand over each held question that has one possible call left, and cancel those that have none.
+
+        A call that has returned a result did not ask. One that failed or was cancelled may have.
+        """
         for question in list(self.held):
             question.suspects = [call for call in question.suspects if not call.done or call.error]
             if len(question.suspects) > 1 and question.open:
@@ -76,6 +82,7 @@ class QuestionRouter:
                 question.answer({"action": "cancel"})
 
     def _give_up(self, question: Question) -> None:
+        """Cancel a question that is still ambiguous, and tell each call that may have asked it."""
         if question in self.held:
             self.held.remove(question)
             for call in question.suspects:

@@ -28,12 +28,15 @@ class SseChannel(WebChannel):
         # A proxy may strip the start of each path, and the server then leaves it out.
         folders = self._web.url.raw_path.partition(b"?")[0].split(b"/")[:-1]
         prefixes = (b"/".join(folders[:end]) for end in range(2, len(folders) + 1))
-        self._alternatives = [self._endpoint.copy_with(raw_path=it + self._endpoint.raw_path) for it in prefixes]
+        self._alternatives = [
+            self._endpoint.copy_with(raw_path=prefix + self._endpoint.raw_path) for prefix in prefixes
+        ]
 
     async def begin_session(self) -> None:
         await self._deliver(b'{"jsonrpc":"2.0","method":"notifications/initialized"}', None, POSTING | self.headers)
 
     async def _listen(self, endpoint: asyncio.Future[httpx2.URL]) -> None:
+        """Read the event stream: first the endpoint to POST to, then messages. Its end fails the channel."""
         failure: McpError = McpConnectionError(f"`{self.server}` closed its event stream.", server=self.server)
         try:
             async with self._web.stream("GET", {"Accept": EVENT_STREAM}) as response:
@@ -51,6 +54,7 @@ class SseChannel(WebChannel):
         self._lose_all(McpConnectionError(failure.args[0], server=self.server))
 
     def _own_address(self, reference: str) -> httpx2.URL:
+        """Resolve the endpoint that the server names, against our own host. Raises if it is on another host."""
         try:
             ours, url = self._web.url, self._web.url.join(reference)
             # Behind a proxy, a server names the address that it listens on. Only the path is of use to us.
@@ -61,6 +65,7 @@ class SseChannel(WebChannel):
         raise McpProtocolError(f"`{self.server}` wants its messages sent to another host. Put that host in `url`.")
 
     async def _post(self, data: bytes, exchange: Exchange | None, headers: Headers) -> None:
+        """POST one message. If the endpoint is not found during the handshake, try it under the URL's own folders."""
         async with self._post_stream(data, exchange, headers) as response:
             is_astray = response.status_code in (404, 405) and not self.protocol_version and bool(self._alternatives)
             if not (response.is_success or is_astray):

@@ -25,7 +25,7 @@ class Session(Protocol):
 
 
 class Feed:
-    """Counts the changes of one resource, for as long as none can have been missed."""
+    """One subscription, with a count of the resource's changes. It ends as soon as a change could have been missed."""
 
     def __init__(self) -> None:
         self.id = os.urandom(8).hex()
@@ -34,11 +34,11 @@ class Feed:
         self.waiters = 0
         self.opened: asyncio.Future[McpError | None] = asyncio.get_running_loop().create_future()
         self.stream: Exchange | None = None
-        self.news = asyncio.Event()
+        self.changed = asyncio.Event()
 
     def wake(self) -> None:
-        news, self.news = self.news, asyncio.Event()
-        news.set()
+        changed, self.changed = self.changed, asyncio.Event()
+        changed.set()
 
 
 class Subscriptions:
@@ -68,7 +68,7 @@ class Subscriptions:
         feed.wake()
         try:
             while feed.changes <= seen and not feed.ended:
-                await feed.news.wait()
+                await feed.changed.wait()
         finally:
             feed.waiters -= 1
             feed.wake()
@@ -105,6 +105,7 @@ class Subscriptions:
         feed.wake()
 
     async def _keep(self, uri: str, feed: Feed, earlier: asyncio.Task[None] | None) -> None:
+        """Subscribe, hold the subscription while anyone waits and for a moment after, and then unsubscribe."""
         session, ending = self._session, None
         try:
             # Or its unsubscribing could overtake our subscribing.
@@ -122,7 +123,7 @@ class Subscriptions:
             with contextlib.suppress(TimeoutError):
                 while not feed.ended:
                     async with asyncio.timeout(None if feed.waiters else _LINGER_S):
-                        await feed.news.wait()
+                        await feed.changed.wait()
             if not (feed.ended or session.modern):
                 self._end(uri, feed)
                 await session.request("resources/unsubscribe", {"uri": uri})

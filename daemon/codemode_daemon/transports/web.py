@@ -1,4 +1,4 @@
-"""HTTP requests to one server: credentials on the way out, and failures put into words on the way back."""
+"""HTTP requests to one server: adds credentials, follows safe redirects, and turns failures into errors."""
 
 import asyncio
 import contextlib
@@ -89,7 +89,10 @@ class Web:
     async def _send(
         self, method: str, url: httpx2.URL, headers: Headers, content: bytes | None, write_id: int | None, renewals: int
     ) -> httpx2.Response:
-        """A request that was redirected, or refused for its token, has not run: sending it again is no replay."""
+        """Send a request, following redirects and renewing a refused token.
+
+        Such a request has not run, so sending it again is safe.
+        """
         token = await self._sign_in.token() if self._sign_in else None
         rejections, asked, url = 0, url, self._moved.get(url, url)
         for _ in range(_MAX_HOPS):
@@ -121,7 +124,7 @@ class Web:
         raise McpConnectionError(f"`{self._server}` redirects in a circle. Check `url`.", server=self._server)
 
     def _blame_the_key(self, response: httpx2.Response, sign_in: McpAuthRequiredError) -> McpAuthRequiredError:
-        """An entry that sends a key of its own, and is refused, more likely has a wrong key than no sign-in."""
+        """Point to the entry's own key header, if it has one, as the likelier cause of a 401 than a missing sign-in."""
         if not self._key_headers or response.status_code != 401:
             return sign_in
         if "resource_metadata" in response.headers.get("www-authenticate", ""):
@@ -148,12 +151,12 @@ class Web:
         return target if self.is_ours(target) and (response.status_code != 302 or same_page) else None
 
     def is_ours(self, url: httpx2.URL) -> bool:
-        """Headers hold credentials, so they go to no other origin."""
+        """Whether a URL has the server's origin. Headers hold credentials, so they go to no other."""
         return (url.scheme, url.netloc) == (self.url.scheme, self.url.netloc)
 
     def _unreachable(self, error: httpx2.RequestError) -> str:
         cause = str(error).rstrip(".") or type(error).__name__
-        if any(isinstance(it, ssl.SSLCertVerificationError) for it in _causes(error)):
+        if any(isinstance(earlier, ssl.SSLCertVerificationError) for earlier in _causes(error)):
             return (
                 f"The certificate of `{self._server}` at {self._place} is not trusted: {cause}. "
                 "For a private authority, set SSL_CERT_FILE."
@@ -171,6 +174,7 @@ class Web:
         return "Check `url`" if status in (404, 405) else "Check that `url` is the MCP endpoint"
 
     async def error_body(self, response: httpx2.Response) -> bytes:
+        """Read the start of a response's body, within limits of size and time."""
         body = b""
         with contextlib.suppress(httpx2.RequestError, TimeoutError):
             async with asyncio.timeout(2):
@@ -181,7 +185,7 @@ class Web:
         return body
 
     def refusal(self, response: httpx2.Response, body: bytes) -> McpError:
-        """What to say of a response that carries no MCP message."""
+        """Build the error for a response that carries no MCP message."""
         status, kind = response.status_code, media_type(response)
         if status == 401 and self._key_headers and not self._own_credentials:
             message = f"`{self._server}` answered HTTP 401: {self._refused_key()}. Check its value, or renew it."
@@ -196,8 +200,8 @@ class Web:
         elif kind == "text/html":
             detail = f" with an HTML page. {self._advice(status)}"
         else:
-            said = one_line(mask(body.decode(errors="replace"), self._server), 300)
-            detail = f"{f': {said}' if said else ''}. {self._advice(status)}"
+            excerpt = one_line(mask(body.decode(errors="replace"), self._server), 300)
+            detail = f"{f': {excerpt}' if excerpt else ''}. {self._advice(status)}"
         if wait := response.headers.get("retry-after"):
             detail += f" (Retry-After: {one_line(mask(wait, self._server), 40)})"
         error = HttpStatusError(
@@ -227,9 +231,10 @@ def rpc_error_in(body: bytes) -> tuple[object, str | None]:
 
 
 def _retry_after_ms(header: str) -> float | None:
-    """It is a number of seconds, or a date."""
+    """Parse a Retry-After header, which is a number of seconds or a date."""
     with contextlib.suppress(ValueError):
-        return seconds * 1000 if 0 <= (seconds := float(header)) < math.inf else None
+        seconds = float(header)
+        return seconds * 1000 if 0 <= seconds < math.inf else None
     with contextlib.suppress(ValueError, OverflowError):
         return max(parsedate_to_datetime(header).timestamp() - time.time(), 0) * 1000
     return None

@@ -42,6 +42,8 @@ _HANDSHAKE = ("initialize", "server/discover")
 
 
 class WebChannel(Channel):
+    """The base of both HTTP channels."""
+
     def __init__(self, server: str, log: ServerLog, web: Web, try_new_session: Callable[[], Awaitable[bool]]) -> None:
         """`try_new_session` opens and closes another session, and says whether that one was served."""
         super().__init__(server, log)
@@ -78,6 +80,7 @@ class WebChannel(Channel):
             self._posts[exchange.id] = task
 
     async def _deliver(self, data: bytes, exchange: Exchange | None, headers: Headers) -> None:
+        """POST one message, and settle its request with any error. It first waits for any check of the session."""
         try:
             if self._checking and exchange and exchange.id != self._check_id:
                 await asyncio.wait([self._checking])
@@ -118,6 +121,7 @@ class WebChannel(Channel):
         return self._web.stream("POST", headers, data, self._endpoint, write_id, renewals)
 
     def _settle(self, exchange: Exchange, error: McpError | None) -> None:
+        """Finish a request. If its error suggests that the session has died, start checking that."""
         if exchange.id not in self.pending:
             return
         if error is None:
@@ -129,12 +133,16 @@ class WebChannel(Channel):
         super()._settle(exchange, error)
 
     def _may_be_over(self, error: McpError, method: str) -> bool:
+        """Whether an error is reason to check the session: it mentions one, or no check has been made lately."""
         if not (self._served and self.cancels_by_notification and self._is_refusal(error, method)):
             return False
         return _speaks_of_session(error) or (self._has_session and time.monotonic() >= self._next_check_at)
 
     def _is_refusal(self, error: McpError, method: str) -> bool:
-        """Whether a dead session could be the cause. Any failure could, but for those that have another."""
+        """Whether a dead session could explain this error.
+
+        A rate limit, a needed sign-in or an unknown method cannot.
+        """
         if isinstance(error, RpcError) and error.code == METHOD_NOT_FOUND:
             return method in self._served
         # A rate limit is to be waited out, not dodged with a new session.
@@ -151,6 +159,7 @@ class WebChannel(Channel):
             self._next_check_at = time.monotonic() + _CHECK_EVERY_S
 
     async def _is_session_refused(self) -> bool:
+        """Whether the server refuses this session in particular: a listing fails on it, and works on a new one."""
         refusal = await self._refusal_of_a_listing()
         if refusal is None:
             return False
@@ -160,6 +169,7 @@ class WebChannel(Channel):
         return await self._try_new_session() and await self._refusal_of_a_listing() is not None
 
     async def _refusal_of_a_listing(self) -> McpError | None:
+        """Send `tools/list` as a probe, and return its error if a dead session could explain that."""
         if self.failure:
             return None
         self._check_id = self._last_id + 1
@@ -179,7 +189,9 @@ class WebChannel(Channel):
         return SessionLostError(f"`{self.server}` has forgotten our session.", server=self.server)
 
     async def _refused(self, response: httpx2.Response, exchange: Exchange | None) -> NoReturn:
-        """End a request whose response carries no result."""
+        """Raise the right error for a response that carries no result: a lost session, a JSON-RPC error or an HTTP
+        status.
+        """
         body, status = await self._web.error_body(response), response.status_code
         error, request_id = rpc_error_in(body)
         # A gateway's 5xx and a limiter's 429 may bear the id too, without being the tool's answer.
@@ -195,7 +207,10 @@ class WebChannel(Channel):
         raise self._web.refusal(response, body)
 
     async def _session_is_dead(self, status: int) -> bool:
-        """Find out by a harmless request, since a tool that has run can answer with the same status and words."""
+        """Whether the session has expired, by sending a harmless probe.
+
+        A tool that has run can give the same `status`.
+        """
         telling = status in _SESSION_GONE or (status in _SESSION_SUSPECT and bool(self._served))
         if not (telling and self._has_session and self.protocol_version):
             return False
@@ -230,4 +245,4 @@ class WebChannel(Channel):
 
 
 def _speaks_of_session(error: McpError) -> bool:
-    return isinstance(error, RpcError) and bool(_ABOUT_SESSION.search(error.said))
+    return isinstance(error, RpcError) and bool(_ABOUT_SESSION.search(error.server_message))

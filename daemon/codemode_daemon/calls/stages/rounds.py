@@ -61,11 +61,13 @@ class Rounds:
                 raise McpToolError(f"{name} did not run, since its page was not visited.") from None
             return this_round
         if _is_under_way(this_round) and error.code == INVALID_PARAMS:
-            raise McpConnectionError(f"{name} lost track of its work ({error.said}).", outcome_unknown=True) from None
+            raise McpConnectionError(
+                f"{name} lost track of its work ({error.server_message}).", outcome_unknown=True
+            ) from None
         if this_round.continuation and replies.rejects_state(error):
             self._parked.start_afresh(context)
             return call
-        raise with_advice(error, replies.era_hint(error.said)) from None
+        raise with_advice(error, replies.era_hint(error.server_message)) from None
 
 
 def _is_under_way(call: Call) -> bool:
