@@ -39,6 +39,7 @@ def start(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
 
 
 async def _kept(work: Awaitable[T]) -> T:
+    """Await `work` with notices muted, holding a reference to its task until it ends."""
     # A loop holds its tasks only weakly.
     task = asyncio.current_task()
     _TASKS.add(task)
@@ -67,13 +68,17 @@ async def muted(work: Awaitable[T]) -> T:
 
 
 def companion(of: Session, purpose: str) -> Session:
-    """Another client of the same config, which no fake, recording or job of the first one touches."""
+    """Open another session on the same config, which no fake, recording or job of the first touches.
+
+    Refused under a profile.
+    """
     if of.profile or of.profile_socket:
         raise McpPermissionError(f"`{purpose}` is for the person's own `agent`, and is not offered under a profile.")
     return client_like(of, None, None)
 
 
 def client_like(of: Session, profile: str | None, user: str | None) -> Session:
+    """Open a new session on the same config as `of`, for this profile and user."""
     session = Session(of.config.path, profile=profile, user=user)
     session.vouches_for_config = of.config.named and of.vouches_for_config
     session.name = "notebook"
@@ -81,7 +86,10 @@ def client_like(of: Session, profile: str | None, user: str | None) -> Session:
 
 
 async def keep_up(session: Session, follow: Callable[[], Awaitable[None]], on_lost: Callable[[McpError], None]) -> None:
-    """Await `follow` again whenever a daemon runs. None is started for it: the person may have stopped it."""
+    """Run `follow` for ever, starting it again after each failure once a daemon is running.
+
+    It never starts a daemon, since the person may have stopped it.
+    """
     while True:
         try:
             await follow()

@@ -52,6 +52,7 @@ _lookups: weakref.WeakKeyDictionary[Session, dict[str | None, _Lookup]] = weakre
 
 
 def _ask(session: Session, server: str | None, wait_s: float) -> _Lookup:
+    """Ask the daemon for a server's catalog, or for the servers, in a thread. Wait at most `wait_s` for the answer."""
     lookup = _lookups.setdefault(session, {}).setdefault(server, _Lookup())
     op: ops.Op[Any] = ops.ListServers() if server is None else ops.ReadCatalog(server, discover=True)
 
@@ -96,7 +97,8 @@ def _names_in_file(session: Session) -> list[str]:
     from codemode.config.sections import find_sections
 
     with contextlib.suppress(McpError):
-        if not (session.profile_socket or session.profile) and (document := load_document(session.config.path)):
+        document = None if session.profile_socket or session.profile else load_document(session.config.path)
+        if document:
             return [name for section in find_sections(document.path, document.parse()) for name in section.entries]
     return []
 

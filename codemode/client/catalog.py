@@ -75,6 +75,10 @@ async def contract_of(session: Session, server: str, tool: str, options: Mapping
 
 
 async def describe(session: Session, name: str) -> str:
+    """Return the help for "server.tool", or the signatures of "server".
+
+    An unknown tool is looked for in a fresh listing too.
+    """
     from codemode.schema.signature import describe_tool, hit_for
 
     if not isinstance(name, str):

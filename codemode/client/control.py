@@ -53,7 +53,8 @@ def stop_daemon(config: Path) -> bool:
 
 def running_configs() -> list[Path]:
     """The config of each of this user's daemons on this machine, also of one whose project has been deleted."""
-    configs = {folder: _config_of(pid) for folder in paths.daemons_folder().glob("*") if (pid := _recorded_pid(folder))}
+    pids = {folder: _recorded_pid(folder) for folder in paths.daemons_folder().glob("*")}
+    configs = {folder: _config_of(pid) for folder, pid in pids.items() if pid}
     return sorted(config for folder, config in configs.items() if config and paths.daemon_folder(config) == folder)
 
 
@@ -105,7 +106,10 @@ def _wait_for_exit(pid: int | None, seconds: float) -> None:
 
 
 def _is_gone(folder: Path, patience_s: float, unless_not: int | None = None) -> bool:
-    """Whether the daemon and its warden have both left, which frees their lock."""
+    """Wait up to `patience_s` for the daemon and its warden to exit and free their lock. Returns whether they did.
+
+    With `unless_not`, a daemon with another pid in its place also counts.
+    """
     deadline = time.monotonic() + patience_s
     while is_locked(folder / "daemon.lock"):
         if unless_not and _recorded_pid(folder) not in (None, unless_not):

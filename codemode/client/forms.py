@@ -59,6 +59,7 @@ def _ask_about_page() -> McpInputResponse:
 
 
 def _read(prompt: str) -> str:
+    """Prompt for a line. Raises _RefusedError if it is /decline or /cancel."""
     typed = observer.current.ask(inert(prompt))
     if way_out := _WAYS_OUT.get(typed.strip().lower()):
         raise _RefusedError(way_out)
@@ -74,6 +75,7 @@ def _as_typed(default: Any, choices: list[tuple[Any, str]]) -> str:
 
 
 def _prompt(name: str, spec: Schema, required: bool) -> str:
+    """Word the prompt for one field: its label, description, choices and default."""
     choices = choices_of(spec)
     notes = [one_line(str(spec["description"]), 200)] if spec.get("description") else []
     if choices:
@@ -87,7 +89,8 @@ def _prompt(name: str, spec: Schema, required: bool) -> str:
         notes.append("optional")
     label = one_line(str(spec.get("title") or name), 80)
     default = "" if spec.get("default") is None else f" [{one_line(_as_typed(spec['default'], choices), 60)}]"
-    return f"{label}{f' ({words})' if (words := '; '.join(notes)) else ''}{default}: "
+    explanation = f" ({'; '.join(notes)})" if notes else ""
+    return f"{label}{explanation}{default}: "
 
 
 def _means_no(typed: str, spec: Schema) -> bool:
@@ -100,6 +103,7 @@ def _means_no(typed: str, spec: Schema) -> bool:
 
 
 def _ask_field(name: str, spec: Schema, required: bool, *, is_first: bool = False) -> Any:
+    """Prompt for one field until its value is valid. Raises EOFError after too many tries."""
     for _ in range(_TRIES):
         typed = _read(_prompt(name, spec, required))
         if is_first and _means_no(typed, spec):
@@ -147,8 +151,10 @@ def _choose(text: str, choices: list[tuple[Any, str]]) -> Any:
 
 
 def checked(value: Any, spec: Schema) -> Any:
+    """Return the value if it is within the field's limits, and otherwise raise ValueError."""
     # The daemon checks the whole form in the same way. Doing it here too spares the person typing it all again.
     limits = {word: spec[word] for word in _LIMITS if word in spec}
-    if limits and (problem := Validator(limits, formats=True).problem(value)):
+    problem = Validator(limits, formats=True).problem(value) if limits else None
+    if problem:
         raise ValueError(f"{one_line(problem, 300)}.")
     return value

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Self
 
-from codemode.base.text import duration
+from codemode.base.text import count_of, duration
 from codemode.client import scopes
 from codemode.client.scopes import JobCounts, RunState
 from codemode.client.session import Session
@@ -145,6 +145,10 @@ async def running(session: Session, run: RunState, *, resumes: bool) -> AsyncIte
 
 
 async def _begin(session: Session, run: RunState, *, resumes: bool) -> None:
+    """Begin a run in the daemon, take its stored state, and say so.
+
+    Raises if this client is running that job already.
+    """
     if _RUNNING.setdefault((session, run.id.job), run) is not run:
         raise McpArgumentError(f"Job `{run.id.job}` is running already. Wait for it to end, or use another name.")
     process = f"{socket.gethostname()} {os.getpid()}"
@@ -177,7 +181,10 @@ def _opening(start: RunStart) -> str:
 
 
 async def _end(session: Session, run: RunState, *, has_raised: bool, is_whole_block: bool = True) -> None:
-    """Without `is_whole_block`, only a map or a plan ran, and whatever cut the job's block short still counts."""
+    """End a run in the daemon, as finished if nothing is left to do, and report its counts.
+
+    `is_whole_block` is False where only a map or a plan ran. An earlier failure of the job's block then still counts.
+    """
     run.open = False
     run.was_cut_short |= has_raised and is_whole_block
     rows_left = [state for states in run.unfinished_maps.values() for state in states if state not in _SETTLED]
@@ -201,14 +208,14 @@ async def _end(session: Session, run: RunState, *, has_raised: bool, is_whole_bl
 
 
 def _account(run: RunState, ended: RunEnd | None, rows_left: list[State]) -> str:
-    """Such as "Job `march` has finished: 12 sent, 488 remembered, 0 failed, 0 unknown."."""
+    """Word the summary of a run, such as "Job `march` has finished: 12 sent, 488 remembered, 0 failed, 0 unknown."."""
     name, counts = run.id.job, run.counts
-    said = ", ".join(f"{counts[what]:,} {what}" for what in ("sent", "remembered", "failed", "unknown"))
-    text = f"Job `{name}` {'has finished' if ended and ended.finished else 'is unfinished'}: {said}"
-    text += f"; {len(rows_left):,} row{'s' * (len(rows_left) > 1)} left." if rows_left else "."
+    totals = ", ".join(f"{counts[what]:,} {what}" for what in ("sent", "remembered", "failed", "unknown"))
+    text = f"Job `{name}` {'has finished' if ended and ended.finished else 'is unfinished'}: {totals}"
+    text += f"; {count_of(len(rows_left), 'row')} left." if rows_left else "."
     if remembered := counts["remembered"]:
         age = duration(time.time() - run.oldest_memory)
-        text += f" {remembered:,} answer{'s' * (remembered > 1)} came from memory, up to {age} old."
+        text += f" {count_of(remembered, 'answer')} came from memory, up to {age} old."
     if ended and (ended.unknown or (ended.failed and not (run.recurring and ended.finished))):
         text += f" In all runs, {ended.unknown:,} unknown and {ended.failed:,} failed:"
         text += f" see `codemode jobs show {commands.quote(name)}`."
@@ -216,6 +223,10 @@ def _account(run: RunState, ended: RunEnd | None, rows_left: list[State]) -> str
 
 
 async def once(session: Session, name: str, function: Callable[[], Any]) -> Any:
+    """Return the value that the job stored under `name`; or call `function`, and store its value.
+
+    Outside a job, just call it.
+    """
     if not (isinstance(name, str) and name and callable(function)):
         raise McpArgumentError('`once` takes a name and a function, as in `agent.once("stamp", time.time)`.')
     scope = scopes.current(session)
@@ -223,7 +234,8 @@ async def once(session: Session, name: str, function: Callable[[], Any]) -> Any:
         return await _value_of(function)
     scope.run.require_open()
     asking = ops.Once(scope.run.id, name, scope.row.id if scope.row else None, scopes.previous_call(scope.run))
-    if (stored := await session.request(asking)).found:
+    stored = await session.request(asking)
+    if stored.found:
         return stored.value
     # The function's own calls are not made on the next run, so the next call does not count as following them.
     with scopes.inside(session, scope):

@@ -33,7 +33,10 @@ _TOOLS: WeakKeyDictionary[Session, dict[str, _Tool]] = WeakKeyDictionary()
 
 
 async def warn_of_lossy_numbers(session: Session, request: Mapping[str, Any]) -> None:
-    """`request` is from `request_for`. Only the first call of a tool that has a float asks the daemon anything."""
+    """Warn of an integer past 2**53, and of a float sent where the tool takes text.
+
+    `request` is from `request_for`. Only a tool's first call with a float asks the daemon anything.
+    """
     positional, named = request.get("positional", []), request.get("named", {})
     numbers = _suspect_numbers([*positional, *named.values()])
     if not numbers or "method" in request:
@@ -61,7 +64,7 @@ async def warn_of_lossy_numbers(session: Session, request: Mapping[str, Any]) ->
 
 
 def _suspect_numbers(values: Iterable[Any]) -> dict[type, Any]:
-    """By its type, a float and an integer that a float cannot hold, if JSON data has any."""
+    """Find any float, and any integer too large for a float, in JSON data. Returns one of each, keyed by its type."""
     found: dict[type, Any] = {}
     for value in values:
         kind = type(value)

@@ -37,7 +37,8 @@ def read_options(options: Mapping[str, Any]) -> dict[str, Any]:
         raise McpArgumentError(f"`retries` must be a whole number from 0 to {_MAX_RETRIES:,}, not {retries!r}.")
     if not callable(read.get("on_progress", print)):
         raise McpArgumentError("`on_progress` must be a function of (progress, total, message).")
-    if not callable(judge := read.get("retry_if", print)) or isinstance(judge, type):
+    judge = read.get("retry_if", print)
+    if not callable(judge) or isinstance(judge, type):
         raise McpArgumentError('`retry_if` must be a function of the error, such as `lambda e: "busy" in str(e)`.')
     if not isinstance(read.get("input_responses", {}), Mapping):
         raise McpArgumentError('`input_responses` must map each request\'s id to {"action": ..., "content": ...}.')
@@ -88,6 +89,7 @@ def contract_option(options: Mapping[str, Any]) -> dict[str, Terms] | bool | Non
 
 
 def wire_options(options: Mapping[str, Any], scope: Scope, batch: str | None = None) -> CallOptions:
+    """Build the options that the daemon is sent: the caller's, and those of its job, plan and row."""
     if not (options or scope.run or scope.plan or batch):
         return _DEFAULTS
     if "retry_if" in options and "retries" not in options:

@@ -29,10 +29,10 @@ class OwnApprovals:
         self._allowed_in: dict[tuple[str, str], str | None] = {}
 
     async def during(self, exchange: Callable[[_OnEvent], Awaitable[T]], on_event: _OnEvent | None) -> T:
-        """Make an exchange with the daemon, and answer the approvals that it waits for meanwhile."""
+        """Run an exchange with the daemon, and answer any approval that it waits for meanwhile."""
         asking: dict[str, asyncio.Task[None]] = {}
 
-        def hear(event: AnyEvent) -> Awaitable[None] | None:
+        def handle_event(event: AnyEvent) -> Awaitable[None] | None:
             if isinstance(event, ApprovalWanted) and event.advice:
                 if BLOCKING.get():
                     run_blocking(self._answer(event))
@@ -48,12 +48,13 @@ class OwnApprovals:
             return None
 
         try:
-            return await exchange(hear)
+            return await exchange(handle_event)
         finally:
             for task in asking.values():
                 task.cancel()
 
     async def _answer(self, event: ApprovalWanted) -> None:
+        """Get a decision on one approval, and send it. If nobody here can decide, show where to answer."""
         from codemode.client.asking import approving
         from codemode.client.asking.approval_card import Decision
 

@@ -1,4 +1,4 @@
-"""What calling a tool gives: a coroutine that speaks up when its `await` is forgotten."""
+"""What calling a tool gives: a coroutine that warns if its `await` is forgotten."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ class NotAwaitedError(AttributeError, TypeError):
 
 
 class PendingCall(Coroutine[Any, Any, T]):
+    """A call that starts when it is awaited. Using it as a result raises, and dropping it unawaited gives a warning."""
+
     __slots__ = ("__weakref__", "_coroutine", "_label", "_make", "_started")
 
     def __init__(self, make: Callable[[], Coroutine[Any, Any, T]], label: str) -> None:
@@ -82,21 +84,21 @@ class PendingCall(Coroutine[Any, Any, T]):
 
 
 class PendingPages(PendingCall[T], Generic[T, Item]):
-    """Also for `async for`."""
+    """A pending `pages`: `await` gives all the pages, and `async for` one at a time."""
 
-    __slots__ = ("_each",)
+    __slots__ = ("_iterate",)
 
     def __init__(
-        self, make: Callable[[], Coroutine[Any, Any, T]], each: Callable[[], AsyncIterator[Item]], label: str
+        self, make: Callable[[], Coroutine[Any, Any, T]], iterate: Callable[[], AsyncIterator[Item]], label: str
     ) -> None:
         super().__init__(make, label)
-        self._each = each
+        self._iterate = iterate
 
     def __aiter__(self) -> AsyncIterator[Item]:
         if self._started:
             raise RuntimeError(f"{self._label}(...) has been used already. Call it again.")
         self.close()
-        return self._each()
+        return self._iterate()
 
     def __iter__(self) -> NoReturn:
         raise self._misused(", or use `async for`")

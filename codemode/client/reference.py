@@ -11,8 +11,11 @@ _MAX_ADOPTED = 32
 
 
 def refer(session: Session) -> Reference:
-    """The config's path, whether it needs no trust, the profile and the client. Never a server's entry."""
-    if any(it.offline for it in session.interceptors):
+    """Return what a pickle holds of a session: its config's path, whether that is trusted, its profile and its id.
+
+    Never a server's entry. Raises PicklingError under a fake or a replay.
+    """
+    if any(interceptor.offline for interceptor in session.interceptors):
         from pickle import PicklingError
 
         raise PicklingError(
@@ -25,6 +28,7 @@ def refer(session: Session) -> Reference:
 
 
 def follow(reference: Reference) -> Session:
+    """Return the session that a reference names: this process's own, or else a new one with the same client id."""
     path, named, profile, client_id = reference
     session = SESSIONS.get(client_id)
     if session is None:

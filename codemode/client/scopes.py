@@ -60,6 +60,7 @@ class RunState:
         self.on_count: Callable[..., None] | None = None
 
     def count(self, outcome: Outcome, remembered_at: float | None, times: int = 1) -> None:
+        """Add a call's outcome to the run's counts. `remembered_at` is set if it was answered from memory."""
         state = outcome.state
         if state is State.DONE and remembered_at is None:
             self.counts["sent"] += times
@@ -98,6 +99,7 @@ class RowScope:
         self.uncaught: Outcome | None = None
 
     def note(self, outcome: Outcome, *, is_raised: bool) -> None:
+        """Record the outcome of one of the row's writes."""
         if not outcome.writes:
             return
         self.has_written |= outcome.state is State.DONE
@@ -116,6 +118,8 @@ class PlannedCall(NamedTuple):
 
 
 class PlanState:
+    """The calls that a plan has collected, and the runs that they belong to."""
+
     def __init__(self, *, is_open: bool = True) -> None:
         self.open = is_open
         # In the order in which they were made, whichever was answered first.
@@ -125,6 +129,7 @@ class PlanState:
         self.runs: dict[str | None, RunState | None] = {}
 
     def add(self, planned: PlannedCall, run: RunState | None) -> None:
+        """Add a call to the plan, in the order in which it was made. Raises if the plan is closed."""
         call = planned.call
         if not self.open:
             raise McpArgumentError(
@@ -154,6 +159,7 @@ _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
 
 
 def current(session: object) -> Scope:
+    """Return the job, plan and row that the current task's calls on this session belong to."""
     return _CURRENT.get().get(session) or (_beside_open_blocks(session) if _OPEN else NO_SCOPE)
 
 
@@ -180,11 +186,15 @@ def note_call(run: RunState, call_id: int) -> None:
 
 
 def _beside_open_blocks(session: object) -> Scope:
-    """The scope of a call that no block covers. A thread inherits none, so it could write past a plan."""
+    """Return the scope of a call that no block covers, and give a notice for each open block that misses it.
+
+    A thread inherits no scope, so one that was started inside a plan gets a closed plan, which refuses its writes.
+    """
     thread = threading.current_thread()
     for block in list(_OPEN):
         if block.session is not session:
-            if (scope := _CURRENT.get().get(block.session)) and scope[:2] == block.scope[:2]:
+            scope = _CURRENT.get().get(block.session)
+            if scope and scope[:2] == block.scope[:2]:
                 block.leaves_out("Calls of another Agent")
         elif thread is not block.thread:
             if block.scope.plan and (thread not in block.earlier_threads or _works_for_a_pool(thread)):
@@ -198,14 +208,14 @@ def _works_for_a_pool(thread: threading.Thread) -> bool:
 
 
 def note_copy(session: object) -> None:
-    """A tool is being pickled, most likely for another process."""
+    """Warn each open block that a tool is being pickled, most likely for another process."""
     for block in list(_OPEN):
         if block.session is session:
             block.leaves_out("Calls from other processes")
 
 
 def _after_fork() -> None:
-    """What a child collects would never reach its parent's plan."""
+    """Close every open plan in a forked child, since what it collects would never reach the parent."""
     for block in _OPEN:
         if block.scope.plan:
             block.scope.plan.open = False
@@ -220,7 +230,7 @@ class Entered:
     def __init__(self, session: object, scope: Scope) -> None:
         self.session, self.scope = session, scope
         self.thread, self.earlier_threads = threading.current_thread(), set(threading.enumerate())
-        self._told: set[str] = set()
+        self._noticed: set[str] = set()
         self._marker = subprocesses.Marker()
         self._before = _CURRENT.get()
         _CURRENT.set(self._before | {session: scope})
@@ -233,9 +243,10 @@ class Entered:
             self.leaves_out("Calls from other processes")
 
     def leaves_out(self, calls: str) -> None:
-        if calls in self._told:
+        """Give a notice, once, that these calls are no part of this plan or job."""
+        if calls in self._noticed:
             return
-        self._told.add(calls)
+        self._noticed.add(calls)
         if self.scope.plan:
             observer.current.notice(f"{calls} are no part of the plan: their writes are sent at once.")
         elif self.scope.run:

@@ -170,6 +170,7 @@ async def begin_sign_in(session: Session, op: ops.StartSignIn, *, open_browser: 
 
 
 def _uri(address: object) -> str:
+    """Take the URI from a link block, a resource or a text."""
     if isinstance(address, Mapping):
         inner = address.get("resource")
         found = (inner if isinstance(inner, Mapping) else address).get("uri")

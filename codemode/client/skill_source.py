@@ -1,4 +1,4 @@
-"""Turns a function into source that stands by itself, or says what it leans on."""
+"""Turns a function into source that runs by itself, or says what it depends on."""
 
 import ast
 import builtins
@@ -14,7 +14,10 @@ from codemode.errors import ERRORS, McpArgumentError
 
 
 def standalone_source(function: object) -> str:
-    """The function, after the imports that it needs."""
+    """Return a function's source, with the imports that it needs.
+
+    Raises McpArgumentError if it uses the kernel's variables.
+    """
     given, function = function, inspect.unwrap(function) if callable(function) else function
     if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
         raise McpArgumentError("`save` takes a function that was made with `def`. Pass it without calling it.")
@@ -30,9 +33,13 @@ def standalone_source(function: object) -> str:
         raise McpArgumentError(f"`{name}` was not saved, since its source lacks what wraps it. Put that inside it.")
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     scope = function.__globals__ | {variable: cell.cell_contents for variable, cell in cells}
-    imports = {it: _import_for(it, scope) for it in sorted(used) if it in scope or not hasattr(builtins, it)}
+    imports = {
+        variable: _import_for(variable, scope)
+        for variable in sorted(used)
+        if variable in scope or not hasattr(builtins, variable)
+    }
     imports |= dict.fromkeys(_changed_defaults(function, definition, vars(builtins) | scope))
-    if leant_on := ", ".join(f"`{it}`" for it, line in imports.items() if line is None):
+    if leant_on := ", ".join(f"`{variable}`" for variable, line in imports.items() if line is None):
         raise McpArgumentError(
             f"`{name}` was not saved, since it uses {leant_on} from this kernel, which a later one will not have. "
             "Make each a parameter, or define it inside the function. Another skill is `agent.skills.NAME`."
@@ -40,7 +47,9 @@ def standalone_source(function: object) -> str:
     # `import a.b` binds only `a`, and a later kernel's `a` may lack `b`.
     lines = {*filter(None, imports.values())}
     lines |= {
-        f"import {it}" for it in list(sys.modules) if f"import {it.split('.')[0]}" in lines and f"{it}." in source
+        f"import {module}"
+        for module in list(sys.modules)
+        if f"import {module.split('.')[0]}" in lines and f"{module}." in source
     }
     return "\n\n\n".join(filter(None, ["\n".join(sorted(lines)), source]))
 
@@ -84,21 +93,24 @@ def _import_for(name: str, scope: dict[str, object]) -> str | None:
         return f"from codemode import {name}"
     value = scope.get(name)
     if isinstance(value, ModuleType):
-        module, line = value.__name__, f"import {value.__name__}" + f" as {name}" * (value.__name__ != name)
+        module, line = value.__name__, f"import {value.__name__}"
+        own = module
     else:
         module, own = str(getattr(value, "__module__", "")), getattr(value, "__name__", name)
         if value is None or getattr(sys.modules.get(module), own, None) is not value:
             module, own = _standard_module_with(name, value), name
         if not module:
             return None
-        line = f"from {module} import {own}" + f" as {name}" * (own != name)
-    return None if module == "__main__" else line
+        line = f"from {module} import {own}"
+    if module == "__main__":
+        return None
+    return line if own == name else f"{line} as {name}"
 
 
 def _standard_module_with(name: str, value: object) -> str:
-    """A constant such as `pi` or `UTC` does not say where it is from."""
+    """Find the standard module that has this value under this name, since a constant such as `pi` does not say."""
     # Python has one of each of these, so that a module has the same proves nothing.
     if value is None or isinstance(value, int | tuple) or (isinstance(value, str) and value.isidentifier()):
         return ""
-    loaded = sorted((it for it in sys.stdlib_module_names & sys.modules.keys() if it[0] != "_"), key=len)
-    return next((it for it in loaded if vars(sys.modules[it]).get(name) is value), "")
+    loaded = sorted((module for module in sys.stdlib_module_names & sys.modules.keys() if module[0] != "_"), key=len)
+    return next((module for module in loaded if vars(sys.modules[module]).get(name) is value), "")

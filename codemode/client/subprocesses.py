@@ -29,11 +29,12 @@ class Marker:
             os.environ[_VARIABLE] = self._path
 
     def remove(self) -> bool:
-        """Return whether a child has made a call."""
+        """Remove the marker, and return whether a child process made a call meanwhile."""
         if self._path not in _open:
             return False
         _open.remove(self._path)
-        if outer := _open[-1] if _open else _inherited:
+        outer = _open[-1] if _open else _inherited
+        if outer:
             os.environ[_VARIABLE] = outer
         else:
             os.environ.pop(_VARIABLE, None)

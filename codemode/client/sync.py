@@ -40,7 +40,7 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 def run_elsewhere(awaitable: Awaitable[T], on_interrupt: Callable[[], None] | None = None, grace_s: float = 0) -> T:
-    """Wait for something that does need a loop, which it gets in a thread of its own.
+    """Run an awaitable on a new event loop in another thread, and block until it ends.
 
     An interrupt cancels it. It then has `grace_s` to end in good order, unless a second one comes.
     """
@@ -67,7 +67,8 @@ def run_elsewhere(awaitable: Awaitable[T], on_interrupt: Callable[[], None] | No
         if on_interrupt:
             on_interrupt()
         # Not for ever: a callback of the user's may be blocking that loop.
-        for wait_s in (grace_s + _CLEAN_UP_S, _CLEAN_UP_S)[: 1 + bool(grace_s)]:
+        waits_s = (grace_s + _CLEAN_UP_S, _CLEAN_UP_S) if grace_s else (_CLEAN_UP_S,)
+        for wait_s in waits_s:
             with contextlib.suppress(RuntimeError):
                 loop.call_soon_threadsafe(task.cancel)
             with contextlib.suppress(KeyboardInterrupt):
@@ -104,7 +105,10 @@ class Sync:
         return Sync(found) if hasattr(type(found), "__self__") and not name.startswith("_") else _mirror(found)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value) if name == "_Sync__target" else setattr(self.__target, name, value)
+        if name == "_Sync__target":
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self.__target, name, value)
 
     def __delattr__(self, name: str) -> None:
         delattr(self.__target, name)

@@ -71,6 +71,7 @@ class Toolset(Mirrored):
 
 
 def definitions_for(form: str, tools: Mapping[str, McpTool]) -> list[dict[str, Any]]:
+    """Write tool definitions in the form of Anthropic's API, or of OpenAI's."""
     if form not in ("anthropic", "openai"):
         raise McpArgumentError(f'Definitions come in two forms, "anthropic" and "openai"; not {form!r}.')
     if form == "openai":
@@ -85,7 +86,7 @@ def definitions_for(form: str, tools: Mapping[str, McpTool]) -> list[dict[str, A
         }
         for name, tool in tools.items()
     ]
-    return plain if form == "anthropic" else [{"type": "function", "function": each} for each in plain]
+    return plain if form == "anthropic" else [{"type": "function", "function": function} for function in plain]
 
 
 def warn_if_too_many_for_openai(count: int) -> None:
@@ -124,7 +125,10 @@ def all_tools(entries: Iterable[CatalogEntry]) -> list[Chosen]:
 
 
 async def choose(session: Session, include: Iterable[str] | str | None) -> list[Chosen]:
-    """The tools that each server or pattern names. Only the servers that they are about start."""
+    """Return the tools that `include` names, each a server or a pattern; with None, all.
+
+    Only the servers involved are started.
+    """
     if include is None:
         entries = await read_catalog(session, discover=True)
         for entry in entries:
@@ -152,7 +156,7 @@ async def choose(session: Session, include: Iterable[str] | str | None) -> list[
 
 def _no_match(pattern: Pattern, servers: Names, offered: list[Chosen]) -> McpNotFoundError:
     server, (tool, *_) = next(iter(pattern.by_server.items()), (None, [pattern.text]))
-    advice = names.suggestion(tool, [it.name for _, it in offered]) or " See `codemode tools list`."
+    advice = names.suggestion(tool, [known.name for _, known in offered]) or " See `codemode tools list`."
     if server is None:
         first = pattern.text.partition(".")[0]
         advice = f" There is no server `{first}` either.{names.suggestion(first, servers.all) or advice}"

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 
 
 def is_on() -> bool:
-    """Whether spans are recorded, or else there is a caller's span to pass on."""
-    if (api := sys.modules.get("opentelemetry.trace")) is None:
+    """Whether to make spans: a tracer is installed, or there is a caller's span to pass on."""
+    api = sys.modules.get("opentelemetry.trace")
+    if api is None:
         return False
     idle = isinstance(api.get_tracer_provider(), api.ProxyTracerProvider | api.NoOpTracerProvider)
     return not idle or api.get_current_span().get_span_context().is_valid
@@ -86,7 +87,7 @@ def context_of(span: Span | None) -> Context | None:
 
 
 def mark_failed(span: Span | None, error: str | None) -> None:
-    """`error` is the kind of failure. A message may quote arguments."""
+    """Mark a span as failed. `error` is only the kind of failure, since a message may quote arguments."""
     if span and error:
         from opentelemetry.trace import StatusCode
 

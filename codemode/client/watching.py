@@ -45,7 +45,8 @@ class ResourceWatch(Mirrored):
         while True:
             started = time.monotonic()
             try:
-                if (contents := await self._step()) is not None:
+                contents = await self._step()
+                if contents is not None:
                     return contents
                 failing_since = None
             except (McpConnectionError, McpTimeoutError) as error:

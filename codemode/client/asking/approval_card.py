@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
+from codemode.base.text import count_of
 from codemode.display.controls.cards import Button, Card, Field, Part, Table, Text
 from codemode.values import ApprovalRequest
 
@@ -39,6 +40,7 @@ class ApprovalCards:
         return [self._card(group, names_client) for group in groups.values()]
 
     def _card(self, requests: list[ApprovalRequest], names_client: bool) -> Card:
+        """Build the card for a group of requests: their arguments, and buttons that answer them all."""
         first, calls = requests[0], [call for request in requests for call in calls_in(request)]
         # A press must cover exactly the calls that were shown.
         card_id = " ".join(request.id for request in requests)
@@ -89,12 +91,12 @@ def title_of(calls: Sequence[ShownCall]) -> str:
     if len(calls) == 1:
         return f"Allow {calls[0].name}?"
     counts = Counter(call.name for call in calls)
-    each = [f"{count:,} {'call' if count == 1 else 'calls'} of {name}" for name, count in counts.items()]
-    return f"Allow {' and '.join(each)}?"
+    parts = [f"{count_of(count, 'call')} of {name}" for name, count in counts.items()]
+    return f"Allow {' and '.join(parts)}?"
 
 
 def arguments_of(calls: Sequence[ShownCall]) -> list[Part]:
-    """Every argument, whole: what is cut off is where a surprise would be."""
+    """Lay out the calls' arguments as a table. Nothing is shortened, since a surprise could hide in what is cut off."""
     names = list(dict.fromkeys(name for call in calls for name in call.arguments))
     has_several_tools = len({call.name for call in calls}) > 1
     if not (names or has_several_tools):

@@ -23,12 +23,12 @@ _TURNS: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = wea
 
 
 def person_is_here() -> bool:
-    """Only in a notebook. A script on a terminal leaves its approvals to `codemode approvals`."""
+    """Whether a person can be asked here, which is only in a notebook. A script leaves that to `codemode approvals`."""
     return front_end.kernel() is not None and observer.current.can_ask()
 
 
 def turn() -> asyncio.Lock:
-    """Held while somebody is asked, so that they get one call at a time."""
+    """Return the lock to hold while asking, so that the person gets one request at a time."""
     if BLOCKING.get():
         return asyncio.Lock()
     return _TURNS.setdefault(asyncio.get_running_loop(), asyncio.Lock())
@@ -69,7 +69,7 @@ async def _ask_person(request: ApprovalRequest) -> Decision | None:
 
 
 def in_this_cell(request: ApprovalRequest) -> ApprovalRequest:
-    """The request of a call that a notebook makes itself. The daemon knows only of agents' cells."""
+    """Mark a request as belonging to the notebook's running cell, since the daemon knows only of agents' cells."""
     is_plan = (request.server, request.tool) == ("codemode", "plan")
     return request if is_plan else msgspec.structs.replace(request, cell=front_end.running_cell())
 
@@ -81,6 +81,7 @@ def _ending(decision: Decision) -> Text:
 
 
 def _ask_by_typing(request: ApprovalRequest) -> Decision | None:
+    """Ask for approval at a typed prompt. Returns None if no usable answer comes."""
     calls = calls_in(request)
     lines = [f"{call.name} {as_text(call.arguments)}" for call in calls[:_MAX_TYPED_CALLS]]
     if len(calls) > len(lines):

@@ -33,6 +33,7 @@ async def ask_person(server: str | None, request: McpInputRequest) -> McpInputRe
 
 
 def question_card(title: str, request: McpInputRequest, give: Callable[[McpInputResponse], Awaitable[None]]) -> Card:
+    """Build the form for a server's question. Its buttons pass the answer to `give`."""
     specs, required = form_fields(request), set(required_fields(request))
     # By place, since a field's name is the server's, and may not survive being shown.
     fields = [_field(str(place), name, specs[name], name in required) for place, name in enumerate(specs)]
@@ -54,6 +55,7 @@ def question_card(title: str, request: McpInputRequest, give: Callable[[McpInput
 
 
 def _field(key: str, name: str, spec: Schema, required: bool) -> Field:
+    """Build the form field for one property of the question's schema."""
     label, default, choices = str(spec.get("title") or name), spec.get("default"), choices_of(spec)
     notes = [spec.get("description"), FORMAT_EXAMPLES.get(str(spec.get("format")))]
     is_list = spec.get("type") == "array"
@@ -67,7 +69,12 @@ def _field(key: str, name: str, spec: Schema, required: bool) -> Field:
         return Field(key, label, "choices" if is_list else "choice", hint, required, titles, places)
     if spec.get("type") == "boolean":
         return Field(key, label, "switch", hint, required, default=default is True)
-    shown = ", ".join(map(str, default)) if isinstance(default, list) else "" if default is None else str(default)
+    if isinstance(default, list):
+        shown = ", ".join(map(str, default))
+    elif default is None:
+        shown = ""
+    else:
+        shown = str(default)
     return Field(key, label, "text", hint, required, default=shown)
 
 

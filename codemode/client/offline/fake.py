@@ -17,7 +17,7 @@ from codemode.client.interception import Forward, Interceptor, OnEvent
 from codemode.client.offline import stand_in
 from codemode.client.offline.handle import Handle
 from codemode.client.offline.lines import exchange_for, spelt
-from codemode.client.offline.rules import Rules, Served, Standing
+from codemode.client.offline.rules import OfflineCall, Rules, Served
 from codemode.client.stored_values import as_tool_result
 from codemode.client.sync import BLOCKING, run_elsewhere
 from codemode.contracts.contract import NO_CONTRACT, Contract
@@ -60,6 +60,8 @@ class Fake(Handle):
 
 
 class _Faker:
+    """The interceptor behind a Fake."""
+
     offline = True
 
     def __init__(
@@ -82,16 +84,21 @@ class _Faker:
             self._answers[server, tool] = answer
             self._definitions.setdefault(server, {})[tool] = _definition(tool, answer)
         patterns = [
-            Pattern(it, Names(self._definitions)) for it in ([read_only] if isinstance(read_only, str) else read_only)
+            Pattern(text, Names(self._definitions))
+            for text in ([read_only] if isinstance(read_only, str) else read_only)
         ]
         self._read_only = {
             (server, tool)
             for server, own in self._definitions.items()
-            for it in patterns
-            for tool in it.tools(server, Names(own))
+            for pattern in patterns
+            for tool in pattern.tools(server, Names(own))
         }
 
     async def exchange(self, op: ops.Op[Any], on_event: OnEvent | None, forward: Forward) -> Frame:
+        """Answer one operation.
+
+        A call of a faked tool is checked and answered; any other goes to a stand-in beneath, or raises.
+        """
         if not isinstance(op, ops.MakeCall):
             with contextlib.suppress(McpNotFoundError):
                 if self._over_another:
@@ -102,7 +109,10 @@ class _Faker:
         if key not in self._answers and self._over_another:
             return await forward(op, on_event)
         if key not in self._answers:
-            hint = names.suggestion(name, [".".join(it) for it in self._answers]) or " Add it to `agent.fake({...})`."
+            hint = (
+                names.suggestion(name, [".".join(known) for known in self._answers])
+                or " Add it to `agent.fake({...})`."
+            )
             raise McpNotFoundError(
                 f"{name} has no fake, and no real server was asked.{hint}", server=key[0], tool=key[1]
             )
@@ -119,10 +129,10 @@ class _Faker:
             arguments = unpacked_plainly(asked.arguments)
         receipt = Receipt(["src:mcp"], WRITE_DONE, layout=contract.table)
         serve = partial(self._serve, op, key)
-        standing = Standing(
+        offline_call = OfflineCall(
             Asked(*key, key[1], arguments, writes, options, contract), serve, receipt, op.method == "tools/call"
         )
-        return await self.rules.call(standing, on_event)
+        return await self.rules.call(offline_call, on_event)
 
     async def _real_tool(self, key: tuple[str, str], forward: Forward) -> tuple[McpTool | None, Contract]:
         """The definition and the contract of the tool that is faked, if a recording or a stored listing has them."""
@@ -140,6 +150,7 @@ class _Faker:
         return self._real[key]
 
     async def _serve(self, op: ops.MakeCall, key: tuple[str, str], arguments: dict[str, Any]) -> Served:
+        """Record the call, run its fake, and return the result or the error."""
         self.calls.append(ToolCall(*key, copy.deepcopy(arguments)))
         try:
             value = await _outcome(self._answers[key], copy.deepcopy(arguments), op.options.timeout_ms, ".".join(key))
@@ -155,21 +166,27 @@ class _Faker:
 
 
 def _definition(name: str, answer: Any) -> McpTool:
+    """Make up a tool's definition from its fake's signature."""
     if not callable(answer):
         # Any arguments will do. The one parameter is for `map`, which fills it with plain values.
         return McpTool(name, input_schema={"type": "object", "properties": {"#1": {}}, "additionalProperties": True})
     parameters = inspect.signature(answer).parameters.values()
-    named = [it for it in parameters if it.kind in (it.POSITIONAL_OR_KEYWORD, it.KEYWORD_ONLY)]
+    named = [
+        parameter
+        for parameter in parameters
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+    ]
     schema = {
         "type": "object",
-        "properties": {it.name: {} for it in named},
-        "required": [it.name for it in named if it.default is it.empty],
-        "additionalProperties": any(it.kind is it.VAR_KEYWORD for it in parameters),
+        "properties": {parameter.name: {} for parameter in named},
+        "required": [parameter.name for parameter in named if parameter.default is parameter.empty],
+        "additionalProperties": any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters),
     }
     return McpTool(name, description=inspect.getdoc(answer) or "", input_schema=schema)
 
 
 def _bound(name: str, tool: McpTool, op: ops.MakeCall, key_parameter: str | None) -> dict[str, Any]:
+    """Bind a call's arguments to a tool's parameters, as the daemon would. Raises McpArgumentError."""
     parameters = Parameters(tool.input_schema)
     positional, named = unpacked_plainly(op.positional), unpacked_plainly(op.named)
     try:
@@ -181,6 +198,10 @@ def _bound(name: str, tool: McpTool, op: ops.MakeCall, key_parameter: str | None
 
 
 async def _outcome(answer: Any, arguments: dict[str, Any], timeout_ms: float | None, name: str) -> Any:
+    """Get a fake's value, calling and awaiting it as needed, within the timeout.
+
+    A value that is an exception is raised.
+    """
     limit_s = None if timeout_ms is None else timeout_ms / 1000
     began = time.monotonic()
     value = answer(**arguments) if callable(answer) else answer

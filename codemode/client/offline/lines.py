@@ -100,6 +100,7 @@ def read_lines(path: Path) -> list[Definition | Exchange]:
 
 
 def _checked(line: Line, *, first: bool) -> Line:
+    """Return a line if it is valid at its place in the file, and otherwise raise ValueError."""
     if isinstance(line, Header) and line.format > FORMAT:
         raise ValueError(f"it has format {line.format}, from a newer codemode; upgrade to use it")
     if first and not isinstance(line, Header):
@@ -132,14 +133,16 @@ def exchange_for(op: ops.Op[Any], definitions: Definitions) -> Exchange:
 
 
 def _parameters(tool: McpTool) -> Parameters:
-    """Calls of one tool come in runs, so the latest is kept."""
+    """Return a tool's Parameters. The latest are cached, since calls of one tool come in runs."""
     global _latest
-    if (latest := _latest).root is not tool.input_schema:
+    latest = _latest
+    if latest.root is not tool.input_schema:
         latest = _latest = Parameters(tool.input_schema)
     return latest
 
 
 def spelt(spelling: str, known: Mapping[str, object]) -> str:
+    """Return the known name that `spelling` means, or else `spelling` itself."""
     try:
         return names.resolve(spelling, known) or spelling
     except names.AmbiguousNameError:

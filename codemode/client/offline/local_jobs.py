@@ -44,6 +44,7 @@ class LocalJobs:
             return [reports.summary(job, running=name in self._running) for name, job in self._jobs.items()]
 
     def _begin(self, op: ops.BeginRun) -> Any:
+        """Begin a run of a job that is kept in memory, creating the job if it is new."""
         name = op.run.job
         job = self._jobs[name] = self._jobs.get(name) or Job(JobStore(None), JobName(name))
         # The run may have begun with real servers, as that of a plan which is rehearsed.
@@ -57,7 +58,7 @@ class LocalJobs:
         return start
 
     def take_up(self, run: RunId) -> Run:
-        """The run of a call, which may have begun before the fake or replay did."""
+        """Return the run that a call belongs to, beginning it here if it began before the fake or replay did."""
         with self.lock:
             if run.job not in self._runs:
                 self._begin(ops.BeginRun(run, ""))
@@ -83,7 +84,8 @@ class LocalJobs:
                 return run.once(op)
 
     def _of_a_job(self, op: OF_A_JOB) -> Any:
-        if (job := self._jobs.get(op.name)) is None:
+        job = self._jobs.get(op.name)
+        if job is None:
             raise McpNotFoundError(f"No job `{op.name}` has run since the fake or replay began.")
         match op:
             case ops.ListJobCalls():

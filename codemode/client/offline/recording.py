@@ -76,6 +76,8 @@ class _Written(NamedTuple):
 
 
 class _Recorder:
+    """The interceptor behind a Recording. It appends to a draft, and sorts that into place when it is closed."""
+
     offline = False
 
     def __init__(self, path: Path) -> None:
@@ -102,6 +104,7 @@ class _Recorder:
         atexit.register(self._close_at_exit)
 
     async def exchange(self, op: ops.Op[Any], on_event: OnEvent | None, forward: Forward) -> Frame:
+        """Forward an operation to the daemon, and write down how it ended."""
         if not isinstance(op, _RECORDED):
             return await forward(op, on_event)
         write = partial(self._write, op, next(self._numbers), observer.current.current_cell(), forward)
@@ -124,7 +127,9 @@ class _Recorder:
             raise
         if not isinstance(op, ops.MakeCall):
             await write(None, result=head.data | {"changes": []} if isinstance(op, ops.ListTools) else head.data)
-        elif (receipt := msgspec.convert(head.data, Receipt)).planned:
+            return reply
+        receipt = msgspec.convert(head.data, Receipt)
+        if receipt.planned:
             await write(None, planned=True)
         else:
             facts = {name: getattr(receipt, name) for name in ("labels", "outcome", "has_pages", "layout")}
@@ -135,7 +140,10 @@ class _Recorder:
     async def _write(
         self, op: ops.Op[Any], number: int, cell: CellRun | None, forward: Forward, memory: Memory | None, **ending: Any
     ) -> None:
-        """The call has ended, so its caller gets that end whatever goes wrong here."""
+        """Append one masked exchange to the file, with its tool's definition if that is new.
+
+        A failure only gives a notice.
+        """
         try:
             found = await self._new_definitions(op, forward) if isinstance(op, ops.MakeCall) else []
             is_settled = isinstance(op, ops.MakeCall) and op.options.finding is not None
@@ -153,7 +161,10 @@ class _Recorder:
             observer.current.notice(f"A call is missing from the recording {self.path}: {error}")
 
     def _note(self, written: _Written, asked: int, is_settled: bool) -> None:
-        """A cell that is run again is replayed as it last ran: its new calls stand for the identical earlier ones."""
+        """Record a line's place, and mark the identical earlier lines that it supersedes.
+
+        Those are a held call that has now been settled, and the calls of a cell that failed or is being run again.
+        """
         earlier, cell = self._written[asked], written.cell
         if is_settled and earlier and earlier[-1].is_held:
             self._superseded.add(earlier[-1].number)
@@ -164,13 +175,15 @@ class _Recorder:
         earlier.append(written)
 
     async def _new_definitions(self, op: ops.MakeCall, forward: Forward) -> list[Definition]:
+        """Fetch the definition and contract of a call's tool, unless they have been recorded already."""
         if (op.server, op.tool) in self._looked_up:
             return []
         try:
             [entry] = msgspec.convert((await forward(ops.ReadCatalog(op.server), None))[0].data, list[CatalogEntry])
         except McpError:
             return []
-        known, offered = self._definitions.setdefault(entry.name, {}), {it.name: it for it in entry.tools or ()}
+        known = self._definitions.setdefault(entry.name, {})
+        offered = {listed.name: listed for listed in entry.tools or ()}
         tool = offered.get(lines.spelt(op.tool, offered))
         self._looked_up.update([(op.server, op.tool)] if tool or op.method != "tools/call" else ())
         if tool is None or known.setdefault(tool.name, tool) is not tool:
@@ -179,7 +192,7 @@ class _Recorder:
         return [Definition(entry.name, tool, contract if contract.clauses else NO_CONTRACT)]
 
     async def _masked(self, line: Definition | Exchange, forward: Forward) -> Definition | Exchange:
-        """Only the daemon knows the secrets."""
+        """Return the line with its secrets masked. The daemon does that, since only it knows them."""
         if isinstance(line, Definition):
             values: Any = [line.tool.input_schema, line.tool.output_schema]
         else:
@@ -205,6 +218,7 @@ class _Recorder:
         self.close()
 
     def close(self) -> None:
+        """Sort the draft into the recording. An earlier recording is replaced only by one that is whole."""
         atexit.unregister(self._close_at_exit)
         # A forked child shares the file, and leaves the sorting to its parent.
         if os.getpid() != self._pid:
@@ -221,8 +235,9 @@ class _Recorder:
                 self._draft.unlink()
 
     def _place(self, line: Definition | Exchange) -> tuple[tuple[object, ...], float]:
-        """Identical calls stand in the order in which they were made, which is how a replay hands out their answers."""
-        written = self._written.get(hash(asked := _asked(line)))
+        """Return a line's sort key: what it asked, and then the order in which identical calls were made."""
+        asked = _asked(line)
+        written = self._written.get(hash(asked))
         return asked, written.popleft().number if written else math.inf
 
 

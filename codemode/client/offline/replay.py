@@ -20,7 +20,7 @@ from codemode.client.offline import lines, stand_in
 from codemode.client.offline.handle import Handle
 from codemode.client.offline.lines import Definition, Exchange
 from codemode.client.offline.local_jobs import OF_A_JOB, OF_A_RUN
-from codemode.client.offline.rules import Rules, Served, Standing
+from codemode.client.offline.rules import OfflineCall, Rules, Served
 from codemode.client.sync import BLOCKING
 from codemode.contracts.contract import NO_CONTRACT, Contract
 from codemode.delivery.decide import outcome_of
@@ -54,6 +54,8 @@ class Replay(Handle):
 
 
 class Player:
+    """The interceptor behind a Replay."""
+
     offline = True
 
     def __init__(self, path: Path, rules: Rules | None = None) -> None:
@@ -81,23 +83,25 @@ class Player:
         return self._exchanges
 
     async def exchange(self, op: ops.Op[Any], on_event: OnEvent | None, forward: Forward) -> Frame:
+        """Answer one operation from the recording, or from its definitions. Nothing is forwarded."""
         self.load()
         asked = lines.exchange_for(op, self._definitions)
         if isinstance(op, ops.MakeCall):
-            return await self.rules.call(self._standing(op, asked), on_event)
+            return await self.rules.call(self._offline_call(op, asked), on_event)
         if isinstance(op, ops.GetContract):
             tool = lines.spelt(op.tool, self._definitions.get(asked.server, {}))
             contract = self._contracts.get((asked.server, tool), NO_CONTRACT)
             return stand_in.reply(contract.under_option(op.option, asked.server, tool))
-        if isinstance(op, OF_A_RUN | OF_A_JOB) or (key := self._find(asked)) is None:
+        key = None if isinstance(op, OF_A_RUN | OF_A_JOB) else self._find(asked)
+        if key is None:
             return stand_in.answer_from(self._definitions, self._source, op, self.rules)
         found = self._play(key)
         if found.error:
             raise _error_in(found.error)
         return stand_in.reply(found.result)
 
-    def _standing(self, op: ops.MakeCall, asked: Exchange) -> Standing:
-        """The call, with what the recording knows of its tool."""
+    def _offline_call(self, op: ops.MakeCall, asked: Exchange) -> OfflineCall:
+        """Describe a call for the rules, with what the recording knows of its tool. Raises if it was not recorded."""
         options, key = op.options, self._find(asked)
         planned = options.planning and self._find(msgspec.structs.replace(asked, planned=True))
         if not (key or planned):
@@ -110,20 +114,19 @@ class Player:
             or (tool and (tool.annotations or {}).get("readOnlyHint") is True)
         )
         outcome = line.outcome or (line.error and line.error.outcome)
-        writes = (
-            bool(planned)
-            if options.planning
-            else outcome.writes
-            if outcome and not outcome.never_left
-            else not is_a_read
-        )
+        if options.planning:
+            writes = bool(planned)
+        elif outcome and not outcome.never_left:
+            writes = outcome.writes
+        else:
+            writes = not is_a_read
         contract = self._contracts.get((asked.server, asked.tool), NO_CONTRACT).under_option(
             options.contract, asked.server, asked.tool
         )
         if asked.answers:
             # It continues a call that its job already knows.
             options = msgspec.structs.replace(options, again=True)
-        return Standing(
+        return OfflineCall(
             Asked(asked.server, asked.tool, asked.tool, asked.arguments, writes, options, contract),
             partial(self._serve, asked, key or ""),
             Receipt(list(line.labels or ()), READ_DONE, line.has_pages, line.layout or contract.table),
@@ -132,7 +135,10 @@ class Player:
         )
 
     def _next(self, key: str) -> Exchange:
-        """Identical calls get their answers in turn, and then the last, so that a cell can be run again."""
+        """Return the answer that is due for this key.
+
+        Identical calls get theirs in turn, and then the last one again.
+        """
         recorded = self.load()[key]
         return recorded[min(self._played[key], len(recorded) - 1)]
 
@@ -142,10 +148,12 @@ class Player:
         return found
 
     def _pass_over_remembered(self, key: str | None) -> None:
+        """Skip the next recorded answer if it too came from a job's memory."""
         if key and self._next(key).remembered:
             self._played[key] += 1
 
     async def _serve(self, asked: Exchange, key: str, arguments: dict[str, Any]) -> Served:
+        """Play the next recorded answer to a call: its result, its error or its cancellation."""
         found = self._play(key)
         if found.cancelled:
             await _await_cancellation()
@@ -163,7 +171,12 @@ class Player:
         return Served(found.result, outcome=found.outcome)
 
     def _find(self, asked: Exchange) -> str | None:
-        if (key := _key(asked)) in self.load():
+        """Return the key of the recorded call that equals this one, allowing for masked secrets.
+
+        None if there is none.
+        """
+        key = _key(asked)
+        if key in self.load():
             return key
         return next((other for other in self._with_masks if _fits(json.loads(other), json.loads(key))), None)
 
@@ -172,8 +185,9 @@ class Player:
         return [key for key in self.load() if MASK in key]
 
     def _missing(self, asked: Exchange) -> McpNotFoundError:
+        """Build the error for a call that is not in the recording, showing the nearest one that is."""
         calls = [found[0] for found in self.load().values() if not found[0].tool.startswith("codemode/")]
-        same_tool = [it for it in calls if (it.server, it.tool) == (asked.server, asked.tool)]
+        same_tool = [call for call in calls if (call.server, call.tool) == (asked.server, asked.tool)]
         nearest = difflib.get_close_matches(_written(asked), map(_written, (same_tool or calls)[:_MAX_COMPARED]), 1, 0)
         return McpNotFoundError(
             f"This call is not in {self._source}, and no real server was asked:\n  {_written(asked)}\n"
@@ -217,7 +231,7 @@ def _key(exchange: Exchange) -> str:
 def _fits(recorded: Any, given: Any) -> bool:
     """Whether they are equal, where a mask stands for anything: whoever replays has other secrets, or none."""
     if isinstance(recorded, dict) and isinstance(given, dict):
-        return recorded.keys() == given.keys() and all(_fits(it, given[key]) for key, it in recorded.items())
+        return recorded.keys() == given.keys() and all(_fits(item, given[key]) for key, item in recorded.items())
     if isinstance(recorded, list) and isinstance(given, list):
         return len(recorded) == len(given) and all(map(_fits, recorded, given))
     if isinstance(recorded, str) and MASK in recorded:
@@ -229,4 +243,5 @@ def _fits(recorded: Any, given: Any) -> bool:
 def _written(call: Exchange) -> str:
     arguments = ", ".join(f"{name}={value!r}" for name, value in call.arguments.items())
     answers = f", answered with {call.answers}" if call.answers else ""
-    return one_line(f"{call.server}.{call.tool}({arguments}){answers}{', in a plan' * call.planned}", 400)
+    planned = ", in a plan" if call.planned else ""
+    return one_line(f"{call.server}.{call.tool}({arguments}){answers}{planned}", 400)

@@ -1,4 +1,4 @@
-"""Puts a call to the rules for plans, jobs and retries, where a fake or a replay stands in the server's place."""
+"""Applies the daemon's rules for plans, jobs and retries to a call that a fake or a replay answers."""
 
 import itertools
 from collections.abc import Awaitable, Callable
@@ -32,7 +32,7 @@ class Served(NamedTuple):
     answer: Answer | None = None
 
 
-class Standing(NamedTuple):
+class OfflineCall(NamedTuple):
     """A call, and the fake or replay that would answer it. `serve` is given the final arguments."""
 
     asked: Asked
@@ -51,15 +51,17 @@ class Rules:
         self.verdicts: dict[str, bool] = {}
         self._tickets = itertools.count()
 
-    async def call(self, standing: Standing, on_event: OnEvent | None) -> Frame:
-        asked, options = standing.asked, standing.asked.options
+    async def call(self, offline_call: OfflineCall, on_event: OnEvent | None) -> Frame:
+        """Answer a call: collect it for a plan, answer it from its job's memory, or else serve it, with retries."""
+        asked, options = offline_call.asked, offline_call.asked.options
         run = None if options.run is None or (options.fresh and not asked.writes) else self.jobs.take_up(options.run)
         verdict: Remembered | Sending | None = None
         with self.jobs.lock:
             if options.planning and asked.writes:
-                if (verdict := run.recall(asked) if run else None) is None:
+                verdict = run.recall(asked) if run else None
+                if verdict is None:
                     return _frame(
-                        standing,
+                        offline_call,
                         Outcome(Ending.COLLECTED),
                         b"{}",
                         planned=Planned(asked.server, asked.tool, asked.arguments, ""),
@@ -69,26 +71,28 @@ class Rules:
                 try:
                     verdict = run.judge(asked, identity, run.claim(asked, identity))
                 except McpError as error:
-                    standing.on_remembered()
+                    offline_call.on_remembered()
                     _word(error, carried_by(error))
                     raise
         if isinstance(verdict, Remembered):
-            standing.on_remembered()
-            return _frame(standing, verdict.outcome, verdict.body, verdict.memory)
-        served = await self._with_retries(standing, verdict, on_event)
+            offline_call.on_remembered()
+            return _frame(offline_call, verdict.outcome, verdict.body, verdict.memory)
+        served = await self._with_retries(offline_call, verdict, on_event)
         assert served.outcome
         memory = Memory(verdict.call_id or 0) if verdict else None
         if served.error is None:
-            return _frame(standing, served.outcome, msgspec.json.encode(served.result), memory)
+            return _frame(offline_call, served.outcome, msgspec.json.encode(served.result), memory)
         if memory:
             note_memory(served.error, memory)
         raise served.error
 
-    async def _with_retries(self, standing: Standing, sending: Sending | None, on_event: OnEvent | None) -> Served:
-        """No time is spent between tries."""
-        asked, earlier = standing.asked, UNKNOWN if sending and sending.was_unknown else None
+    async def _with_retries(
+        self, offline_call: OfflineCall, sending: Sending | None, on_event: OnEvent | None
+    ) -> Served:
+        """Serve a call, and try again while its `retries` and the usual rules allow. There is no wait between tries."""
+        asked, earlier = offline_call.asked, UNKNOWN if sending and sending.was_unknown else None
         for tries_left in range(asked.options.retries, -1, -1):
-            served, is_final = await self._try(standing, sending, earlier)
+            served, is_final = await self._try(offline_call, sending, earlier)
             assert served.outcome
             if is_final or not tries_left:
                 break
@@ -102,19 +106,21 @@ class Rules:
                 break
         return served
 
-    async def _try(self, standing: Standing, sending: Sending | None, earlier: Outcome | None) -> tuple[Served, bool]:
-        """One try, with its outcome; and whether no other may follow."""
+    async def _try(
+        self, offline_call: OfflineCall, sending: Sending | None, earlier: Outcome | None
+    ) -> tuple[Served, bool]:
+        """Serve one try, and record it in its job. Returns it with its outcome, and whether no other try may follow."""
         with self.jobs.lock:
-            arguments = sending.begin() if sending else standing.asked.arguments
+            arguments = sending.begin() if sending else offline_call.asked.arguments
         try:
-            served = await standing.serve(arguments)
+            served = await offline_call.serve(arguments)
         except BaseException:
             if sending:
                 with self.jobs.lock:
                     sending.end_with_error(UNKNOWN, Failure("McpError", "It was cancelled.", {}), None)
             raise
         is_final = served.outcome is not None or not isinstance(served.error, McpError | None)
-        served = served if served.outcome else judged(served, standing, earlier)
+        served = served if served.outcome else judged(served, offline_call, earlier)
         assert served.outcome
         if served.error:
             attach(served.error, served.outcome)
@@ -129,6 +135,7 @@ class Rules:
         return served, is_final
 
     async def _is_wanted(self, served: Served, on_event: OnEvent | None) -> bool:
+        """Ask the caller's `retry_if` whether to try again."""
         result = _as_result(served.result or {})
         error = served.error or McpToolError(
             result.text, content=result.content, structured_content=result.structured_content
@@ -141,12 +148,12 @@ class Rules:
         return self.verdicts.pop(ticket, False)
 
 
-def judged(served: Served, standing: Standing, earlier: Outcome | None) -> Served:
-    """One try, with the outcome that a server's like answer would have."""
-    asked, error = standing.asked, served.error
+def judged(served: Served, offline_call: OfflineCall, earlier: Outcome | None) -> Served:
+    """Decide the outcome of a fake's try, as the daemon would if a server had answered so."""
+    asked, error = offline_call.asked, served.error
     answer, delivery = None, Delivery.ANSWERED
     if error is None:
-        result = _as_result(served.result or {}) if standing.is_tool else McpToolResult()
+        result = _as_result(served.result or {}) if offline_call.is_tool else McpToolResult()
         answer = Answer(result.text, result.structured_content, reported_state=result.meta.get(STATE_META_KEY))
     elif not isinstance(error, McpError):
         # A mistake in the fake itself, such as a failed assertion.
@@ -189,7 +196,11 @@ def _word(error: McpError, outcome: Outcome | None) -> None:
 
 
 def _frame(
-    standing: Standing, outcome: Outcome, body: bytes, memory: Memory | None = None, planned: Planned | None = None
+    offline_call: OfflineCall,
+    outcome: Outcome,
+    body: bytes,
+    memory: Memory | None = None,
+    planned: Planned | None = None,
 ) -> Frame:
-    receipt = msgspec.structs.replace(standing.receipt, outcome=outcome, memory=memory, planned=planned)
+    receipt = msgspec.structs.replace(offline_call.receipt, outcome=outcome, memory=memory, planned=planned)
     return Head(0, Kind.RESULT, msgspec.to_builtins(receipt)), body

@@ -1,4 +1,4 @@
-"""Answers in the daemon's place what can be told from some tools' definitions."""
+"""Answers operations other than calls in the daemon's place, from some tools' definitions."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -19,8 +19,9 @@ _NEEDLESS = (ops.ApprovePlan, ops.WithdrawBatch, ops.FetchNotices, ops.Goodbye, 
 
 
 def rules_of(chain: Iterable[object]) -> Rules | None:
-    """Those of the stand-in that is there already. One that is put over it shares its jobs."""
-    return next((rules for link in chain if isinstance(rules := getattr(link, "rules", None), Rules)), None)
+    """Return the rules of the fake or replay that is already in the chain, so that a new one shares its jobs."""
+    candidates = (getattr(link, "rules", None) for link in chain)
+    return next((rules for rules in candidates if isinstance(rules, Rules)), None)
 
 
 def reply(data: Any, body: bytes = b"") -> Frame:
@@ -28,7 +29,7 @@ def reply(data: Any, body: bytes = b"") -> Frame:
 
 
 def answer_from(definitions: Definitions, source: str, op: ops.Op[Any], rules: Rules) -> Frame:
-    """Raises McpNotFoundError for whatever would need a server. `source` names what stands in."""
+    """Answer an operation from the definitions. Raises McpNotFoundError, naming `source`, if it would need a server."""
     if isinstance(op, _NEEDLESS):
         return reply(None)
     if isinstance(op, OF_A_RUN | OF_A_JOB | ops.ListJobs):
@@ -43,8 +44,8 @@ def answer_from(definitions: Definitions, source: str, op: ops.Op[Any], rules: R
     match op:
         case ops.ListServers() | ops.Reload():
             statuses = [
-                McpServerStatus(it, "stdio", "idle", "notRequired", None, len(tools), False)
-                for it, tools in definitions.items()
+                McpServerStatus(name, "stdio", "idle", "notRequired", None, len(tools), False)
+                for name, tools in definitions.items()
             ]
             return reply(McpServersResult(source, None, statuses))
         case ops.ReadCatalog():
@@ -61,9 +62,9 @@ def answer_from(definitions: Definitions, source: str, op: ops.Op[Any], rules: R
             wanted = " ".join(op.queries).lower().split()
             found = [(entry, tool) for entry in entries.values() for tool in entry.tools or ()]
             hits = [
-                hit_for(entry, it)
-                for entry, it in found
-                if any(w in f"{it.name} {it.description}".lower() for w in wanted)
+                hit_for(entry, tool)
+                for entry, tool in found
+                if any(word in f"{tool.name} {tool.description}".lower() for word in wanted)
             ]
             return reply(SearchResult(hits[: op.limit * len(op.queries)], {}))
         case ops.AwaitChange():

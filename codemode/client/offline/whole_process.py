@@ -14,6 +14,9 @@ _recorders: list[Interceptor] = []
 
 
 def of_this_process() -> Sequence[Interceptor]:
+    """Return the interceptors that apply to every Agent of this process: a replay from the environment,
+    and recorders.
+    """
     path = _ENCODED in raw_environ() and os.environ[REPLAY_VARIABLE]
     return [_player(path), *_recorders] if path else _recorders
 

@@ -1,1 +1,4 @@
-"""`agent.panel()`, with a module for each of its parts."""
+"""`agent.panel()`.
+
+Start with `panel.py`. Each of its sections has a module: `waiting.py`, `servers.py` and `jobs.py`.
+"""

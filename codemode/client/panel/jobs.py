@@ -29,6 +29,7 @@ class JobsPart:
         self._unknown: list[tuple[JobSummary, JobCall]] = []
 
     async def refresh(self) -> None:
+        """Fetch the jobs to show, and the unknown calls of those that are not running."""
         found = await self._session.request(ops.ListJobs())
         # Those that need somebody first, and then the latest.
         self._jobs = sorted(found, key=lambda job: (not job.finished, job.time), reverse=True)[:_MAX_JOBS]

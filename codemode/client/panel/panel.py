@@ -70,6 +70,8 @@ class Panel:
             self._control.show(self._sections())
 
     def _show_lost(self, error: McpError) -> None:
+        """Show that the daemon is out of reach, with a button that starts it."""
+
         async def start(entries: object) -> None:
             await background.muted(self._session.request(ops.Status()))
 

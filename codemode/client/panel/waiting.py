@@ -22,6 +22,7 @@ _MAX_QUESTIONS = 20
 
 
 async def answer_as_operator(session: Session, requests: Sequence[ApprovalRequest], decision: Decision) -> None:
+    """Send one decision for several approvals. Raises only if the first is no longer waiting."""
     for place, request in enumerate(requests):
         try:
             await background.muted(session.request(ops.Approve(request.id, decision.verdict, decision.reason)))
@@ -56,6 +57,7 @@ class WaitingPart:
         return [*cards, *self._endings.values()]
 
     async def _answer(self, question: WaitingQuestion, request: McpInputRequest, response: McpInputResponse) -> None:
+        """Continue a waiting call with the person's answer, and show how it ended."""
         # Only a client with the same rights can continue a call.
         client = background.client_like(self._session, question.profile, question.user)
         call = {

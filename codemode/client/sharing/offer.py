@@ -53,6 +53,9 @@ class Offer:
         return is_secret_name(name) and not _is_frame(self._namespace.get(name))
 
     def _offers(self, name: str) -> bool:
+        """Whether a variable is shared: it was named; or all are, and it is public, no secret, and of a type that can
+        cross.
+        """
         if self.names:
             return name in self.names and name in self._namespace
         if name not in self._namespace or name.startswith("_") or name in self._hidden or self._seems_secret(name):
@@ -80,6 +83,7 @@ class Offer:
 
 
 def _texts_in(part: parcels.Part) -> list[bytes]:
+    """Return the raw bytes in a part that could hold text, to search for secrets."""
     if isinstance(part, bytes):
         return [part]
     chunks = [chunk for table in part for column in table.columns for chunk in column.chunks]
@@ -93,6 +97,7 @@ def _is_frame(value: object) -> bool:
 
 
 def _sample(value: Any, depth: int = _SAMPLE_DEPTH) -> Any:
+    """Copy the first few items of a value, a few levels deep, to check cheaply whether it can cross."""
     if isinstance(value, list | tuple):
         return [_sample(item, depth - 1) for item in value[:_SAMPLE]] if depth else []
     if isinstance(value, dict):
@@ -102,6 +107,7 @@ def _sample(value: Any, depth: int = _SAMPLE_DEPTH) -> Any:
 
 
 def described(name: str, value: Any) -> SharedVariable:
+    """Describe a variable for an agent: its type, its size and, for a frame, its columns."""
     kind = type(value).__name__
     if _is_frame(value):
         pairs = list(zip(value.columns, value.dtypes, strict=False))

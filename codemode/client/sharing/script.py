@@ -30,7 +30,7 @@ def script_of(cells: Sequence[AgentCell]) -> str:
 
 
 def _as_plain_code(code: str) -> str:
-    """A cell magic must be a cell's first line, so in a script `%%job` becomes a block, and any other a call."""
+    """Rewrite a cell that starts with a cell magic as plain code: `%%job` as a block, and any other as a call."""
     magic = _CELL_MAGIC.match(code)
     if magic is None:
         return code

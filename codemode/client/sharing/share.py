@@ -35,6 +35,8 @@ OPEN: list[Share] = []
 
 
 class Share:
+    """One open share: it stays connected to the daemon, answers agents' requests, and shows their cells."""
+
     def __init__(self, owner: Session, offer: Offer) -> None:
         self.owner = owner
         self.offer = offer
@@ -46,9 +48,9 @@ class Share:
         self._cells_loop = _loop_of_cells()
         self._approval_cards = ApprovalCards(partial(answer_as_operator, self._session), self._redraw)
         self._approvals: list[ApprovalRequest] = []
-        self._errands: set[asyncio.Task[None]] = set()
+        self._answering: set[asyncio.Task[None]] = set()
         self._ready: concurrent.futures.Future[None] = concurrent.futures.Future()
-        # Before it serves, since the first errand may come ahead of the next line.
+        # Before it serves, since the first request may come ahead of the next line.
         OPEN.append(self)
         self._serving = background.start(background.keep_up(self._session, self._serve, self._lost))
         try:
@@ -63,7 +65,10 @@ class Share:
         return self in OPEN
 
     def stop(self) -> None:
-        """From now on no errand is done. It may be called from any thread, also by the garbage collector."""
+        """Stop sharing, and answer no more requests.
+
+        It may be called from any thread, also by the garbage collector.
+        """
         try:
             OPEN.remove(self)
         except ValueError:
@@ -78,7 +83,7 @@ class Share:
 
     async def _serve(self) -> None:
         notebook = Path(os.environ.get("JPY_SESSION_NAME", "")).name or "process"
-        await self._session.request(people.Share(self._id, f"{notebook} {os.getpid()}"), self._hear)
+        await self._session.request(people.Share(self._id, f"{notebook} {os.getpid()}"), self._on_event)
 
     def _lost(self, error: McpError) -> None:
         if not self._ready.done():
@@ -86,7 +91,7 @@ class Share:
         self._approvals = []
         self._redraw()
 
-    def _hear(self, event: events.AnyEvent) -> None:
+    def _on_event(self, event: events.AnyEvent) -> None:
         match event:
             case events.Ready() if not self._ready.done():
                 self._ready.set_result(None)
@@ -96,15 +101,16 @@ class Share:
             case events.NotebookAsked(_, errands.ShowApprovals(waiting)):
                 self._approvals = waiting
                 self._redraw()
-            case events.NotebookAsked(ticket, errand):
-                task = asyncio.create_task(self._answer(ticket, errand))
-                self._errands.add(task)
-                task.add_done_callback(self._errands.discard)
+            case events.NotebookAsked(ticket, request):
+                task = asyncio.create_task(self._answer(ticket, request))
+                self._answering.add(task)
+                task.add_done_callback(self._answering.discard)
 
-    async def _answer(self, ticket: str, errand: errands.Errand) -> None:
+    async def _answer(self, ticket: str, request: errands.Errand) -> None:
+        """Carry out a request, and send the daemon its result or its failure."""
         answer = people.FinishErrand(self._id, ticket)
         try:
-            answer.variables = await self._do(errand)
+            answer.variables = await self._do(request)
         except McpError as error:
             answer.failure = Failure.of(error, str(error))
         except Exception as error:
@@ -115,12 +121,13 @@ class Share:
         with contextlib.suppress(McpError):
             await self._session.request(answer)
 
-    async def _do(self, errand: errands.Errand) -> list[errands.SharedVariable]:
+    async def _do(self, request: errands.Errand) -> list[errands.SharedVariable]:
+        """Carry out one request: list the variables, write one to a file, or take the values that an agent has put."""
         if self.owner.closed:
             self.stop()
         if not self.is_open:
             raise McpConnectionError("The notebook has stopped sharing. Ask the user to run `agent.share` again.")
-        match errand:
+        match request:
             case errands.ListVariables(name):
                 return self.offer.listing(name)
             case errands.SendVariable(name, path):
@@ -142,7 +149,10 @@ class Share:
         self._redraw()
 
     async def _between_statements(self, read: Callable[[], T]) -> T:
-        """Read where no cell can be halfway through changing the value: on the loop that runs the cells."""
+        """Run `read` on the cells' own loop, so that no cell is halfway through changing the value.
+
+        Times out if that is busy.
+        """
         if self._cells_loop is None:
             return await asyncio.to_thread(read)
         outcome: concurrent.futures.Future[T] = concurrent.futures.Future()

@@ -86,7 +86,10 @@ class Shared:
 
 
 def _stop_after_cell_unless_named(shares: list[Shared]) -> None:
-    """The garbage collector is not enough in a notebook: `Out` keeps whatever a cell has shown."""
+    """Once this cell ends, stop those of `shares` that no variable names.
+
+    `Out` would keep them from being collected.
+    """
     shell = front_end.shell()
 
     def stop_unnamed(result: object) -> None:

@@ -38,7 +38,12 @@ def cells_section(cells: Sequence[AgentCell]) -> Section:
 
 
 def _cell_card(cell: AgentCell, *, is_latest: bool) -> Card:
-    state = Text("running", "busy") if cell.ok is None else Text("ok", "good") if cell.ok else Text("failed", "bad")
+    if cell.ok is None:
+        state = Text("running", "busy")
+    elif cell.ok:
+        state = Text("ok", "good")
+    else:
+        state = Text("failed", "bad")
     for label, uses in (("writes", cell.writes), ("did not write", cell.unwritten)):
         if uses:
             state = Text(f"{state.text} · {label}: {', '.join(map(repr, uses))}", state.tone)
