@@ -19,7 +19,7 @@ class Value(msgspec.Struct, rename="camel"):
     """Attributes are snake_case, and their camelCase spelling resolves too."""
 
     def to_dict(self) -> dict[str, Any]:
-        """This value as JSON data, with camelCase keys."""
+        """Return this value as JSON data, with camelCase keys."""
         data: dict[str, Any] = msgspec.to_builtins(self)
         return data
 

@@ -191,6 +191,7 @@ def _evaluated(handler: Callable[..., Any]) -> inspect.Signature:
 
 
 def _validate(arguments: dict[str, Any], schema: dict[str, Any]) -> None:
+    """Raise McpArgumentError if the arguments do not fit the JSON Schema."""
     # Not at the top: it takes seconds where JupyterLab's format checkers are installed.
     import jsonschema
 
@@ -206,6 +207,8 @@ def _description(docstring: docstring_parser.Docstring) -> str:
 
 
 def _json(value: Any) -> str:
+    """Encode a function's return value as JSON. DataFrames and arrays become lists, and other objects their `str`."""
+
     def plain(other: Any) -> Any:
         if hasattr(other, "columns") and hasattr(other, "to_dict"):
             return other.to_dict("records")
@@ -231,6 +234,8 @@ def by_name(tools: Iterable[FunctionTool]) -> dict[str, FunctionTool]:
 
 
 def function_server(tools: Mapping[str, FunctionTool]) -> Server[Any]:
+    """Build an in-process MCP server that offers these Python functions as tools."""
+
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[tool.definition for tool in tools.values()])
 

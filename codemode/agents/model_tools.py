@@ -55,6 +55,7 @@ def for_pydantic_ai(offer: ModelTool, on_tool_call: Callable[..., object] | None
 
 
 def _cut(text: str) -> str:
+    """Truncate a result that is too long for a model, with a note that says so."""
     if len(text) > _MAX_RESULT_CHARS:
         text = (
             f"{text[:_MAX_RESULT_CHARS]}\n[Truncated: this result was cut after {_MAX_RESULT_CHARS:,} of its "
@@ -78,6 +79,8 @@ def _from_blocks(result: Any, blocks: list[dict[str, Any]]) -> _Outcome:
 
 
 def function_tool(function: FunctionTool) -> ModelTool:
+    """Wrap a Python function as a tool that a model calls directly, under a simplified schema."""
+
     async def run(arguments: dict[str, Any]) -> _Outcome:
         value = await function.run(dict(portable.restore(arguments)))
         return _from_blocks(value, function.result(value).model_dump(by_alias=True, exclude_none=True)["content"])

@@ -38,7 +38,7 @@ class AgentResult(Value):
     files: list[McpFile] = msgspec.field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
-        """This result as JSON data, with its messages as pydantic-ai writes them."""
+        """Return this result as JSON data, with its messages as pydantic-ai writes them."""
         import pydantic_core
 
         messages = pydantic_core.to_jsonable_python(self.messages, bytes_mode="base64")

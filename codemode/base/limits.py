@@ -6,7 +6,10 @@ from collections.abc import Iterable
 
 
 def _setting(key: str, default: int) -> int:
-    """A number from `CODEMODE_LIMITS`. The daemon checks that variable, and refuses to start if it is wrong."""
+    """Read a number from `CODEMODE_LIMITS`.
+
+    The daemon checks that variable, and refuses to start if it is wrong.
+    """
     try:
         return max(int(json.loads(os.environ["CODEMODE_LIMITS"])[key]), 1)
     except (LookupError, TypeError, ValueError, OverflowError):
@@ -29,7 +32,7 @@ MAX_KEPT_OUTPUT_CHARS = 5_000_000
 
 
 def too_deep(value: object, limit: int = MAX_DEPTH) -> bool:
-    """Whether lists and dicts nest more than `limit` deep."""
+    """Return whether lists and dicts nest more than `limit` deep."""
     if type(value) is dict:
         children: Iterable[object] = value.values()
     elif type(value) is list:

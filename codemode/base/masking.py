@@ -68,7 +68,7 @@ class Secrets:
         ]
 
     def patterns_in(self, text: str) -> dict[str, str]:
-        """For each spelling that `text` holds, whole or shortened, a regular expression that finds it."""
+        """Map each spelling of a secret in `text`, whole or shortened, to a regular expression that finds it."""
         whole = {
             spelling: rf"(?<!\w){re.escape(spelling)}(?!\w|://)" if secret in self._words else re.escape(spelling)
             for secret, spellings in list(self._spellings.items())

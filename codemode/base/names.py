@@ -46,7 +46,7 @@ def resolve(spelling: str, names: Collection[str]) -> str | None:
 
 
 def identifiers(names: Collection[str], reserved: Collection[str] = ()) -> dict[str, str | None]:
-    """For each name, the Python identifier that resolves to it; None where only `[...]` or a mapping does."""
+    """Map each name to the Python identifier that resolves to it, or to None if only `[...]` reaches it."""
     folds: dict[str, int] = {}
     for name in names:
         folds[fold(name)] = folds.get(fold(name), 0) + 1
@@ -68,17 +68,20 @@ def identifiers(names: Collection[str], reserved: Collection[str] = ()) -> dict[
 
 
 def is_hook(word: str) -> bool:
-    """Whether this is a name that IPython, pickle and others probe for. `_2fa` is not: it is how `2fa` is spelt."""
+    """Return whether this is a name that IPython, pickle and others probe for.
+
+    `_2fa` is not: it is how `2fa` is spelt.
+    """
     return word.startswith("_") and not word[1:2].isdigit()
 
 
 def attributes(names: Collection[str], reserved: Collection[str]) -> dict[str, str]:
-    """How each server or tool is written after a dot, for those that can be."""
+    """Map each server's or tool's name to its spelling after a dot, for those that have one."""
     return {name: word for name, word in identifiers(names, reserved).items() if word and not is_hook(word)}
 
 
 def near(spelling: str, names: Collection[str]) -> list[str]:
-    """The few names that `spelling` may be a typo for, nearest first."""
+    """Return the few names that `spelling` may be a typo for, nearest first."""
     import difflib
     import heapq
 
@@ -98,7 +101,7 @@ def near(spelling: str, names: Collection[str]) -> list[str]:
 
 
 def suggestion(spelling: str, names: Collection[str]) -> str:
-    """A sentence, with a leading space, that suggests near names; or nothing."""
+    """Return a sentence, with a leading space, that suggests near names; or nothing."""
     word = spelling.lower()
     # Servers often put their own name before each tool's, as in `git_log`.
     matches = (

@@ -72,7 +72,7 @@ class Names:
         return by_words, sorted(by_words)
 
     def matching(self, pattern: str) -> set[str]:
-        """The names that match. A pattern that is exactly one of them means that one alone."""
+        """Return the names that match. A pattern that is exactly one of them means that one alone."""
         if pattern in self.all:
             return {pattern}
         if not is_glob(pattern):
@@ -104,7 +104,10 @@ class Pattern:
                 self.by_server.setdefault(server, []).append(dotted[at + 1 :])
 
     def tools(self, server: str, names: Names) -> set[str]:
-        """Those of this server's `names` that it matches. A pattern that names no server is about them all."""
+        """Return those of a server's tool `names` that the pattern matches.
+
+        A pattern that names no server applies to every server.
+        """
         if not self.by_server:
             return names.matching(self.text)
         found = {name for part in self.by_server.get(server, ()) for name in names.matching(part)}

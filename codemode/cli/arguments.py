@@ -45,6 +45,7 @@ def read_pairs(pairs: Sequence[str], *, takes_json: bool = False) -> dict[str, A
 
 
 def read_object(text: str, flag: str) -> dict[str, Any]:
+    """Parse the JSON object given to `flag`. The text `-` stands for standard input."""
     try:
         value = json.loads(sys.stdin.buffer.read() if text == "-" else text)
     except (ValueError, RecursionError) as error:
@@ -55,7 +56,7 @@ def read_object(text: str, flag: str) -> dict[str, Any]:
 
 
 def read_inputs(inputs: Sequence[str]) -> dict[str, Any]:
-    """The options that carry the answers given with --input."""
+    """Return the options that carry the answers given with --input."""
     answers = {}
     for item in inputs:
         request_id, equals, text = item.partition("=")

@@ -57,7 +57,10 @@ def answering(call: Callable[[], Any], as_json: bool) -> Any:
 
 
 def error_data(error: McpError) -> dict[str, Any]:
-    """An error as JSON. An exit code cannot say whether a call may have run, nor carry a tool's structured error."""
+    """Describe an error as JSON.
+
+    An exit code cannot say whether a call may have run, nor carry a tool's structured error.
+    """
     sent = Failure.of(error, error.args[0])
     return {
         "error": sent.type,

@@ -22,7 +22,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def named_config() -> str | None:
-    """The value of --config."""
+    """Return the value of --config."""
     named: str | None = click.get_current_context().find_root().obj
     return named
 
@@ -32,7 +32,10 @@ def found_config() -> FoundConfig:
 
 
 def config_to_change(*, users_own: bool = False) -> Path:
-    """The config that a command should write to. If the one in sight was passed over, no other takes its place."""
+    """Return the config that a command should write to.
+
+    Raises if a nearer config was skipped as unsafe, since the user probably meant that one.
+    """
     if users_own and named_config():
         raise click.UsageError("--user and --config each name a file. Keep one.")
     if users_own:
@@ -53,7 +56,7 @@ def on_terminal() -> bool:
 
 
 def open_agent(*, starts_servers: bool = True) -> Agent:
-    """The Agent for this run. On a terminal, this is where a config that was merely found is trusted."""
+    """Create the Agent for this command. On a terminal, first ask whether to trust a config that needs it."""
     agent = Agent(named_config())
     if starts_servers and on_terminal() and not session_of(agent).profile_socket:
         found = session_of(agent).config
@@ -64,7 +67,10 @@ def open_agent(*, starts_servers: bool = True) -> Agent:
 
 
 def open_trusted_agent() -> Agent:
-    """The Agent for a command on all servers, which would pass over an untrusted config with nothing to show."""
+    """Create the Agent, and raise if the config is not trusted.
+
+    A command on all servers would otherwise skip them all and show nothing.
+    """
     agent = open_agent()
     if session_of(agent).profile_socket:
         return agent
@@ -99,6 +105,7 @@ def _is_in_a_notebook() -> bool:
 
 
 def _masked_if(is_shown: bool, text: str) -> str:
+    """Mask stored secrets in text that is shown to a person, with a note if any was masked."""
     shown = masked(text, RECEIVED) if is_shown else text
     if shown != text:
         whole = (

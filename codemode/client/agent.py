@@ -87,7 +87,7 @@ class Agent(Mirrored):
         return found.hits
 
     async def describe(self, name: str) -> str:
-        """The full help of "server.tool", or the signatures of a whole "server"."""
+        """Return the full help of "server.tool", or the signatures of a whole "server"."""
         return Page(await catalog.describe(self._session, name))
 
     async def toolset(self, include: Iterable[str] | None = None) -> Toolset:
@@ -139,20 +139,20 @@ class Agent(Mirrored):
         return Plan(self._session)
 
     def record(self, path: str | os.PathLike[str]) -> Recording:
-        """From now on, write this Agent's calls and their results to a file, for `replay`."""
+        """Write this Agent's calls and their results to a file from now on, for `replay`."""
         from codemode.client.offline.recording import Recording
         from codemode.client.offline.replay import is_replaying
 
         return Recording(self._session.interceptors, path, under_replay=is_replaying(self._session.all_interceptors))
 
     def replay(self, path: str | os.PathLike[str]) -> Replay:
-        """From now on, answer from a recording, with no config, daemon or server. No call goes live."""
+        """Answer from a recording from now on, with no config, daemon or server. No call goes live."""
         from codemode.client.offline.replay import Replay
 
         return Replay(self._session.interceptors, path)
 
     def fake(self, tools: Mapping[str, Any], *, read_only: Iterable[str] = ()) -> Fake:
-        """From now on, answer from `{"server.tool": function_or_value}`. No call goes live.
+        """Answer from `{"server.tool": function_or_value}` from now on. No call goes live.
 
         `read_only` holds patterns of the tools that run inside a plan. The others are taken to write.
         """
@@ -164,7 +164,7 @@ class Agent(Mirrored):
         )
 
     def panel(self) -> Panel:
-        """A live view of this config's servers, questions, approvals and jobs, with their buttons."""
+        """Return a live view of this config's servers, questions, approvals and jobs, with their buttons."""
         from codemode.client.panel.panel import panel_of
 
         return panel_of(self._session)
@@ -193,7 +193,7 @@ class Agent(Mirrored):
     async def calls(
         self, limit: int = 200, *, user: str | None = None, cell: str | None = None, job: str | None = None
     ) -> list[CallRecord]:
-        """The latest lines of the journal, oldest first; if you wish, only those of one user, cell or job."""
+        """Return the latest lines of the journal, oldest first; if you wish, only those of one user, cell or job."""
         return await self._session.request(ops.ReadJournal(limit, user=user, cell=cell, job=job))
 
     async def close(self) -> None:
@@ -227,7 +227,7 @@ def _restore(referred: reference.Reference) -> Agent:
 
 
 def session_of(owner: Agent | Mcp | McpServer | Servers | ServerHandle) -> Session:
-    """The session behind a public object, for our other packages."""
+    """Return the session behind a public object, for our other packages."""
     return owner._session
 
 

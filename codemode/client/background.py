@@ -101,6 +101,7 @@ async def keep_up(session: Session, follow: Callable[[], Awaitable[None]], on_lo
 
 
 def _has_daemon(session: Session) -> bool:
+    """Return whether a daemon is listening for this session's config, without starting one."""
     with contextlib.suppress(McpError):
         sock = dial_daemon(session.config.path)
         if sock:

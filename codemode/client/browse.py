@@ -69,7 +69,7 @@ def _ask(session: Session, server: str | None, wait_s: float) -> _Lookup:
 
 
 def servers(session: Session, wait_s: float) -> McpServersResult | str:
-    """The servers, or why they are not known."""
+    """Return the servers, or why they are not known."""
     lookup = _ask(session, None, wait_s)
     if lookup.answer is None:
         return lookup.error or "The daemon is still starting. Try again in a moment."
@@ -78,7 +78,7 @@ def servers(session: Session, wait_s: float) -> McpServersResult | str:
 
 
 def catalog(session: Session, server: str, wait_s: float) -> CatalogEntry:
-    """What is stored about a server. Only one that has never been listed is started."""
+    """Return what is stored about a server. Only one that has never been listed is started."""
     lookup = _ask(session, server, wait_s)
     if lookup.answer:
         entry: CatalogEntry = lookup.answer[0]
@@ -92,7 +92,10 @@ def server_names(session: Session) -> list[str]:
 
 
 def _names_in_file(session: Session) -> list[str]:
-    """The config's servers, for a Tab that comes before the daemon is up. None under a profile, which it applies."""
+    """Read the servers' names from the config file, for Tab completion before the daemon is up.
+
+    The list is empty under a profile, since only the daemon can apply one.
+    """
     from codemode.config.document import load_document
     from codemode.config.sections import find_sections
 
@@ -116,6 +119,7 @@ def tool_in(entry: CatalogEntry, spelling: str) -> McpTool | None:
 
 
 def tool_help(session: Session, server: str, spelling: str, wait_s: float) -> str:
+    """Return the help text for one tool, or a sentence that says why there is none."""
     from codemode.schema.signature import describe_tool
 
     entry = catalog(session, server, wait_s)
@@ -128,6 +132,7 @@ def tool_help(session: Session, server: str, spelling: str, wait_s: float) -> st
 
 
 def server_help(session: Session, server: str, wait_s: float) -> str:
+    """Return a server's help text: its instructions, and a signature and summary for each tool."""
     from codemode.schema.signature import one_line_signature
 
     entry = catalog(session, server, wait_s)

@@ -24,6 +24,7 @@ async def read_catalog(
 
 
 async def search(session: Session, queries: Sequence[str], limit: int) -> SearchResult:
+    """Check the arguments, and ask the daemon to search the catalog for each query."""
     if not 0 < len(queries) <= _MAX_QUERIES or not all(isinstance(query, str) for query in queries):
         raise McpArgumentError(f'search takes 1 to {_MAX_QUERIES} strings, as in search("create an issue", limit=5).')
     if type(limit) is not int or limit < 1:
@@ -40,7 +41,10 @@ def resolve(spelling: str, known: Collection[str]) -> str | None:
 
 
 def split_name(name: str, servers: Collection[str]) -> tuple[str, str]:
-    """The server in SERVER or SERVER.TOOL, and the rest. Both may hold dots, so the longest server's name wins."""
+    """Split SERVER or SERVER.TOOL into the server and the rest.
+
+    Both may hold dots, so the longest server's name wins.
+    """
     name = name.removeprefix("agent.mcp.")
     ends = [len(name), *(at for at in reversed(range(len(name))) if name[at] == ".")]
     for end in sorted(ends, key=lambda end: name[:end] not in servers):
@@ -52,7 +56,7 @@ def split_name(name: str, servers: Collection[str]) -> tuple[str, str]:
 
 
 async def listed(session: Session, server: str, *, fresh: bool = False) -> CatalogEntry:
-    """A server with its tools, or the error that says why there are none."""
+    """Return a server's catalog entry with its tools, or raise the error that says why there are none."""
     (entry,) = await read_catalog(session, server, discover=True, fresh=fresh)
     if entry.tools is None:
         await session.request(ops.ListTools(server))
@@ -70,7 +74,7 @@ async def definition(session: Session, server: str, tool: str, retries: int) -> 
 
 
 async def contract_of(session: Session, server: str, tool: str, options: Mapping[str, Any]) -> Contract:
-    """The contract that a call with these options is under. Ask for the tool's `definition` first."""
+    """Return the contract that a call with these options is under. Ask for the tool's `definition` first."""
     return await session.request(ops.GetContract(server, tool, contract_option(options)))
 
 

@@ -52,14 +52,14 @@ def stop_daemon(config: Path) -> bool:
 
 
 def running_configs() -> list[Path]:
-    """The config of each of this user's daemons on this machine, also of one whose project has been deleted."""
+    """Return the config of each of this user's daemons on this machine, also of one whose project has been deleted."""
     pids = {folder: _recorded_pid(folder) for folder in paths.daemons_folder().glob("*")}
     configs = {folder: _config_of(pid) for folder, pid in pids.items() if pid}
     return sorted(config for folder, config in configs.items() if config and paths.daemon_folder(config) == folder)
 
 
 def all_statuses() -> list[dict[str, Any]]:
-    """The status of each running daemon. One that does not answer has an `error` in place of its counts."""
+    """Return the status of each running daemon. One that does not answer has an `error` in place of its counts."""
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(16) as threads:
@@ -86,7 +86,10 @@ def _recorded_pid(folder: Path) -> int | None:
 
 
 def _config_of(pid: int) -> Path | None:
-    """The config of the daemon `pid`. None if it is no daemon, as when a dead one's id has gone to another process."""
+    """Return the config of the daemon `pid`.
+
+    None if it is no daemon, as when a dead one's id has gone to another process.
+    """
     import psutil
 
     try:
@@ -97,6 +100,7 @@ def _config_of(pid: int) -> Path | None:
 
 
 def _wait_for_exit(pid: int | None, seconds: float) -> None:
+    """Wait up to `seconds` for a process to exit."""
     import psutil
 
     deadline = time.monotonic() + seconds

@@ -48,6 +48,7 @@ def put_to_person(server: str | None, request: McpInputRequest) -> McpInputRespo
 
 
 def _ask_about_page() -> McpInputResponse:
+    """Ask the person whether they have finished on the web page that a server sent them to."""
     for _ in range(_TRIES):
         word = _read("Press Enter when you have finished there (or type /decline): ").strip().lower()
         if word in _AFTER_A_PAGE:
@@ -94,7 +95,7 @@ def _prompt(name: str, spec: Schema, required: bool) -> str:
 
 
 def _means_no(typed: str, spec: Schema) -> bool:
-    """Whether a "no" in a box for text was meant for the whole question. Only the person can say, so ask."""
+    """Return whether a "no" typed into a text field declines the whole question. It asks the person which."""
     is_text = spec.get("type", "string") == "string" and not choices_of(spec)
     if not is_text or typed.strip().lower() not in ("no", "n", "cancel", "decline"):
         return False

@@ -106,6 +106,7 @@ class _Bar:
         self._shown_at = 0.0
 
     def show(self, has_ended: bool = False) -> None:
+        """Redraw the job's progress bar, at most once in `_REDRAW_S` unless the job has ended."""
         counts = self._run.counts
         if not any(counts.values()) or not (has_ended or time.monotonic() > self._shown_at + _REDRAW_S):
             return
@@ -125,7 +126,7 @@ def checked_name(name: object) -> str:
 
 
 def is_latest(session: Session, run: RunState) -> bool:
-    """Whether this client has begun no later run of its job. Only then can it go on."""
+    """Return whether this client has begun no later run of its job. Only then can it go on."""
     return _LATEST.get((session.id, run.id.job)) is run
 
 
@@ -168,7 +169,7 @@ async def _begin(session: Session, run: RunState, *, resumes: bool) -> None:
 
 
 def _source() -> str | None:
-    """The notebook or script that is running."""
+    """Return the notebook or script that is running."""
     main = vars(sys.modules["__main__"]) if "__main__" in sys.modules else {}
     notebook = main.get("__vsc_ipynb_file__") or main.get("__session__") or os.environ.get("JPY_SESSION_NAME")
     found = notebook or main.get("__file__")

@@ -58,7 +58,10 @@ def read_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def key_text(key: object) -> str:
-    """A key as a job stores it. 7, 7.0 and "7" are one key, since a column's type can change between runs."""
+    """Convert a key to the text that a job stores.
+
+    7, 7.0 and "7" are one key, since a column's type can change between runs.
+    """
     value = jsonable_argument("key", key)
     if value is None or value == "" or isinstance(value, bool):
         raise McpArgumentError(f"A key is a text, a number, or several of those; not {key!r:.60}.")
@@ -77,7 +80,7 @@ def _plain(value: Any) -> str:
 
 
 def contract_option(options: Mapping[str, Any]) -> dict[str, Terms] | bool | None:
-    """The `contract` among a call's options, checked, as the daemon is told it."""
+    """Check the `contract` among a call's options, and convert it to the form that is sent to the daemon."""
     written = options.get("contract")
     if written is None or isinstance(written, bool):
         return written

@@ -176,7 +176,10 @@ def inside(session: object, scope: Scope) -> Iterator[None]:
 
 
 def previous_call(run: RunState) -> int:
-    """The id of the call that this task made last in `run`, or 0. It tells identical calls of several tasks apart."""
+    """Return the id of the call that this task made last in `run`, or 0.
+
+    It tells identical calls of several tasks apart.
+    """
     its_run, call_id = _PREVIOUS.get()
     return call_id if its_run is run else 0
 

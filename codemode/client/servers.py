@@ -80,15 +80,15 @@ class ServerHandle(Mirrored):
         self.name = name
 
     async def info(self) -> ServerInfo:
-        """The server's name, version, instructions and capabilities. It is started if it is not running."""
+        """Return the server's name, version, instructions and capabilities. It is started if it is not running."""
         return await self._session.request(ops.GetInfo(self.name))
 
     async def ping(self) -> bool:
-        """Whether the server answers. It is started if it is not running."""
+        """Return whether the server answers. It is started if it is not running."""
         return await self._session.request(ops.Ping(self.name))
 
     async def logs(self) -> str:
-        """What the server wrote to stderr, and what happened to its connection."""
+        """Return what the server wrote to stderr, and what happened to its connection."""
         return Page(await self._session.request(ops.ReadLogs(self.name)))
 
     async def restart(self) -> None:
@@ -102,19 +102,19 @@ class ServerHandle(Mirrored):
             self._session.disconnected.add(name)
 
     async def resources(self) -> list[Resource]:
-        """All that the server offers to be read, from every page of its list."""
+        """Return all that the server offers to be read, from every page of its list."""
         return await self._session.request(ops.ListResources(self.name))
 
     async def resource_templates(self) -> list[ResourceTemplate]:
-        """The patterns of the addresses that the server can read beyond those that it lists."""
+        """Return the patterns of the addresses that the server can read beyond those that it lists."""
         return await self._session.request(ops.ListResourceTemplates(self.name))
 
     async def prompts(self) -> list[Prompt]:
-        """The server's prompts, each with the arguments that it takes."""
+        """Return the server's prompts, each with the arguments that it takes."""
         return await self._session.request(ops.ListPrompts(self.name))
 
     async def read_resource(self, uri: _Address, options: McpCallOptions | None = None) -> list[ResourceContents]:
-        """The parts of a resource. `uri` may also be a link block from a result, or an item of `resources()`."""
+        """Return the parts of a resource. `uri` may also be a link block from a result, or an item of `resources()`."""
         contents: list[ResourceContents] = await self._send(READ_RESOURCE, {"uri": _uri(uri)}, options)
         return contents
 
@@ -125,7 +125,7 @@ class ServerHandle(Mirrored):
     async def get_prompt(
         self, name: str, args: Mapping[str, Any] | None = None, options: McpCallOptions | None = None
     ) -> PromptResult:
-        """A prompt's messages, filled in with `args`. A value that is not text is sent as its JSON."""
+        """Return a prompt's messages, filled in with `args`. A value that is not text is sent as its JSON."""
         # The protocol allows only text as a prompt's arguments.
         values = {key: jsonable_argument(key, value) for key, value in (args or {}).items() if value is not None}
         if is_packed(values):

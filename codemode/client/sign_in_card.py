@@ -23,7 +23,7 @@ def sign_in_card(session: Session, server: str, url: str, typed: str) -> Card:
 
 
 def live_sign_in(session: Session, server: str, url: str) -> Control:
-    """A control that follows a sign-in to its end, whatever the cells do meanwhile."""
+    """Show a sign-in card that updates itself when the sign-in ends, whatever the cells do meanwhile."""
     control = Control(background.loop())
     typed = "if the browser ends on a page that does not load, pass its address to this sign-in's .finish()"
     control.show([Section("", [sign_in_card(session, server, url, typed)])])

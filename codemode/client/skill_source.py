@@ -55,7 +55,7 @@ def standalone_source(function: object) -> str:
 
 
 def _at_the_margin(source: str) -> tuple[str, ast.FunctionDef | ast.AsyncFunctionDef]:
-    """A function's source without its indentation, and its tree."""
+    """Return a function's source without its indentation, and its syntax tree."""
     tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else source).body[0]
     definition = tree.body[0] if isinstance(tree, ast.If) else tree
     if not isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
@@ -71,7 +71,7 @@ def _at_the_margin(source: str) -> tuple[str, ast.FunctionDef | ast.AsyncFunctio
 def _changed_defaults(
     function: FunctionType, definition: ast.FunctionDef | ast.AsyncFunctionDef, scope: dict[str, object]
 ) -> Iterator[str]:
-    """The names among its defaults that meant something else when it was defined."""
+    """Yield the names among a function's defaults whose value has changed since it was defined."""
     written = [*definition.args.defaults, *filter(None, definition.args.kw_defaults)]
     values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     for node, value in zip(written, values, strict=False):
@@ -88,7 +88,7 @@ def _global_names(table: symtable.SymbolTable) -> Iterator[str]:
 
 
 def _import_for(name: str, scope: dict[str, object]) -> str | None:
-    """The line that gives `name` the value that it has here, if an import can."""
+    """Return the line that gives `name` the value that it has here, if an import can."""
     if name == "agent" or name in ERRORS:
         return f"from codemode import {name}"
     value = scope.get(name)

@@ -37,7 +37,7 @@ class Skills(Mirrored):
         return await self._session.request(ops.SaveSkill(standalone_source(function)))
 
     async def list(self) -> builtins.list[str]:
-        """The names of the skills that can be called from here."""
+        """Return the names of the skills that can be called from here."""
         return await self._session.request(ops.NameSkills())
 
     def __getattr__(self, name: str) -> SavedFunction:
@@ -59,6 +59,7 @@ class SavedFunction(Mirrored):
         self.__name__ = name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Load the skill's source from the daemon, and run it in this process."""
         source, file = self._session.request_blocking(ops.LoadSkill(self.__name__)), f"<skill {self.__name__}>"
         linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
         namespace: dict[str, Any] = {"__name__": f"skills.{self.__name__}"}

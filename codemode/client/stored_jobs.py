@@ -32,7 +32,7 @@ class Records(list[T], Generic[T]):
         self._shown, self._more = shown, more
 
     def to_frame(self) -> DataFrame:
-        """A pandas DataFrame with a row for each record."""
+        """Return a pandas DataFrame with a row for each record."""
         from codemode.results.frames import import_pandas
 
         columns = [*self._shown, *self._more]
@@ -63,11 +63,13 @@ class Jobs(Mirrored):
         self._session = session
 
     async def list(self) -> Records[JobSummary]:
-        """Each job, oldest first: whether it has `finished`, the `time` and `source` of its latest run, and counts."""
+        """Return each job, oldest first: whether it has `finished`, the `time` and `source` of its latest run, and
+        counts.
+        """
         return Records(await self._session.request(ops.ListJobs()), _JOB_COLUMNS, _MORE_JOB_COLUMNS)
 
     async def calls(self, name: str) -> Records[JobCall]:
-        """A job's calls, each with `id`, `state`, `server`, `tool`, `arguments`, `key` and `error`."""
+        """Return a job's calls, each with `id`, `state`, `server`, `tool`, `arguments`, `key` and `error`."""
         found: builtins.list[JobCall] = []
         while more := await self._session.request(ops.ListJobCalls(name, *self._owner, found[-1].id if found else 0)):
             found += more

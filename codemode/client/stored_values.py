@@ -28,7 +28,10 @@ def _with_data(value: Any) -> Any:
 
 
 def as_tool_result(name: str, value: Any) -> dict[str, Any]:
-    """What a server would have sent, so that `.data` is `value`. `name` says what it is, for an error."""
+    """Wrap a value as the result that a server would have sent, so that `.data` is `value`.
+
+    `name` says what the value is, for an error.
+    """
     if isinstance(value, McpToolResult):
         return {"content": value.content, "structuredContent": value.structured_content, "_meta": value.meta}
     value = unpacked_plainly(jsonable_argument(name, value))

@@ -145,7 +145,7 @@ class Sync:
 
 
 def unwrap(value: Any) -> Any:
-    """What a blocking view shows; any other value as it is."""
+    """Return the object behind a blocking view, or any other value as it is."""
     return value._Sync__target if type(value) is Sync else value
 
 

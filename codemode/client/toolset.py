@@ -31,7 +31,10 @@ Chosen = tuple[str, McpTool]
 
 
 def _api_names(tools: Sequence[Chosen]) -> list[str]:
-    """A name for each tool that the APIs accept. One that is too long, or would be shared, ends in a stable digest."""
+    """Return a name for each tool that the APIs accept.
+
+    One that is too long, or would be shared, ends in a stable digest.
+    """
     exact = [f"mcp__{server}__{tool.name}" for server, tool in tools]
     plain = [_FORBIDDEN.sub("_", name) for name in exact]
     exact_uses, plain_uses = Counter(exact), Counter(plain)
@@ -53,7 +56,7 @@ class Toolset(Mirrored):
         self._schemas: dict[str, PortableSchema] = {}
 
     def definitions(self, form: Literal["anthropic", "openai"]) -> list[dict[str, Any]]:
-        """What to pass as `tools` to Anthropic's Messages API, or to OpenAI's Chat Completions."""
+        """Return what to pass as `tools` to Anthropic's Messages API, or to OpenAI's Chat Completions."""
         return definitions_for(form, {name: tool for name, (_, tool) in self._tools.items()})
 
     async def dispatch(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> McpToolResult:
@@ -102,7 +105,7 @@ def not_offered(name: str, offered: Collection[str]) -> McpNotFoundError:
 
 
 def arguments_in(name: str, given: object, server: str | None = None, tool: str | None = None) -> Mapping[str, Any]:
-    """What a model sent for `name`: a mapping, its JSON, or nothing."""
+    """Parse the arguments that a model sent for the tool `name`: a mapping, its JSON, or nothing."""
     try:
         arguments = json.loads(given or "{}") if isinstance(given, str) else given
         if isinstance(arguments, Mapping | None):
@@ -116,7 +119,7 @@ def arguments_in(name: str, given: object, server: str | None = None, tool: str 
 
 
 def tools_in(toolset: Toolset) -> Mapping[str, Chosen]:
-    """Its tools, by the names that a model sees."""
+    """Return a toolset's tools, by the names that a model sees."""
     return toolset._tools
 
 
@@ -155,6 +158,7 @@ async def choose(session: Session, include: Iterable[str] | str | None) -> list[
 
 
 def _no_match(pattern: Pattern, servers: Names, offered: list[Chosen]) -> McpNotFoundError:
+    """Build the error for a pattern that matches no tool, with a suggestion."""
     server, (tool, *_) = next(iter(pattern.by_server.items()), (None, [pattern.text]))
     advice = names.suggestion(tool, [known.name for _, known in offered]) or " See `codemode tools list`."
     if server is None:

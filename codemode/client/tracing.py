@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def is_on() -> bool:
-    """Whether to make spans: a tracer is installed, or there is a caller's span to pass on."""
+    """Return whether to make spans: a tracer is installed, or there is a caller's span to pass on."""
     api = sys.modules.get("opentelemetry.trace")
     if api is None:
         return False
@@ -65,7 +65,7 @@ class CallSpan:
 
 @contextlib.contextmanager
 def cell_span(cell: str, user: str | None) -> Iterator[Span | None]:
-    """The current span for the block, if tracing is on."""
+    """Open a tracing span around a cell, if tracing is on."""
     if not is_on():
         yield None
         return

@@ -41,6 +41,7 @@ class ResourceWatch(Mirrored):
         return self
 
     async def __anext__(self) -> list[ResourceContents]:
+        """Wait for the resource's next contents. Through an outage of its server, retry with growing pauses."""
         pause_s, failing_since = _FIRST_PAUSE_S, None
         while True:
             started = time.monotonic()
@@ -86,6 +87,7 @@ class ResourceWatch(Mirrored):
 
 
 async def _sleep(seconds: float) -> None:
+    """Sleep, by blocking under `agent.sync` and asynchronously otherwise."""
     if BLOCKING.get():
         time.sleep(seconds)
     else:

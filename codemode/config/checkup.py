@@ -38,7 +38,7 @@ def check_config(
     secret_names: Collection[str] | None,
     confine: _Confine = lambda *_: None,
 ) -> Iterator[Finding]:
-    """The findings about a config and each of its servers. `secret_names` is None where they cannot be known.
+    """Yield the findings about a config and each of its servers. `secret_names` is None where they cannot be known.
 
     `confine` raises McpConfigError if a server's sandbox cannot be built, and otherwise may return a warning.
     """
@@ -159,7 +159,7 @@ def _check_program(name: str, entry: ServerEntry, launch: Launch, settings: Sett
 
 
 def _missing_script(launch: Launch) -> Path | None:
-    """The file that the command is to run, if it names one that is not there."""
+    """Return the file that the command is to run, if it names one that is not there."""
     # These look for the file in a place of their own: another folder, a container or another machine.
     if Path(launch.command or "").name in _RUN_ELSEWHERE or any(
         arg.startswith(_LAUNCHER_OPTIONS) for arg in launch.args
@@ -175,7 +175,10 @@ def _missing_script(launch: Launch) -> Path | None:
 
 
 def _folder_holding(config: Path, launch: Launch) -> Path | None:
-    """An argument that names the config or a folder above it, also as `--root=DIR` or a volume's `DIR:/data`."""
+    """Return a folder among a server's arguments that contains the config, so that the server could edit it.
+
+    It is also found in `--root=DIR` or a volume's `DIR:/data`.
+    """
     for before, arg in zip(("", *launch.args), launch.args, strict=False):
         if (
             before in _LAUNCHER_OPTIONS

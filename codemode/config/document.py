@@ -29,6 +29,7 @@ class Document:
         return not self.text.strip() if self.is_toml else next(jsonc.tokens(self.text), None) is None
 
     def parse(self) -> dict[str, Any]:
+        """Parse the file as TOML or JSON with comments. Raises McpConfigError unless it holds an object."""
         # An editor that saves in place empties the file first, and that must not stop every server.
         if self.is_blank:
             raise McpConfigError(f"{self.path}, line 1, column 1: the file is empty. {EXPECTED}")
@@ -47,7 +48,7 @@ class Document:
         return data
 
     def parse_as_typed(self) -> dict[str, Any]:
-        """As `parse`, but a number in an entry that its value would misspell stays text: 3.10 is not 3.1."""
+        """Parse like `parse`, but keep as text any number that would be respelt: 3.10 is not 3.1."""
         data = self.parse()
         if self.is_toml:
             typed = tomllib.loads(self.text, parse_float=lambda text: float(text) if str(float(text)) == text else text)
@@ -61,7 +62,7 @@ class Document:
         return McpConfigError(f"{self.path} is nested more than {MAX_DEPTH} deep. Check that it is the right file.")
 
     def repeats(self) -> list[str]:
-        """A notice for each key that is given twice. TOML refuses those by itself."""
+        """Return a notice for each key that is given twice. TOML refuses those by itself."""
         return [
             f"{self.path}, line {jsonc.position(self.text, offset)[0]}: `{key}` is given twice; the last counts."
             for key, offset in ([] if self.is_toml else list(jsonc.repeated_keys(self.text))[:20])
@@ -69,7 +70,7 @@ class Document:
 
 
 def load_document(path: Path, max_bytes: int = MAX_CONFIG_BYTES) -> Document | None:
-    """The text of the file at `path`, or None if there is none."""
+    """Return the text of the file at `path`, or None if there is none."""
     try:
         # Opening a named pipe would block.
         if not stat.S_ISREG(path.stat().st_mode):

@@ -45,7 +45,7 @@ class Editor:
         return [name for section in self._sections() for name in section.entries]
 
     def has(self, name: str, entry: dict[str, Any]) -> bool:
-        """Whether adding this entry would change nothing."""
+        """Return whether adding this entry would change nothing."""
         held = [section.entries[name] for section in self._sections() if name in section.entries]
         return bool(held) and held[0] in (entry, {"type": "http", **entry})
 
@@ -58,6 +58,7 @@ class Editor:
         return opening
 
     def add(self, name: str, entry: dict[str, Any], *, overwrite: bool = False) -> None:
+        """Add a server's entry: in the section that already has that name, or else the first general one."""
         if name in self.names() and not overwrite:
             raise McpConfigError(
                 f"{self.document.path} already has a server `{name}`. Choose another name, or pass --replace."
@@ -73,6 +74,7 @@ class Editor:
         self._set_text(_with_member(self.document.text, self._opening(keys), key, value))
 
     def remove(self, name: str) -> None:
+        """Remove every entry of that name, from every section."""
         if name not in (names := self.names()):
             hint = suggestion(name, names) or " See `codemode servers list`."
             raise McpNotFoundError(f"{self.document.path} has no server `{name}`.{hint}", server=name)

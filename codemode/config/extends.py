@@ -64,6 +64,7 @@ def read_extended(path: Path, read_file: Callable[[Path], Config | None], on_fil
 
 
 def _locate(spelt: str, file: Path) -> Path:
+    """Resolve an `extends` value, as written in `file`, to the path of a config."""
     if spelt == USER:
         return canonical(paths.user_config())
     if "${" in spelt:
@@ -186,7 +187,7 @@ def _profile(below: Profile | Broken, above: Profile | Broken) -> Profile | Brok
 
 
 def _common(ours: list[str], theirs: list[str]) -> list[str]:
-    """The patterns of either list that the other surely covers."""
+    """Return the patterns of either list that the other surely covers."""
 
     def within(patterns: list[str], wider: list[str]) -> list[str]:
         # `a?` matches the text `a*`, and is not wider than it.

@@ -26,7 +26,10 @@ class FoundConfig(NamedTuple):
 
 
 def canonical(path: str | os.PathLike[str]) -> Path:
-    """One spelling for each config. The file itself may be a link, whose target can change while we watch it."""
+    """Return the one canonical path of a config.
+
+    The file's own name is not resolved: it may be a link, whose target can change while we watch it.
+    """
     absolute = Path(path).expanduser().absolute()
     return absolute.parent.resolve() / absolute.name
 
@@ -74,7 +77,7 @@ def is_own(path: Path) -> bool:
 
 
 def is_shared(path: Path) -> bool:
-    """Whether this file of the user's own would be passed over, unless they accept it."""
+    """Return whether this file is the user's own, but others can write to it, so that it needs accepting."""
     return is_own(path) and _why_unsafe(str(path)) is not None
 
 

@@ -47,7 +47,7 @@ def _places_of(file: str, dialect: Dialect, project: Path) -> list[Path]:
 
 
 def _places(dialects: Iterable[Dialect], project: Path) -> list[Path]:
-    """Where clients keep their files. The project's come first, so that its entry for a name wins."""
+    """Return where clients keep their files. The project's come first, so that its entry for a name wins."""
     files = sorted(
         ((file, client) for client in dialects for file in client.files), key=lambda pair: pair[0][0] in "~%"
     )
@@ -55,7 +55,7 @@ def _places(dialects: Iterable[Dialect], project: Path) -> list[Path]:
 
 
 def find_sources(wanted: str | None, project: Path) -> list[Path]:
-    """The files of one client, or of all; or the one file that `wanted` names."""
+    """Return the files of one client, or of all; or the one file that `wanted` names."""
     if wanted and Path(wanted).expanduser().is_file():
         return [Path(wanted).expanduser().absolute()]
     dialects = [
@@ -110,7 +110,7 @@ def _replaced(value: Any, pattern: re.Pattern[str], text: str) -> Any:
 
 
 def anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """An entry whose relative paths start at `folder`, for a config that is somewhere else."""
+    """Rewrite an entry so that its relative paths still start at `folder` when it moves to another config."""
 
     def is_relative(text: str) -> bool:
         return bool(text) and not text.startswith(("/", "~", "$")) and not os.path.isabs(text)

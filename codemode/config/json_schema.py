@@ -20,6 +20,7 @@ class _File(Model):
 
 
 def generate() -> str:
+    """Generate the JSON Schema of the config file, as text, for editors."""
     schema: dict[str, Any] = _File.model_json_schema()
     definitions = schema["$defs"]
     # Broken is what the reader makes of a wrong profile, and nothing that a file can say.

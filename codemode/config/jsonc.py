@@ -55,6 +55,7 @@ def tokens(text: str, start: int = 0) -> Iterator[re.Match[str]]:
 
 
 def parse(text: str) -> Any:
+    """Parse JSON with comments. Raises JsoncError with the position and a plain cause."""
     try:
         value = pyjson5.decode(text, maxdepth=MAX_DEPTH)
     except pyjson5.Json5DecoderException as error:
@@ -90,7 +91,7 @@ def _key(token: str) -> str:
 
 
 def repeated_keys(text: str) -> Iterator[tuple[str, int]]:
-    """Each key that its object already has, with its offset. The text must be valid."""
+    """Yield each key that is repeated within its object, with its offset. The text must be valid."""
     seen: list[set[str]] = []
     previous = None
     for token in tokens(text):
@@ -107,7 +108,7 @@ def repeated_keys(text: str) -> Iterator[tuple[str, int]]:
 
 
 def members(text: str, opening: int) -> tuple[list[Member], int]:
-    """The members of the object whose brace is at `opening`, and the offset of its closing brace."""
+    """Return the members of the object whose brace is at `opening`, and the offset of its closing brace."""
     found: list[Member] = []
     current: list[re.Match[str]] = []
     depth = 0

@@ -74,7 +74,7 @@ class Launch:
 
 
 def project_folder(config_path: Path) -> Path:
-    """Where the relative paths of a config start."""
+    """Return where the relative paths of a config start."""
     folder = config_path.absolute().parent
     return folder.parent if folder.name in SETTINGS_FOLDERS else folder
 
@@ -108,6 +108,7 @@ def resolve_launch(
 
 
 def _allowance(entry: ServerEntry, folder: Path, expand: Expander) -> Allowance:
+    """Build what a sandboxed server is allowed: folders, the network and environment variables."""
     granted = entry.sandbox or Confinement()
     return Allowance(
         _existing(granted.read, "sandbox.read", folder, expand),
@@ -243,7 +244,7 @@ def _variables_of(expand: Expander) -> dict[str, str]:
 
 
 def _likely_secrets(launch: Launch, expand: Expander) -> Iterator[str]:
-    """The values whose name, place or form says that they are secrets."""
+    """Yield the values whose name, place or form says that they are secrets."""
     for settings in (_variables_of(expand), launch.env, launch.headers):
         for name, value in settings.items():
             yield from sensitive.in_setting(name, value)
@@ -254,7 +255,7 @@ def _likely_secrets(launch: Launch, expand: Expander) -> Iterator[str]:
 
 
 def _possible_secrets(launch: Launch, expand: Expander) -> Iterator[str]:
-    """The values of unknown purpose."""
+    """Yield the values of unknown purpose."""
     for value in _variables_of(expand).values():
         # An address helps in an error message. Its password and keys are masked on their own.
         if sensitive.could_be_secret(value) and not sensitive.is_address(value):

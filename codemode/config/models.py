@@ -12,7 +12,7 @@ from codemode.contracts.terms import Terms, read_contract
 
 
 def _as_text(value: object) -> object:
-    """A number or boolean as text, since people write ports and switches without quotes."""
+    """Convert a number or boolean to text, since people write ports and switches without quotes."""
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, int | float) else value
@@ -23,6 +23,7 @@ def _as_list(value: object) -> object:
 
 
 def _not_a_switch(value: object) -> object:
+    """Reject a boolean, NaN or infinity where the config needs a number."""
     if isinstance(value, bool):
         raise ValueError("should be a number")
     # Otherwise NaN is told that it should be above 0.
@@ -235,6 +236,7 @@ class ServerEntry(Model):
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
+        """Check that the entry has exactly one of `command` and `url`, and that `type` agrees."""
         if self.command and self.url:
             raise ValueError("it has both `command` and `url`; keep one")
         if not self.command and not self.url:
@@ -248,7 +250,7 @@ class ServerEntry(Model):
         return "http" if self.url else "stdio"
 
     def contract_terms(self) -> dict[str, Terms] | Literal[False]:
-        """Its own contract, by tool pattern; or False, if it wants none at all."""
+        """Return the entry's own contract, by tool pattern; or False if it wants none at all."""
         if isinstance(self.contract, bool):
             return {} if self.contract else False
         return read_contract(self.contract)

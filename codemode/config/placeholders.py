@@ -58,20 +58,20 @@ class Expander:
         return expanded
 
     def path(self, value: str, key: str) -> str:
-        """As `text`, and a leading ~ is the client's home."""
+        """Expand placeholders as `text` does, and also a leading ~, to the client's home."""
         if value == "~" or value.startswith(("~/", f"~{os.sep}")):
             return self._home + self.text(value[1:], key)
         return self.text(value, key)
 
     def variable(self, name: str) -> str | None:
-        """A variable of the entry's env file, or else of the client."""
+        """Return a variable of the entry's env file, or else of the client."""
         if name in self.file_variables:
             return self.file_variables[name]
         name = variable_name(name)
         return self.variables.setdefault(name, self._environ.get(name))
 
     def read(self, path: Path, key: str) -> str:
-        """The text of a file that `key` names."""
+        """Return the text of a file that `key` names."""
         try:
             document = load_document(path)
         except McpConfigError as error:
@@ -109,6 +109,7 @@ class Expander:
         return value
 
     def _reveal(self, kind: str, name: str, key: str) -> str:
+        """Return the stored secret for `${secret:NAME}` or `${input:NAME}`, and note it for masking."""
         if kind not in ("secret", "input"):
             raise self.error(f"`{key}` uses ${{{kind}:{name}}}, which only VS Code can fill. Write the value itself.")
         value = self._secret(name)

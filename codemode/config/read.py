@@ -59,7 +59,7 @@ def read_config(path: Path, on_file: Callable[[Path], object] = lambda path: Non
 
 
 def read_document(document: Document) -> Config:
-    """One file's config, without what it extends."""
+    """Return one file's config, without what it extends."""
     return _with_warnings(_read_alone(document))
 
 
@@ -69,6 +69,7 @@ def _read_file(path: Path) -> Config | None:
 
 
 def _read_alone(document: Document) -> Config:
+    """Read one file's servers and settings into a Config, with notices about anything doubtful."""
     data = document.parse_as_typed()
     settings = _read_settings(document.path, data)
     notices = document.repeats()
@@ -89,7 +90,7 @@ def _with_warnings(config: Config) -> Config:
 
 
 def _typo_warnings(profile: Profile, servers: dict[str, ServerEntry | Broken]) -> Iterator[str]:
-    """A warning for each typo in a guard that shows before any server has been listed."""
+    """Yield a warning for each typo in a guard that shows before any server has been listed."""
     labels = [
         "src:mcp",
         "destructive",
@@ -118,7 +119,7 @@ def _typo_warnings(profile: Profile, servers: dict[str, ServerEntry | Broken]) -
 def read_servers(
     path: Path, data: dict[str, Any], notices: list[str], within: Path | None = None
 ) -> dict[str, Reading]:
-    """The servers in `data`, less what the client's settings beside it turn off.
+    """Read the servers in `data`, without those that the other client's settings turn off.
 
     With `within`, those that the file keeps for other projects are left out, and the user's own settings count too.
     """

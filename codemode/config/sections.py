@@ -45,7 +45,7 @@ def _entries(section: dict[str, Any]) -> dict[str, Any]:
 
 
 def find_sections(path: Path, data: dict[str, Any]) -> list[Section]:
-    """Every list of servers in `data`. Raises if the file is about something else."""
+    """Find every section of `data` that lists servers. Raises if the file is about something else."""
     projects = data.get("projects")
     per_project = [("projects", folder, "mcpServers") for folder in projects] if isinstance(projects, dict) else []
     found: list[Section] = []
@@ -89,7 +89,7 @@ def stray_entries(data: dict[str, Any], sections: list[Section]) -> list[str]:
 
 
 def idle_settings(path: Path, data: dict[str, Any], sections: list[Section], dialect: Dialect) -> Iterator[str]:
-    """A notice for each setting outside the entries that its writer may expect to count."""
+    """Yield a notice for each top-level setting that has no effect, though its writer may expect one."""
     for key in dialect.unfollowed:
         outer, _, inner = key.partition(".")
         if outer in data and (not inner or (isinstance(data[outer], dict) and inner in data[outer])):

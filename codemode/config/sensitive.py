@@ -46,18 +46,18 @@ def _is_path(value: str) -> bool:
 
 
 def could_be_secret(value: str) -> bool:
-    """Whether a value of unknown purpose is worth masking. Masking "debug" or a folder would garble messages."""
+    """Return whether a value of unknown purpose is worth masking. Masking "debug" or a folder would garble messages."""
     return len(value) >= _SHORTEST_UNNAMED and value.lower() not in _SWITCHES and not _is_path(value)
 
 
 def is_distinctive(value: str) -> bool:
-    """Whether a value is unlikely to turn up in data by chance, as the password "postgres" would."""
+    """Return whether a value is unlikely to turn up in data by chance, as the password "postgres" would."""
     is_plain_word = value.isalpha() and value.islower()
     return len(value) >= (_SHORTEST_DISTINCTIVE_WORD if is_plain_word else _SHORTEST_UNNAMED)
 
 
 def in_setting(name: str, value: str) -> Iterator[str]:
-    """The secrets in one variable, header or option."""
+    """Yield the secrets in one variable, header or option."""
     if _URL.search(value):
         yield from in_urls(value)
     elif scheme := _SCHEME.fullmatch(value.strip()):
@@ -73,7 +73,7 @@ def in_setting(name: str, value: str) -> Iterator[str]:
 
 
 def _is_amount(name: str, value: str) -> bool:
-    """Whether the value is a quantity, as in MAX_TOKENS=4096 but not in API_KEY=123456."""
+    """Return whether the value is a quantity, as in MAX_TOKENS=4096 but not in API_KEY=123456."""
     return value.isdigit() and len(value) < _SHORTEST_UNNAMED and bool(_AN_AMOUNT.search(snake_case(name)))
 
 
@@ -82,12 +82,12 @@ def is_address(value: str) -> bool:
 
 
 def _is_token(user: str) -> bool:
-    """Whether a URL's user is a token, as some services take one in that place."""
+    """Return whether a URL's user is a token, as some services take one in that place."""
     return _looks_random(user) or len(user) >= _SHORTEST_TOKEN
 
 
 def user_names(text: str) -> Iterator[str]:
-    """The users in URLs. They are no secret, and so neither is a password that repeats one."""
+    """Return the user names in URLs. They are no secret, and so neither is a password that repeats one."""
     users = ((url["user"] or "").partition(":")[0] for url in _URL.finditer(text))
     return (user for user in users if not _is_token(user))
 

@@ -28,7 +28,7 @@ class _Switch:
 
 
 def settings_in(folders: Sequence[Path], dialect: Dialect, config: Path, notices: list[str]) -> Files:
-    """The files under `folders`, other than `config`, in which the client may turn servers off."""
+    """Read the settings files under `folders`, other than `config`, in which the client may turn servers off."""
     files = {}
     for path in dict.fromkeys(folder / name for folder in folders for name in dialect.switch_files):
         try:
@@ -63,7 +63,7 @@ def apply_switches(
 
 
 def _asking(name: str, data: dict[str, Any], dialect: Dialect) -> Iterator[str]:
-    """The settings under which the client asks a person before it calls some of this server's tools."""
+    """Yield the settings under which the client asks a person before it calls some of this server's tools."""
     whole = _in_tool_names(name)
     if any(
         pattern == f"mcp__{whole}" or _after(f"mcp__{whole}__", pattern)
@@ -110,14 +110,17 @@ def _words(value: Any) -> list[str]:
 
 
 def _after(prefix: str, pattern: str) -> list[str]:
-    """The patterns for what may follow `prefix` in a name that matches `pattern`: `x*` after `xy_` gives `*`."""
+    """Return the patterns for what may follow `prefix` in a name that matches `pattern`: `x*` after `xy_` gives `*`."""
     heads = {pattern[:at]: pattern[at - pattern[:at].endswith("*") :] for at in range(1, len(pattern) + 1)}
     rests = [rest for head, rest in heads.items() if rest and fnmatchcase(prefix, head)]
     return ["*"] if any(not rest.strip("*") for rest in rests) else list(dict.fromkeys(rests))
 
 
 def _denial(key: str, patterns: Sequence[str], whole: str, prefix: str) -> _Switch:
-    """What a denial turns off. `whole` is the client's name for the server, and `prefix` starts each tool's."""
+    """Work out what a list of denied patterns turns off: the whole server, or some of its tools.
+
+    `whole` is the client's name for the server, and `prefix` starts each tool's.
+    """
     deny = [rest for pattern in patterns for rest in (["*"] if pattern == whole else _after(prefix, pattern))]
     return _Switch(key) if "*" in deny else _Switch(key, None, deny)
 
@@ -163,7 +166,7 @@ def _claude_code(name: str, entry: ServerEntry, data: dict[str, Any], project: P
 
 
 def _names(rule: Any, name: str, entry: ServerEntry) -> bool:
-    """Whether one of Claude Code's rules is about this server, by its URL, name or command."""
+    """Return whether one of Claude Code's rules is about this server, by its URL, name or command."""
     url = _at(rule, "serverUrl")
     if entry.url and isinstance(url, str):
         return fnmatchcase(entry.url.lower(), url.lower())

@@ -124,7 +124,7 @@ def _take_tool_settings(given: dict[str, Any], notices: list[str]) -> None:
 
 
 def _drop_leftover(entry: dict[str, Any], notices: list[str]) -> None:
-    """Where an entry has both a command and a URL, its `type` decides."""
+    """Where an entry has both a command and a URL, keep the one that its `type` names and drop the other."""
     stated = entry.pop("type") if entry.get("type") == "remote" else entry.get("type")
     if "command" in entry and "url" in entry and stated in ("stdio", "http", "sse", "remote"):
         leftover = "url" if stated == "stdio" else "command"
@@ -179,6 +179,7 @@ def _respell(key: str, known: list[str], notices: list[str], prefix: str = "") -
 
 
 def _translate_oauth(given: dict[str, Any], notices: list[str]) -> dict[str, Any]:
+    """Rename another client's OAuth keys to ours, and drop those that we do not know."""
     spelt = {
         key: key
         if key in _OAUTH_KEYS
@@ -190,6 +191,7 @@ def _translate_oauth(given: dict[str, Any], notices: list[str]) -> dict[str, Any
 
 
 def _number(key: str, value: Any) -> float:
+    """Read a setting as a positive, finite number. Raises ValueError otherwise."""
     try:
         if not isinstance(value, bool) and 0 < float(value) < float("inf"):
             return float(value)

@@ -32,6 +32,7 @@ def needs_trust(found: FoundConfig) -> bool:
 
 
 def distrust(config: Path, server: str | None = None, *, inherited: bool = False) -> McpPermissionError:
+    """Build the error for a config that is not trusted yet, with the command that trusts it."""
     command = f"codemode trust {commands.quote(str(config))}" if inherited else "codemode trust"
     return McpPermissionError(
         f"{config} is not trusted yet, and could run any command. Read it, then run `{command}` "

@@ -55,7 +55,7 @@ class Matcher:
         self._values: list[Any] | None = None
 
     def matches(self, match: Match) -> bool:
-        """Whether the answer satisfies `match`: a glob on its text, or a value or glob at a path in its data."""
+        """Return whether the answer satisfies `match`: a glob on its text, or a value or glob at a path in its data."""
         if match.path is None:
             return _fits(self._text, match)
         if self._values is None:
@@ -71,7 +71,7 @@ def _at(value: Any, path: str) -> Any:
 
 
 def _fits(value: Any, match: Match) -> bool:
-    """Whether one value equals the match's `equals`, or fits its `text` glob."""
+    """Return whether one value equals the match's `equals`, or fits its `text` glob."""
     if match.text is None:
         # In Python, False equals 0. In JSON it does not.
         return bool(value == match.equals) and isinstance(value, bool) == isinstance(match.equals, bool)

@@ -78,7 +78,7 @@ NO_CONTRACT = Contract()
 
 
 def clauses_for(source: Source, written: Mapping[str, Terms], server: str, tool: str) -> list[Clause]:
-    """The clauses of one written contract that name this tool: exact names first, then globs, and `*` last."""
+    """Return the clauses of one written contract that name this tool: exact names first, then globs, and `*` last."""
     servers, tools = Names([server]), Names([tool])
     patterns = [pattern for pattern in written if Pattern(pattern, servers).tools(server, tools)]
     patterns.sort(key=lambda pattern: (is_glob(pattern), pattern == "*"))

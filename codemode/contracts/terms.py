@@ -94,7 +94,7 @@ def read_option(written: object) -> dict[str, Terms]:
 
 
 def _is_terms(key: object, value: object) -> bool:
-    """Whether this item of an option is a tool's pattern with its terms, and not itself one of the terms."""
+    """Return whether this item of an option is a tool's pattern with its terms, and not itself one of the terms."""
     if not isinstance(value, Mapping) or names.camel_case(str(key)) in KEYS:
         return False
     return any(names.camel_case(str(inner)) in KEYS for inner in value)

@@ -86,7 +86,7 @@ def all_words(answer: Answer) -> str:
 
 
 def shows_doubt(error: Answer) -> bool:
-    """Whether the tool may have done its work despite this error, as after a timeout or a crash."""
+    """Return whether the tool may have done its work despite this error, as after a timeout or a crash."""
     if error.code in _NOT_CARRIED_OUT:
         return False
     if error.code in _BROKE_OFF:
@@ -118,7 +118,7 @@ def sign_of_failure(result: Answer, arguments: Mapping[str, Any], *, writes: boo
 
 
 def _is_json(text: str) -> bool:
-    """Whether the text is a JSON list, such as ["error"], and not a message with a tag, such as [error] ..."""
+    """Return whether the text is a JSON list, such as ["error"], and not a message with a tag, such as [error] ..."""
     return text.lstrip().startswith("[") and bool(Answer(text).values())
 
 
@@ -144,7 +144,7 @@ def _failure_in(report: dict[str, Any]) -> Match | None:
 
 
 def _has_data(report: dict[str, Any]) -> bool:
-    """Whether an object has a non-empty list or object beside its `errors` and `extensions`."""
+    """Return whether an object has a non-empty list or object beside its `errors` and `extensions`."""
     others = (value for name, value in report.items() if name not in ("errors", "extensions"))
     return any(
         any(value.values() if isinstance(value, dict) else value) for value in others if type(value) in (dict, list)
@@ -164,7 +164,7 @@ def _match_for_error(path: str, error: Any) -> Match:
 
 
 def match_for_text(text: str) -> Match:
-    """A glob for texts that open like this one. It ends before the first value that the text quotes."""
+    """Build a glob for texts that open like this one. It ends before the first value that the text quotes."""
     opening = re.split(r"['\"`\n{]|\b\d{4}", text.strip()[:_MAX_GLOB_CHARS], maxsplit=1)[0]
     return Match(text=f"{glob.escape(opening or text.strip()[:_MAX_GLOB_CHARS])}*")
 
@@ -175,7 +175,10 @@ class RateLimit(NamedTuple):
 
 
 def rate_limit_in(words: str) -> RateLimit:
-    """Whether these words report a rate limit, and the wait that they ask for. The protocol has no field for either."""
+    """Find whether these words report a rate limit, and what wait they ask for.
+
+    The protocol has no field for either.
+    """
     is_reported = bool(_LIMIT.search(words))
     wait = _WAIT.search(words)
     if not wait or not (is_reported or wait[0].lower().startswith(("retry", "try"))):

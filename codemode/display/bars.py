@@ -31,6 +31,7 @@ def plain_bar(bar: Bar) -> str:
 
 
 def _piece(bar: Bar) -> Piece:
+    """Draw one progress bar, as plain text and as HTML."""
     colour = BAD if bar.stopped else GOOD if bar.filled == 1 else BRAND
     percent = round(100 * (1 if bar.filled is None else bar.filled))
     value = "" if bar.filled is None else f' aria-valuenow="{percent}"'

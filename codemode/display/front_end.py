@@ -25,7 +25,7 @@ def _request() -> dict[str, Any]:
 
 
 def running_cell() -> str | None:
-    """The id of the request that the calling code belongs to."""
+    """Return the id of the request that the calling code belongs to."""
     cell: str | None = _request().get("header", {}).get("msg_id")
     return cell
 
@@ -35,14 +35,14 @@ def session() -> str:
 
 
 def may_show_controls() -> bool:
-    """Whether a widget is worth trying. Only the page's answer proves that it works."""
+    """Return whether a widget is worth trying. Only the page's answer proves that it works."""
     # Notebook editors name the cell in a request's metadata. Consoles and programs, which draw no widgets, send none.
     is_an_editor = bool(_request().get("metadata") and _request().get("content", {}).get("allow_stdin"))
     return is_an_editor and importlib.util.find_spec("anywidget") is not None
 
 
 def answers_controls(of_session: str) -> bool | None:
-    """None until it is known."""
+    """Return whether this front end answers widgets, or None until that is known."""
     return _ANSWERS_CONTROLS.get(of_session)
 
 

@@ -53,7 +53,7 @@ def block(text: str) -> Piece:
 
 
 def link(url: str, label: str = "") -> Piece:
-    """A link that shows its own address, so that a server cannot dress one up as another."""
+    """Draw a link that shows its own address, so that a server cannot dress one up as another."""
     shown = one_line(url, 4000)
     before = f"{one_line(label, _MAX_CELL)}: " if label else ""
     target = escape(shown)
@@ -63,7 +63,7 @@ def link(url: str, label: str = "") -> Piece:
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[TableCell]]) -> Piece:
-    """A table, without the columns that are empty throughout."""
+    """Draw a table, without the columns that are empty throughout."""
     used = [column for column in range(len(headings)) if any(row[column].text for row in rows)]
     head = [TableCell(headings[column]) for column in used]
     body = [[TableCell(one_line(row[c].text, _MAX_CELL), row[c].style) for c in used] for row in rows[:_MAX_ROWS]]

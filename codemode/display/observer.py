@@ -49,7 +49,7 @@ class Observer:
         self.notice(text)
 
     def current_cell(self) -> CellRun | None:
-        """The notebook's cell that is running, if any."""
+        """Return the notebook's cell that is running, if any."""
         return None
 
     def began(self, results: Any) -> None:
@@ -59,7 +59,9 @@ class Observer:
         """Called when an error or an interrupt has ended that work early."""
 
     def is_interrupted(self) -> bool:
-        """Whether the cancellation that the current task has just met comes from Ctrl-C, and not from its program."""
+        """Return whether the cancellation that the current task has just met comes from Ctrl-C, and not from its
+        program.
+        """
         import signal
 
         # `asyncio.run` turns the first Ctrl-C into a cancellation, and says so nowhere else.
@@ -67,7 +69,7 @@ class Observer:
         return bool(getattr(runner, "_interrupt_count", 0))
 
     def can_ask(self) -> bool:
-        """Whether somebody is there to answer `ask`."""
+        """Return whether somebody is there to answer `ask`."""
         return bool(sys.stdin and not sys.stdin.closed and sys.stdin.isatty())
 
     def tell(self, text: str, link: str | None = None) -> None:

@@ -29,6 +29,7 @@ def message(text: str, url: str | None = None) -> Bundle:
 
 
 def servers(result: McpServersResult) -> Bundle:
+    """Draw the table of servers, with any error in the config."""
     pieces = [line(result.config_error, f"color:{BAD}")] if result.config_error else []
     if not result.servers:
         hint = f"No servers in {result.config_path}. Add one: %codemode servers add NAME -- COMMAND"
@@ -51,6 +52,7 @@ def _server_row(server: McpServerStatus) -> list[TableCell]:
 
 
 def tools(server: str, listed: Sequence[McpTool], changes: Sequence[McpToolChange] = ()) -> Bundle:
+    """Draw the table of a server's tools, and what has changed since the last listing."""
     pieces = [line(f"{server}: {len(listed):,} tool{'' if len(listed) == 1 else 's'}", "font-weight:600")]
     if listed:
         spelt = accessors([tool.name for tool in listed], RESERVED_ON_SERVER)
@@ -61,6 +63,7 @@ def tools(server: str, listed: Sequence[McpTool], changes: Sequence[McpToolChang
 
 
 def _tool_row(tool: McpTool, accessor: str) -> list[TableCell]:
+    """Build a tool's table row: a short signature, its hints, and a summary."""
     names = [(p.identifier or p.name) + ("" if p.required else "=…") for p in read_parameters(tool).listed]
     shown = ", ".join(names if len(names) <= 5 else [*names[:4], "…"])
     summary = (tool.description or tool.title or "").strip().split("\n\n")[0]
@@ -73,6 +76,7 @@ def _tool_row(tool: McpTool, accessor: str) -> list[TableCell]:
 
 
 def _changes(changes: Sequence[McpToolChange]) -> Piece:
+    """Draw the table of changes to a server's tools."""
     rows = [
         [
             TableCell(change.name, MONO),
@@ -110,7 +114,7 @@ def plan(calls: Sequence[ToolCall], states: Sequence[str] | None) -> Bundle:
 
 
 def records(headings: Sequence[str], rows: Sequence[Sequence[str]], total: int) -> Bundle:
-    """The first `rows` of `total` records."""
+    """Draw the first `rows` of `total` records as a table."""
     if not total:
         return message("There are none.")
     cells = [[TableCell(one_line(text, 120)) for text in row] for row in rows]

@@ -33,7 +33,7 @@ class LiteralCall(NamedTuple):
 
 
 def literal_calls(code: str) -> list[LiteralCall]:
-    """The calls spelt `agent.mcp.x.y(...)` that the cell makes whatever happens, in the order that it makes them."""
+    """Find the calls spelt `agent.mcp.x.y(...)` that the cell makes unconditionally, in order."""
     if code.lstrip().startswith("%%"):
         return []
     for source in (code, _MAGIC_LINE.sub(r"\1get_ipython()", code)):
@@ -63,7 +63,9 @@ def _attributes(node: ast.expr) -> list[str] | None:
 
 
 def _may_call_a_tool(call: ast.Call) -> bool:
-    """Whether a call could reach a tool: it goes through `agent`, or is of a function that is no builtin or class."""
+    """Return whether a call could reach a tool: it goes through `agent`, or is of a function that is no builtin or
+    class.
+    """
     if isinstance(call.func, ast.Name):
         return not call.func.id[0].isupper() and not hasattr(builtins, call.func.id)
     return any(_is_agent(node) for node in ast.walk(call.func))
@@ -128,6 +130,7 @@ class _Checker:
         self._entries: dict[tuple[str, bool], CatalogEntry | McpError] = {}
 
     async def _entry(self, server: str, fresh: bool) -> CatalogEntry | McpError:
+        """Return a server's catalog entry, or the error in fetching it. Each is fetched once."""
         if (server, fresh) not in self._entries:
             try:
                 (self._entries[server, fresh],) = await read_catalog(self._session, server, discover=True, fresh=fresh)

@@ -36,7 +36,7 @@ class ModelReply(NamedTuple):
     in_new_kernel: bool = False
 
     def blocks(self, file_block: Callable[[McpFile], dict[str, Any]] | None = None) -> list[dict[str, Any]]:
-        """The answer as MCP content blocks. Files are embedded, unless `file_block` has another way."""
+        """Return the answer as MCP content blocks. Files are embedded, unless `file_block` has another way."""
         texts = [{"type": "text", "text": self.text}] if self.text or not self.images else []
         return [*texts, *(image.block() for image in self.images), *map(file_block or embedded_file, self.files)]
 

@@ -84,7 +84,7 @@ async def _describe_exact(session: Session, name: str) -> str | None:
 
 
 async def _describe_all(session: Session, names: list[str]) -> list[str]:
-    """The description of each, if all of them are exactly `server` or `server.tool`."""
+    """Describe each name if all are exactly `server` or `server.tool`. Otherwise return an empty list."""
     pages = []
     for name in names:
         page = await _describe_exact(session, name)
@@ -114,7 +114,7 @@ async def _overview(session: Session) -> str:
 
 
 def roster(entries: list[CatalogEntry], room: int) -> str:
-    """The servers' names, each with the few words that fit, in at most `room` characters."""
+    """List the servers' names, each with as much description as fits, in at most `room` characters."""
     if not entries:
         return ""
     names = [one_line(_spelt(entry), 40) for entry in entries]

@@ -74,6 +74,7 @@ class Kernel:
         return self._process.popen.pid
 
     async def start(self) -> None:
+        """Launch the kernel's process, and wait until it answers. Raises KernelDiedError if it does not."""
         folder = scratch_folder()
         try:
             self._launch(folder)

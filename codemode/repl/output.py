@@ -32,7 +32,7 @@ class CellImage(Value):
     data: bytes
 
     def block(self) -> dict[str, Any]:
-        """The image as an MCP content block."""
+        """Return the image as an MCP content block."""
         return {"type": "image", **self.to_dict()}
 
     def __repr__(self) -> str:
@@ -74,12 +74,12 @@ def safe_excerpt(text: str, limit: int = MAX_OUTPUT_CHARS // 2) -> str:
 
 
 def fits_a_model(kind: str, encoded: str, *, earlier: int) -> bool:
-    """Whether an image can go into a reply that has `earlier` images already."""
+    """Return whether an image can go into a reply that has `earlier` images already."""
     return kind in IMAGE_TYPES and earlier < _MAX_IMAGES and len(encoded) <= _MAX_ENCODED_IMAGE
 
 
 def text_of(data: dict[str, Any]) -> str:
-    """The text of a displayed value, without the repr that IPython's own display objects have."""
+    """Return the text of a displayed value, without the repr that IPython's own display objects have."""
     text = str(data.get("text/plain", ""))
     if not text.startswith("<IPython.core.display."):
         return text

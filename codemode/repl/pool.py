@@ -34,6 +34,7 @@ class ReplPool:
         self._closed = False
 
     async def __aenter__(self) -> Self:
+        """Start kernels until the pool is full."""
         try:
             await asyncio.gather(*(asyncio.shield(self._spares.add()) for _ in range(self.size - len(self._spares))))
         except BaseException:

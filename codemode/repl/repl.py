@@ -62,6 +62,7 @@ class Repl:
         return self._runner.workspace.workdir
 
     async def __aenter__(self) -> Self:
+        """Open the workspace, start the kernel, and open the transcript if one was asked for."""
         runner = self._runner
         try:
             await runner.workspace.open()
@@ -123,7 +124,7 @@ class Repl:
         await self._runner.set(values)
 
     async def get(self, name: str) -> Any:
-        """A whole copy of a variable that holds JSON values, bytes or DataFrames. Nothing is unpickled."""
+        """Return a whole copy of a variable that holds JSON values, bytes or DataFrames. Nothing is unpickled."""
         if not (isinstance(name, str) and name.isidentifier()):
             raise McpArgumentError(f"`get` takes a variable's name, not {name!r:.100}. Assign it in a cell first.")
         return await self._runner.get(name)
@@ -139,5 +140,5 @@ class Repl:
 
 
 def runner_of(repl: Repl) -> Runner:
-    """What is behind a Repl, for our other packages."""
+    """Return the Runner behind a Repl, for our other packages."""
     return repl._runner

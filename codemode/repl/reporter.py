@@ -21,6 +21,7 @@ class Reporter:
         await self._report(AgentCell(name, _sendable(code)))
 
     async def ended(self, code: str, cell: Cell) -> None:
+        """Tell the sharing notebook how a cell ended: its output, its error, and the tools that it called."""
         error = cell.error.traceback if cell.error else None
         shown = [cell.text, *map(repr, cell.images)]
         text = "\n".join(filter(None, shown))

@@ -72,6 +72,7 @@ class Runner:
         self._reporter = Reporter(self.session)
 
     async def close(self) -> None:
+        """Stop the kernel, and close the transcript and the session."""
         self.is_open = False
         self.monitor.close()
         try:

@@ -22,6 +22,7 @@ class SavedOutputs:
         self._write("stderr", f"[{text}]\n", 0)
 
     def add(self, message: dict[str, Any]) -> None:
+        """Keep a kernel's output message for the transcript. Progress bars are left out."""
         kind, content = message["msg_type"], message["content"]
         if kind == "stream":
             name = "stderr" if content["name"] == "stderr" else "stdout"
@@ -30,6 +31,7 @@ class SavedOutputs:
             self._append(kind, self._displayed(content["data"]))
 
     def _displayed(self, data: dict[str, Any]) -> dict[str, str]:
+        """Keep only the plain text of a displayed value, and those of its images that are within the limits."""
         kept = {"text/plain": plain(text_of(data), MAX_OUTPUT_CHARS)}
         for kind in IMAGE_TYPES:
             if isinstance(data.get(kind), str) and fits_a_model(kind, data[kind], earlier=self._images):

@@ -40,6 +40,7 @@ class Spares(Generic[T]):
         return len(self._coming)
 
     async def close(self) -> None:
+        """Cancel the spares that are still being made, and discard those that are ready."""
         self._closed = True
         tasks, self._coming = self._coming, deque()
         for task in tasks:

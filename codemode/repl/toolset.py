@@ -20,7 +20,7 @@ class CodeToolset:
         self._tools = {tool.name: tool for tool in tools}
 
     def definitions(self, form: Literal["anthropic", "openai"]) -> list[dict[str, Any]]:
-        """What to pass as `tools` to Anthropic's Messages API, or to OpenAI's Chat Completions."""
+        """Return what to pass as `tools` to Anthropic's Messages API, or to OpenAI's Chat Completions."""
         return definitions_for(form, self._tools)
 
     async def dispatch(self, name: str, arguments: Mapping[str, Any] | str | None = None) -> McpToolResult:

@@ -113,6 +113,7 @@ class Workspace:
         await (await self.start_kernel()).warm_up(_FIRST_IMPORTS)
 
     async def start_kernel(self) -> Kernel:
+        """Start a kernel, in the sandbox if there is one, and begin metering its memory and processes."""
         sandbox = self.sandbox
         env = (
             sandbox.environment() if sandbox else os.environ | {"CODEMODE_SOCKET": str(self._socket_folder / "socket")}
@@ -136,13 +137,14 @@ class Workspace:
         return self._meter.closely() if self._meter else contextlib.nullcontext()
 
     def limit_passed(self) -> str | None:
-        """Which of the sandbox's limits has ended the kernel, if one has."""
+        """Return which of the sandbox's limits has ended the kernel, if one has."""
         if self._meter is None:
             return None
         self._meter.inspect()
         return self._meter.verdict
 
     async def stop_kernel(self, *, gently: bool) -> None:
+        """Stop the kernel and its meter, if they are running."""
         kernel, meter, self.kernel, self._meter = self.kernel, self._meter, None, None
         try:
             if kernel:

@@ -132,6 +132,8 @@ def _times(cells: Cells) -> "pandas.Series[Any]":
 
 
 def _durations(cells: Cells) -> "pandas.Series[Any]":
+    """Convert cells such as `2 days, 3:04:05` to a column of timedeltas."""
+
     def duration(text: str) -> datetime.timedelta:
         # As Python prints a timedelta. Months and years have no fixed length, and stay text.
         parts = re.fullmatch(r"(?:(-?\d+) days?,? )?(\d+):(\d\d):([\d.]+)", text)

@@ -36,7 +36,10 @@ def cursor_paths(page: Page, parameter: str, tool: PageParameters) -> list[str]:
 
 
 def token_names(page: Page) -> list[str]:
-    """On a page that says there are more rows, list the keys that may hold a token, including those in a next link."""
+    """List the keys that may hold a paging token, including those in a next link.
+
+    The list is empty unless the page says that there are more rows.
+    """
     if not page.envelope.completeness().evidence:
         return []
     tokens = [fact for fact in page.envelope.facts if isinstance(fact.value, str) and fact.value and fact.is_near]
@@ -55,7 +58,7 @@ def _by_cursor(page: Page, facts: list[Fact], parameter: str, tool: PageParamete
 
 
 def unexplained_values(page: Page, tool: PageParameters) -> list[Fact]:
-    """The values beside the rows that have no known meaning, and do not just repeat an argument."""
+    """Return the values beside the rows that have no known meaning, and do not just repeat an argument."""
     return [
         fact
         for fact in page.envelope.facts
@@ -67,7 +70,7 @@ def unexplained_values(page: Page, tool: PageParameters) -> list[Fact]:
 
 
 def possible_cursors(page: Page, tool: PageParameters) -> list[str]:
-    """The paths of values beside the rows that look like a cursor, under a name that we do not know."""
+    """Return the paths of values beside the rows that look like a cursor, under a name that we do not know."""
     return [fact.path for fact in unexplained_values(page, tool) if _looks_like_a_cursor(fact)]
 
 

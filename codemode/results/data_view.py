@@ -92,6 +92,7 @@ def _drawn(found: Table, envelope: Envelope, is_from_text: bool) -> list[Piece]:
 
 
 def _text(value: Any) -> str:
+    """Return a value as text: JSON for a dict or a list, and `str` otherwise."""
     if isinstance(value, dict | list):
         try:
             return json.dumps(value, ensure_ascii=False, default=str)

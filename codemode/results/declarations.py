@@ -52,7 +52,7 @@ def _listed(columns: Any, path: str) -> Layout | None:
 
 
 def _shared_key(columns: list[Any] | tuple[Any, ...], names: tuple[str, ...], kind: type) -> Any:
-    """The first of `names` under which every column has a value of that kind."""
+    """Return the first of `names` under which every column has a value of that kind."""
     keys = {word(key): key for key in columns[0]}
     present = (keys[name] for name in names if name in keys)
     return next((key for key in present if all(key in c and isinstance(c[key], kind) for c in columns)), None)

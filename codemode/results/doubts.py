@@ -84,13 +84,14 @@ def _about_what_is_left_out(chosen: Candidate, holders: list[Holder]) -> Iterato
 
 
 def _leads_to(path: str, target: object) -> bool:
-    """Whether `target` is `path`, or a path below it."""
+    """Return whether `target` is `path`, or a path below it."""
     return isinstance(target, str) and (target == path or target.startswith(f"{path}."))
 
 
 def _competes(items: Sequence[Any], key: Any, holder: Object, chosen: Candidate) -> bool:
-    """Whether another list beside the chosen rows is as likely to be the table, even if it is empty or has plain
-    values.
+    """Return whether another list beside the chosen rows is as likely to be the table.
+
+    It can be, even if it is empty or has plain values.
     """
     if chosen.keys[-1] in words.LISTS or chosen.layout.header or not (items or chosen.has_rows):
         return False
@@ -110,7 +111,9 @@ def _as_columns_with_neighbours(chosen: Candidate, holder: Holder) -> list[Layou
 
 
 def _is_about_the_search(key: Any, holder: Object) -> bool:
-    """Whether a field tells how the rows were looked for: by its name, or because it repeats the query's words."""
+    """Return whether a field tells how the rows were looked for: by its name, or because it repeats the
+    query's words.
+    """
     if word(key) in words.ABOUT_A_SEARCH or not words.ABOUT_A_SEARCH.isdisjoint(words.words_in(key)[-1:]):
         return True
     query = holder.get("query")
@@ -118,7 +121,7 @@ def _is_about_the_search(key: Any, holder: Object) -> bool:
 
 
 def _tables_in(value: Any, path: str, depth: int) -> Iterator[Layout]:
-    """The layouts of whatever is plainly a table in `value`."""
+    """Yield the layouts of whatever is plainly a table in `value`."""
     if isinstance(value, TextTable) and value.is_record:
         return
     if are_records(value) or _is_plainly_a_grid(value, path):
@@ -179,12 +182,12 @@ def _about_one_record(record: Object, path: str) -> Iterator[Doubt]:
 
 
 def _has_filed_values(value: Any) -> bool:
-    """Whether `value` is a non-empty object whose keys are all data, rather than keys that describe a reply."""
+    """Return whether `value` is a non-empty object whose keys are all data, rather than keys that describe a reply."""
     return isinstance(value, dict) and bool(value) and not any(map(describes_the_reply, value))
 
 
 def _outweighs(table: Layout, record: Object, path: str) -> bool:
-    """Whether a table nested in a record matters more than the record, as a sprint's issues do.
+    """Return whether a table nested in a record matters more than the record, as a sprint's issues do.
 
     It does if the record counts its rows, or if a row has as many fields as the record has plain ones.
     """
@@ -209,7 +212,9 @@ def _keyed_in(record: Object, path: str, is_thing: bool) -> Iterator[Layout]:
 
 
 def _may_be_a_mapping(record: Object, key: Any) -> bool:
-    """Whether the object under `key` may have a value for each of some things, as counts by day or by host do."""
+    """Return whether the object under `key` may have a value for each of some things, as counts by day or by
+    host do.
+    """
     inner = record[key]
     if _are_alike(inner):
         return True
@@ -223,7 +228,7 @@ def _may_be_a_mapping(record: Object, key: Any) -> bool:
 
 
 def _are_alike(value: Object) -> bool:
-    """Whether an object has several values, all objects that share a key with the first."""
+    """Return whether an object has several values, all objects that share a key with the first."""
     items = list(value.values())
     return len(items) > 1 and all_of(dict, items) and all(item.keys() & items[0].keys() for item in items)
 

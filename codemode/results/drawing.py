@@ -54,7 +54,7 @@ class Media(NamedTuple):
 
 
 def media_in(content: dict[str, Any]) -> Media | None:
-    """The image or sound in a content block, if it holds a well-formed one."""
+    """Return the image or sound in a content block, if it holds a well-formed one."""
     resource = content.get("resource")
     holder = resource if isinstance(resource, dict) else content
     mime_type = str(holder.get("mimeType")).partition(";")[0].strip().lower()
@@ -101,7 +101,7 @@ def whole_text(result: McpToolResult) -> str:
 
 
 def result_bundle(result: McpToolResult) -> Bundle:
-    """The whole result as one output."""
+    """Draw the whole result as one notebook output."""
     parts, table = _drawn(result)
     shown = bundle(*(part.piece() if isinstance(part, Media) else part for part in parts))
     if table:
@@ -112,7 +112,9 @@ def result_bundle(result: McpToolResult) -> Bundle:
 
 
 def result_outputs(result: McpToolResult) -> list[Bundle]:
-    """A result with images as several outputs, the last of which has all of the plain text; or nothing.
+    """Draw a result with images as several outputs, the last of which has all of the plain text.
+
+    The list is empty for a result without images.
 
     An export to HTML escapes an <img> inside an output's markup, and keeps an output that is an image.
     """

@@ -180,7 +180,7 @@ class Envelope:
         return str(fact) if fact else None
 
     def completeness(self) -> Completeness:
-        """Whether this result, taken alone, has all the rows."""
+        """Judge whether this result, taken alone, has all the rows: complete, partial or unknown."""
         evidence = next(self._evidence_of_more(), None)
         if evidence or self._is_a_later_page():
             return Completeness(State.PARTIAL, evidence)
@@ -214,7 +214,7 @@ class Envelope:
         yield from self._larger_counts()
 
     def _unknown(self) -> list[Fact]:
-        """The data about the rows whose keys have no known role."""
+        """Return the data about the rows whose keys have no known role."""
         return [
             fact for fact in self.facts if fact.is_near and fact.role is None and not fact.path.startswith("_text.")
         ]
@@ -276,7 +276,7 @@ class Envelope:
         return found + [fact for fact in self._unknown() if counts_all_rows(fact.key, self._rows_key)]
 
     def _is_a_sum(self, fact: Fact) -> bool:
-        """Whether a `total` is the sum of a column, as an order's is, rather than a count of rows."""
+        """Return whether a `total` is the sum of a column, as an order's is, rather than a count of rows."""
         if word(fact.key) != "total" or not self._rows or fact.value == self._rows:
             return False
         records = [self._table.record(index) for index in range(min(self._rows, _MAX_LINES))]
@@ -298,7 +298,7 @@ def _sum(cells: Sequence[str]) -> float | None:
 
 
 def leads_somewhere(value: Any) -> bool:
-    """Whether a cursor or a link leads anywhere. Servers spell "nowhere" in many ways."""
+    """Return whether a cursor or a link leads anywhere. Servers spell "nowhere" in many ways."""
     if isinstance(value, dict | list):
         return bool(value)
     return value is not None and value is not False and value not in _NO_PLACE

@@ -63,7 +63,7 @@ def files_in(content: Sequence[dict[str, Any]]) -> list[McpFile]:
 
 
 def named_file(uri: object, mime_type: object, data: bytes, otherwise: str) -> McpFile:
-    """A file whose name is the last part of `uri`: never a path, and never hidden."""
+    """Return a file whose name is the last part of `uri`: never a path, and never hidden."""
     address = uri if isinstance(uri, str) and not re.match("data:(?!//)", uri) else ""
     if "://" in address:
         address = unquote(re.split(r"[?#]", address)[0])

@@ -39,7 +39,7 @@ def find_table(
     *,
     failure: str | None = None,
 ) -> Table:
-    """The one table in a result, or under `path`. It needs no pandas, and never warns. Raises ValueError.
+    """Find the one table in a result, or under `path`. It needs no pandas, and never warns. Raises ValueError.
 
     `failure` is why the result counts as one, if it does.
     """
@@ -54,7 +54,7 @@ def find_table(
 
 
 def may_be_any_text(table: Table) -> bool:
-    """Whether a server's message could have been read so: as no rows, or as one column of lines."""
+    """Return whether this table could really be a server's message: it has no rows, or one column of lines."""
     return not table.rows or (table.is_text and len(table.columns()) == 1)
 
 
@@ -95,7 +95,7 @@ def _with_header(layout: Layout, reading: Reading) -> tuple[Layout, list[Doubt]]
 
 
 def _completed(layout: Layout, chosen: Candidate) -> Layout:
-    """The given layout, with what it leaves out from the inferred one."""
+    """Fill in what the given layout leaves out from the inferred one."""
     inferred = chosen.layout
     if layout.header is not None and not isinstance(layout.header, str):
         inferred = inferred._replace(types_from=None)
@@ -103,7 +103,7 @@ def _completed(layout: Layout, chosen: Candidate) -> Layout:
 
 
 def _follow(value: Any, path: str, layout: Layout) -> tuple[Any, Holders]:
-    """What is at the caller's path, and the objects on the way there."""
+    """Follow the caller's path. Return the value there, and the objects on the way."""
     holders: list[Holder] = []
     remaining = path
     while remaining:
@@ -131,8 +131,9 @@ def _doubts_about_text(reading: Reading, chosen: Candidate, given: Layout) -> It
 
 
 def _is_settled(doubt: Doubt, given: Layout, used: Layout) -> bool:
-    """Whether the caller's layout resolves a doubt: each alternative differs from `used` in a key that the
-    caller gave.
+    """Return whether the caller's layout resolves a doubt.
+
+    It does if each alternative differs from `used` in a key that the caller gave.
     """
     stated = given.given().keys()
     differences = [

@@ -72,7 +72,10 @@ def import_pandas() -> Any:
 
 
 def frame_of(table: Table) -> pandas.DataFrame:
-    """The frame, with its `layout` and `rest` in `attrs`. Raises ValueError if a cell is not of its layout's type."""
+    """Build the DataFrame, with its `layout` and `rest` in `attrs`.
+
+    Raises ValueError if a cell is not of its layout's type.
+    """
     import_pandas()
     import pandas
 
@@ -117,6 +120,7 @@ def warn_of_missing_rows(message: str) -> None:
 
 
 def _there_are_more(rows: int, evidence: str, has_pages: bool) -> str:
+    """Write the warning that a frame lacks rows, with advice on getting the rest."""
     advice = (
         "For all of them, use `(await tool.pages(...)).to_frame()`."
         if has_pages

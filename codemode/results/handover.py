@@ -13,6 +13,7 @@ MIME_TYPE = "application/vnd.codemode.file+json"
 
 
 def send_file(path: str | os.PathLike[str]) -> None:
+    """Send a file from a cell to the user, as an output that carries its bytes and a download link."""
     from IPython.display import display
 
     if not isinstance(path, str | os.PathLike):

@@ -14,6 +14,7 @@ _MAGIC = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "imag
 
 
 def view_image(source: object) -> None:
+    """Display every image in a result, a content block, a resource, a file or bytes."""
     from IPython.display import display
 
     images = [media for media in _media(source) if media.mime_type.startswith("image/")]

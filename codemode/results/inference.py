@@ -77,7 +77,7 @@ class SeveralTablesError(ValueError):
 
 
 def infer(value: Any, path: str = "", holders: Holders = (), *, is_page: bool = False) -> Candidate:
-    """The one table in `value`, which stands at `path`. Raises SeveralTablesError.
+    """Infer the one table in `value`, which stands at `path`. Raises SeveralTablesError.
 
     One of a tool's pages is known to hold a list, so there a list of plain values is preferred to one record.
     """
@@ -105,7 +105,7 @@ def _candidates(value: Any, path: str, holders: Holders, depth: int) -> Iterator
 
 
 def _is_result_set(item: Any) -> bool:
-    """Whether an item of a list is itself a table, as where there is one for each SQL statement."""
+    """Return whether an item of a list is itself a table, as where there is one for each SQL statement."""
     if not isinstance(item, dict):
         return isinstance(item, TextTable) or all_of(dict, item)
     keys = [key for key in lists_in(item) if word(key) in words.LISTS]
@@ -146,7 +146,9 @@ def list_at(items: Sequence[Any] | TextTable, path: str, holders: Holders = ()) 
 
 
 def _way_to_cells(rows: Sequence[Any]) -> str:
-    """The rest of the path, where each row and each cell is wrapped in an object of one key: `{"f": [{"v": 1}]}`."""
+    """Return the rest of the path, where each row and each cell is wrapped in an object of one key: `{"f": [{"v":
+    1}]}`.
+    """
     row_key = _only_key(rows)
     if row_key is None or not all(isinstance(row[row_key], list) for row in rows):
         return ""
@@ -162,7 +164,7 @@ def _only_key(items: Sequence[Any]) -> Any:
 
 
 def _starts_with_headings(rows: Sequence[Any], is_sheet: bool) -> bool:
-    """Whether the first row of a grid is its headings.
+    """Return whether the first row of a grid is its headings.
 
     It must be all text. Beyond that, the grid must be a sheet read from its top, or the row must have a common heading
     and stand above a column of figures.
@@ -208,7 +210,7 @@ def _in_object(value: Object, path: str, holders: Holders, depth: int) -> Iterat
 
 
 def _beside_declared_columns(value: Object, path: str, holders: Holders, depth: int) -> Iterator[Candidate]:
-    """If the object declares column names, yield the lists that hold the rows for them."""
+    """Yield the lists that hold the rows for the column names that an object declares, if it does."""
     declared = declared_in(value, path)
     if not declared:
         return
@@ -231,7 +233,7 @@ def _beside_declared_columns(value: Object, path: str, holders: Holders, depth: 
 
 
 def _parallel_lists(value: Object, lists: Object) -> list[Any]:
-    """The keys of lists that are the columns of one table; or none."""
+    """Return the keys of lists that are the columns of one table; or none."""
     if not lists or any(isinstance(item, TextTable) for item in lists.values()):
         return []
     records = [key for key, item in lists.items() if all_of(dict, item)]
@@ -246,7 +248,7 @@ def _parallel_lists(value: Object, lists: Object) -> list[Any]:
 
 
 def _holds_rows(value: Object, key: Any, is_thing: bool, is_bare: bool) -> bool:
-    """Whether the list under `key` is what the object is there to carry."""
+    """Return whether the list under `key` is what the object is there to carry."""
     items, name = value[key], word(key)
     if are_records(items):
         return not is_thing or name in words.LISTS
@@ -303,7 +305,7 @@ def _rank_of_empty(candidate: Candidate) -> tuple[bool, bool]:
 
 
 def _is_aside_of_a_record(candidate: Candidate) -> bool:
-    """Whether it is a list of errors or links beside a record, which is what was asked for."""
+    """Return whether it is a list of errors or links beside a record, which is what was asked for."""
     if words.ASIDES.isdisjoint(candidate.keys):
         return False
     on_the_way = {id(holder.value) for holder in candidate.holders}
@@ -357,7 +359,7 @@ def _without_a_list(value: Any, path: str, holders: Holders) -> Candidate:
 
 
 def _series_in(value: Object) -> Any:
-    """The key under which an envelope has a plain value or a record for each date, or the like; or None."""
+    """Return the key under which an envelope has a plain value or a record for each date, or the like; or None."""
     inner = [key for key in own_fields(value) if isinstance(value[key], CONTAINERS)]
     if len(inner) != 1 or is_named(value) or word(inner[0]) not in words.LISTS:
         return None
@@ -389,6 +391,6 @@ def _has_as_its_id(row: Object, key: Any) -> bool:
 
 
 def _is_a_null_list(value: Object, key: Any) -> bool:
-    """Whether a null under `key` stands for an empty list of rows, as Go writes one."""
+    """Return whether a null under `key` stands for an empty list of rows, as Go writes one."""
     is_plural = word(key) in words.LISTS or word(key).endswith("s")
     return word(key) in words.ROWS or (is_plural and (tells_of_pages(value) or counts(value, 0)))

@@ -34,5 +34,5 @@ def joined(numbered: Mapping[int, Table]) -> Table:
 
 
 def without_repeats(table: Table) -> Table:
-    """Each row once, for a server that may send one again."""
+    """Drop repeated rows, for a server that may send one again."""
     return replace(table, rows=list({repr(row): row for row in table.rows}.values()))

@@ -18,7 +18,7 @@ _EXACT_INTEGER = 2**53
 
 
 def distinct_cells(cells: Any) -> tuple[list[str], Any]:
-    """The distinct cells of a column, and for each row the place of its cell among them."""
+    """Return the distinct cells of a column, and for each row the place of its cell among them."""
     encoded = compute.dictionary_encode(cells).combine_chunks()
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 
@@ -93,7 +93,7 @@ def _floats(cells: Any) -> Any:
 
 
 def _merges_cells(cells: Any, numbers: Any, lengths: Any, has_odd_cells: bool) -> bool:
-    """Whether two cells would become one number, as 3.1 and 3.10 do."""
+    """Return whether two cells would become one number, as 3.1 and 3.10 do."""
     points = compute.find_substring(cells, ".")
     has_point = compute.greater_equal(points, 0)
     decimals = compute.subtract(lengths, points)

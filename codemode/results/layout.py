@@ -54,21 +54,21 @@ class Layout(NamedTuple):
     empty: str | None = None
 
     def given(self) -> dict[str, Any]:
-        """The fields that were not left out."""
+        """Return the fields that were not left out."""
         return {field: value for field, value in self._asdict().items() if value is not None}
 
     def over(self, other: Layout) -> Layout:
-        """This layout, with what it leaves out taken from `other`."""
+        """Return this layout, with what it leaves out taken from `other`."""
         types = {**(other.types or {}), **(self.types or {})}
         return other._replace(**self.given())._replace(types=types or None)
 
     def to_json(self) -> dict[str, Any]:
-        """As users see it. The four main keys are always there."""
+        """Return the layout as users see it. The four main keys are always there."""
         main: dict[str, Any] = {"format": self.format, "header": self.header, "rows": self.rows, "types": {}}
         return main | {_KEY_OF_FIELD[field]: value for field, value in self.given().items()}
 
     def to_source(self) -> str:
-        """As a line of Python to paste. Names that come from a server are escaped, so they stay text."""
+        """Write the layout as a line of Python to paste. Names from a server are escaped, so they stay text."""
         entries = (f'"{_KEY_OF_FIELD[field]}": {_source(value)}' for field, value in self.given().items())
         return "{" + ", ".join(entries) + "}"
 

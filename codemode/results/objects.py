@@ -14,7 +14,7 @@ _DIGITS = re.compile(r"\d+")
 
 
 def all_of(kind: Any, items: Any) -> bool:
-    """Whether `items` is a list that has items, all of that kind."""
+    """Return whether `items` is a list that has items, all of that kind."""
     if not (isinstance(items, list | tuple) and items):
         return False
     return all(issubclass(item_type, kind) for item_type in set(map(type, items)))
@@ -37,7 +37,7 @@ def lists_in(value: Object) -> Object:
 
 
 def own_fields(value: Object) -> list[Any]:
-    """The keys that say something about a thing, and not about the reply."""
+    """Return the keys that say something about a thing, and not about the reply."""
     own = [key for key, item in value.items() if not describes_the_reply(key) or _is_a_group(key, item)]
     if isinstance(value.get("success"), bool):
         # One envelope for all of a server's tools has null for whatever this one has no use for.
@@ -46,7 +46,7 @@ def own_fields(value: Object) -> list[Any]:
 
 
 def _is_a_group(key: Any, item: Any) -> bool:
-    """Whether a key that is usually a flag, such as `ok` or `done`, here holds a list of rows."""
+    """Return whether a key that is usually a flag, such as `ok` or `done`, here holds a list of rows."""
     return isinstance(item, list) and role(key) in words.FLAG_ROLES and word(key) not in words.ASIDES | {"error"}
 
 
@@ -56,28 +56,30 @@ def plain_fields(value: Object) -> list[Any]:
 
 
 def tells_of_pages(value: Object) -> bool:
-    """Whether the object has a paging key, such as a cursor, an offset or `has_more`."""
+    """Return whether the object has a paging key, such as a cursor, an offset or `has_more`."""
     return any(role(key) in words.PAGING_ROLES for key in value)
 
 
 def is_listing(value: Object) -> bool:
-    """Whether an object pages or counts something."""
+    """Return whether an object pages or counts something."""
     return tells_of_pages(value) or any(role(key) in words.COUNTING_ROLES for key in value)
 
 
 def counts(value: Object, number: int) -> bool:
-    """Whether the object says that it has so many rows."""
+    """Return whether the object says that it has so many rows."""
     return any(role(key) in words.COUNTING_ROLES and item == number for key, item in value.items())
 
 
 def is_record(value: Object) -> bool:
-    """Whether an object is one thing: it has an id, a field of its own, and nothing that pages."""
+    """Return whether an object is one thing: it has an id, a field of its own, and nothing that pages."""
     plain = list(map(word, plain_fields(value)))
     return len(plain) > 1 and not words.IDS.isdisjoint(plain) and not tells_of_pages(value)
 
 
 def has_data_for_keys(value: Any) -> bool:
-    """Whether an object's keys are values of one pattern, such as dates or `logs-07`, and not the names of fields."""
+    """Return whether an object's keys are values of one pattern, such as dates or `logs-07`, and not the names of
+    fields.
+    """
     if not (isinstance(value, dict) and value):
         return False
     pattern = _DIGITS.sub("0", str(next(iter(value))))
@@ -88,5 +90,5 @@ def has_data_for_keys(value: Any) -> bool:
 
 
 def is_named(value: Object) -> bool:
-    """Whether the object has an id or a name."""
+    """Return whether the object has an id or a name."""
     return any(word(key) in words.IDS | words.NAMES for key in value)

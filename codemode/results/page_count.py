@@ -34,7 +34,7 @@ class PageCount:
         self._counts_only_its_page = True
 
     def total_on(self, page: Page) -> int | None:
-        """The number of all rows, as this page gives it."""
+        """Return the number of all rows, as this page gives it."""
         if isinstance(self._total_at, str):
             same_key = (fact.value for fact in page.envelope.facts if key_of(fact.key) == key_of(self._total_at))
             numbers = map(count_in, [page.value_at(self._total_at), *same_key])
@@ -65,7 +65,7 @@ class PageCount:
         self._empty_in_a_row = self._empty_in_a_row + 1 if page.is_empty else 0
 
     def limit_reached(self) -> str | None:
-        """The limit that forbids another request, if any does."""
+        """Return the limit that forbids another request, if any does."""
         if self._requests >= self._max_pages:
             return f"it has not ended after {self._max_pages:,} pages, which is the limit"
         if self._empty_in_a_row >= MAX_EMPTY_PAGES and not self._has_own_limit:
@@ -76,7 +76,7 @@ class PageCount:
         return page.digest in self._digests
 
     def has_come_round(self, page: Page) -> bool:
-        """Whether the server has gone back to a page that it sent before."""
+        """Return whether the server has gone back to a page that it sent before."""
         if page.is_empty or page.digest not in self._digests:
             self._repeats_in_a_row = 0
             return False

@@ -70,7 +70,7 @@ class Page:
         return hash(repr(self.cells) if self.table else self.result.text)
 
     def value_at(self, path: str) -> Any:
-        """The value at a path in the data, in `_meta`, or in the last row; or after that key in the words."""
+        """Return the value at a path in the data, in `_meta`, or in the last row; or after that key in the words."""
         facts = {fact.path: fact.value for fact in reversed(self.envelope.facts)}
         for known in (path, f"_meta.{path}"):
             if known in facts:
@@ -87,7 +87,7 @@ class Page:
         return next((fact.value for fact in in_words if word(fact.key) == wanted), NOTHING)
 
     def cursor_at(self, path: str, parameter: str) -> Any:
-        """The cursor that `path` leads to, or None. A URL holds its cursor under the parameter's name."""
+        """Return the cursor that `path` leads to, or None. A URL holds its cursor under the parameter's name."""
         found = self.value_at(path)
         if isinstance(found, str) and "?" in found and found.startswith(("http://", "https://", "/")):
             return _in_query(found, parameter)
@@ -95,7 +95,10 @@ class Page:
 
 
 def _in_query(link: str, parameter: str) -> str:
-    """What a link gives a parameter, which it may nest, as in `page[cursor]`. With no such value, the link itself."""
+    """Read a parameter's value from a link's query, where it may be nested, as in `page[cursor]`.
+
+    With no such value, return the link itself.
+    """
     query = {name: values[-1] for name, values in parse_qs(urlsplit(link).query).items()}
     nested = {key_of(name.replace("[", ".")): value for name, value in query.items()}
     whole = {word(name): value for name, value in query.items()}
@@ -103,7 +106,7 @@ def _in_query(link: str, parameter: str) -> str:
 
 
 def _all_around(result: McpToolResult, reading: Reading | None) -> Table:
-    """A table of no rows, which has the whole result around it."""
+    """Build a table of no rows, which keeps the whole result as its rest or remarks."""
     if reading is None:
         return Table(NO_LAYOUT, [], remarks=[result.text])
     return Table(NO_LAYOUT, [], rest=reading.value if isinstance(reading.value, dict) else {}, remarks=reading.remarks)
@@ -154,7 +157,7 @@ class PageReader:
             self.layout = table.layout
 
     def continues(self, page: Page) -> bool:
-        """Whether `page` has rows like the earlier ones, or surely none. A failure can look like one odd row."""
+        """Return whether `page` has rows like the earlier ones, or surely none. A failure can look like one odd row."""
         table, first = page.table, self._first_table
         if table is None or not table.rows:
             return table is not None and not page.envelope.loss
@@ -168,7 +171,10 @@ class PageReader:
         return not (row and sample) or bool(row.keys() & sample.keys())
 
     def new_complaint(self, page: Page) -> Fact | None:
-        """A note or an error that the first page did not have. Beside no rows, it may mark a failure, not the end."""
+        """Return a note or an error that the first page did not have.
+
+        Beside no rows, it may mark a failure, not the end.
+        """
         if self.first is None:
             return None
         notes = [fact for fact in page.envelope.with_role(Role.NOTE, Role.VERDICT) if fact.path not in self.first.paths]
@@ -220,7 +226,7 @@ class PageReader:
         return page
 
     def _is_harmless(self, fact: Fact) -> bool:
-        """Whether a fact on a page without rows is no sign of a failure."""
+        """Return whether a fact on a page without rows is no sign of a failure."""
         if word(fact.key) in ("ok", "success"):
             return fact.value is not False
         may_complain = fact.role in (Role.NOTE, Role.VERDICT)
@@ -238,7 +244,7 @@ def _has_rows_elsewhere(value: Any, depth: int = 6) -> bool:
 
 
 def _are_alike(row: dict[Any, Any], other: dict[Any, Any]) -> bool:
-    """Whether two records share most of their keys.
+    """Return whether two records share most of their keys.
 
     Keys such as `error` or `message` do not count: a failure has them too.
     """

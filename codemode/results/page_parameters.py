@@ -59,7 +59,7 @@ class PageParameters:
         self.end = self._find(_END_PARAMETERS, *_NUMBERS) if self._offset_is_a_start else None
 
     def adopt_cursor(self, keys: Iterable[str], places: Iterable[str]) -> None:
-        """With no parameter of a known name, take the one that a page points to.
+        """Adopt the parameter that a page points to as the cursor, if none has a known name.
 
         That is `shard` for the key `next_shard`; or the only free parameter that is named like one of `places`.
         For `next_offset`, it is the only number whose name ends so, such as `pageOffset`.
@@ -76,7 +76,7 @@ class PageParameters:
             self.offset = offsets[0]
 
     def page_size(self) -> int | None:
-        """How many rows a page is asked to have, where the arguments or the schema tell."""
+        """Return how many rows a page is asked to have, where the arguments or the schema tell."""
         asked = self.given(self.size) or (self.default(self.size) if self.size else None)
         return asked if type(asked) is int else None
 
@@ -116,7 +116,7 @@ class PageParameters:
         return default if type(default) is int else None
 
     def first_number(self, path: str) -> int | None:
-        """Whether pages count from 0 or from 1, where the schema tells."""
+        """Return the first page's number, 0 or 1, where the schema tells."""
         default = self.default(path)
         if default is not None:
             return default

@@ -123,13 +123,13 @@ class PageWalk:
         return larger is not None and larger.cells == page.cells
 
     def has_later_pages(self, page: Page) -> bool:
-        """Whether the server's count of pages shows that more remain than have been received."""
+        """Return whether the server's count of pages shows that more remain than have been received."""
         if not self.from_the_start or self.options.get("total") is False:
             return False
         return 0 < self.count.pages < (page.envelope.number(Role.PAGES) or 0) - 1
 
 
 def links_on(page: Page) -> list[Fact]:
-    """What a page says of where the next one is. A server that pages by number or offset may say so too."""
+    """Return the facts that say where the next page is. A server that pages by number or offset may give them too."""
     facts = page.envelope.facts
     return [fact for fact in facts if fact.role is Role.NEXT or word(fact.key) == "endcursor"]

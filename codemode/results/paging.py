@@ -78,7 +78,7 @@ def _first_page(walk: PageWalk) -> Steps[Page]:
 
 
 def _check_the_end(walk: PageWalk) -> None:
-    """After the last page, compare the rows received with what the server says. Raises, or records a doubt."""
+    """Compare the rows received with what the server says, after the last page. Raises, or records a doubt."""
     page, count = walk.page, walk.count
     if (page.envelope.more or walk.has_later_pages(page)) and not page.row_count:
         raise walk.stuck("a page is empty, but says that there are more")
@@ -94,5 +94,5 @@ def _check_the_end(walk: PageWalk) -> None:
 
 
 def _is_later(cursor: Any) -> bool:
-    """Whether a cursor that the caller gave points past the first page."""
+    """Return whether a cursor that the caller gave points past the first page."""
     return bool(cursor) and cursor != "0"

@@ -49,7 +49,9 @@ def _number_under(walk: PageWalk, *keys: str) -> int | None:
 def _past_overlap(
     walk: PageWalk, at: int, following: Page, offset: int, parameter: str
 ) -> Steps[tuple[Page | None, int]]:
-    """The page to go on with, and its offset, where `following` starts with the last rows of the latest page.
+    """Skip rows that came twice, where `following` starts with the last rows of the latest page.
+
+    Returns the page to go on with, and its offset.
 
     Offsets may count from 1, or count rows that the server filters out; or a row has been added meanwhile. Moving
     on by as many places as rows came again skips no other row.
@@ -95,7 +97,7 @@ def turn_by_number(walk: PageWalk, parameter: str) -> Steps[None]:
 
 
 def _is_said_to_be_last(walk: PageWalk, page: Page) -> bool:
-    """Whether the server shows that this is the last page. Being empty is not enough."""
+    """Return whether the server shows that this is the last page. Being empty is not enough."""
     if _rows(walk, page):
         return _is_last(walk, page)
     return page.envelope.more is False or _seems_whole(walk, page)
@@ -148,7 +150,7 @@ def _move_to_page_one(walk: PageWalk, parameter: str) -> Steps[int | None]:
 
 
 def _settle_size(walk: PageWalk, parameter: str, number: int) -> Steps[None]:
-    """If the server capped the first page, ask for its size from now on.
+    """Ask for the first page's size from now on, if the server capped that page.
 
     Otherwise it might skip ahead by the larger size that was asked for, and rows would be missed.
     """
@@ -172,7 +174,9 @@ def _rows(walk: PageWalk, page: Page) -> list[Any]:
 
 
 def _is_last(walk: PageWalk, page: Page) -> bool:
-    """Whether a page is the last: it is empty or says so, the total has been reached, or the next links have ended."""
+    """Return whether a page is the last: it is empty or says so, the total has been reached, or the next links have
+    ended.
+    """
     rows, more = len(_rows(walk, page)), page.envelope.more
     if not rows or more is not None:
         return not rows or not more
@@ -183,14 +187,14 @@ def _is_last(walk: PageWalk, page: Page) -> bool:
 
 
 def _seems_whole(walk: PageWalk, page: Page) -> bool:
-    """Whether all rows seem to have come: the total has been reached, or the page's next link is empty."""
+    """Return whether all rows seem to have come: the total has been reached, or the page's next link is empty."""
     links = links_on(page)
     says_no_next = bool(links) and not any(leads_somewhere(fact.value) for fact in links)
     return not page.envelope.more and (walk.count.total_on(page) == walk.count.rows or says_no_next)
 
 
 def _next(walk: PageWalk, page: Page, parameter: str, value: int) -> Steps[Page | None]:
-    """The page after `page`, or None at the end. Past a total, a server may refuse or repeat itself."""
+    """Fetch the page after `page`, or return None at the end. Past a total, a server may refuse or repeat itself."""
     is_past_the_total = _seems_whole(walk, page)
     following = yield from walk.attempt(walk.tool.arguments_with(parameter, value), tentative=is_past_the_total)
     if following is None:
@@ -204,7 +208,7 @@ def _next(walk: PageWalk, page: Page, parameter: str, value: int) -> Steps[Page 
 
 
 def _is_the_only_page(walk: PageWalk, page: Page, parameter: str) -> Steps[bool]:
-    """Whether a server that ignores `parameter` does so because it has sent everything."""
+    """Return whether a server that ignores `parameter` does so because it has sent everything."""
     if walk.count.pages > 1 or page.envelope.completeness().evidence:
         return False
     size = walk.tool.page_size()
@@ -221,7 +225,7 @@ def _is_the_only_page(walk: PageWalk, page: Page, parameter: str) -> Steps[bool]
 
 
 def _overlap(rows: list[Any], following: list[Any]) -> int:
-    """How many of the last `rows` come again at the start of `following`."""
+    """Return how many of the last `rows` come again at the start of `following`."""
     # Rows that differ have one such place. With many alike, trying each would take the square of their number.
     places = (place for place, row in enumerate(rows) if following and row == following[0])
     starts = itertools.islice(places, _MAX_OVERLAP_TRIES)

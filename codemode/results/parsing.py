@@ -41,7 +41,7 @@ def parse(content: Sequence[Block], structured: Any = None) -> Any:
 
 
 def plain_value(reading: Reading) -> Any:
-    """What was read, with a list of dicts for each table that was text."""
+    """Convert a reading to plain values, with a list of dicts for each table that was text."""
     value = reading.value
     if reading.format == "yaml" and isinstance(value, dict):
         # To `parse()`, plain lines above a list of records are its title, in YAML as in any other text.
@@ -64,7 +64,7 @@ def _plain(value: Any, depth: int) -> Any:
 
 
 def parse_result(content: Sequence[Block], structured: Any = None, layout: Layout = NO_LAYOUT) -> Reading:
-    """The data in a result's `content` and structured content, and the words around it.
+    """Parse a result's `content` and structured content into its data, and the words around that.
 
     Raises ValueError if there is only prose, or data that cannot be read whole.
     """
@@ -139,6 +139,7 @@ class _Parser:
         return self._unwrapped(found, depth)
 
     def _not_data(self, text: str) -> str:
+        """Write the error message for a result that is prose, or not in its layout's format."""
         if self._layout.format:
             return f"This result is not {self._layout.format}, as its layout says: {quoted(text, 200)}."
         return (
@@ -229,7 +230,7 @@ class _Parser:
 
 
 def _is_copy(texts: list[str], data: Any, sent: Any) -> bool:
-    """Whether the text is the structured content again, as JSON: whole, or a block for each item."""
+    """Return whether the text is the structured content again, as JSON: whole, or a block for each item."""
     if texts == data or texts == [data]:
         return True
     with contextlib.suppress(ValueError, RecursionError):
@@ -261,7 +262,9 @@ def _combined(parts: list[tuple[str, Any]], is_plain: bool) -> Any:
 
 
 def _has_same_keys(value: Any, other: Any) -> bool:
-    """Whether both are objects with the same keys, as when a server sends its data once as YAML and once as JSON."""
+    """Return whether both are objects with the same keys, as when a server sends its data once as YAML and once as
+    JSON.
+    """
     return isinstance(value, dict) and isinstance(other, dict) and value.keys() == other.keys()
 
 
@@ -274,13 +277,13 @@ def _is_one_record(value: Any) -> bool:
 
 
 def _may_be_a_row(text: str, record: Any) -> bool:
-    """Whether a text mentions two or more of a record's keys, as `key:`."""
+    """Return whether a text mentions two or more of a record's keys, as `key:`."""
     names = record.names() if isinstance(record, TextTable) else record
     return sum(f"{name}:" in text for name in names) > 1
 
 
 def _describes_rows(value: Any) -> bool:
-    """Whether `value` is an object with only keys about the reply, such as a total or a cursor."""
+    """Return whether `value` is an object with only keys about the reply, such as a total or a cursor."""
     if not (isinstance(value, dict) and value):
         return False
     return all(describes_the_reply(key) and not isinstance(item, list) for key, item in value.items())
@@ -306,7 +309,7 @@ def _text_in(block: Block) -> _Text | None:
 
 
 def other_blocks(content: Sequence[Block]) -> list[str]:
-    """A few words for each block that has no text, such as an image or a link."""
+    """Describe each block that has no text, such as an image or a link, in a few words."""
     blocks = (block for block in content if "text" not in block and "text" not in block.get("resource", ()))
     return [f"[{block.get('type')}: {block.get('uri') or 'see .content'}]" for block in blocks]
 

@@ -30,7 +30,7 @@ def last_key(path: str) -> str:
 
 
 def value_at(value: Any, path: str) -> Any:
-    """What `path` leads to. Raises PathError."""
+    """Return what `path` leads to. Raises PathError."""
     while path:
         key, path = first_key(value, path)
         if key is EACH:
@@ -40,7 +40,7 @@ def value_at(value: Any, path: str) -> Any:
 
 
 def split(value: Any, path: str, decode: Callable[[str], Any]) -> Split:
-    """What `path` leads to, and what it leaves behind. `decode` reads the data in any text on the way."""
+    """Split a value into what `path` leads to and all the rest. `decode` reads the data in any text on the way."""
     if not path:
         return Split(value, {})
     if isinstance(value, TextTable):
@@ -62,7 +62,7 @@ def child(value: Any, key: Any) -> Any:
 
 
 def first_key(value: Any, path: str) -> tuple[Any, str]:
-    """The key of `value` that `path` starts with, and the rest of the path. A key may itself hold dots."""
+    """Return the key of `value` that `path` starts with, and the rest of the path. A key may itself hold dots."""
     if isinstance(value, dict):
         keys = [key for key in value if path == str(key) or path.startswith((f"{key}.", f"{key}["))]
         if keys:

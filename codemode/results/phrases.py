@@ -80,14 +80,17 @@ _MAX_CHARS = 600
 
 
 def says_nothing_found(text: str) -> bool:
-    """As "No issues found." does, and "No response from upstream" does not."""
+    """Return whether a text says that nothing was found.
+
+    "No issues found." does, and "No response from upstream" does not.
+    """
     if len(text) > _MAX_CHARS or not _NOTHING_FOUND.match(text):
         return False
     return not (_ABOUT_ACCESS.search(text[:40]) or _GIVES_A_FAULT.search(text))
 
 
 def says_there_are_more(line: str, rows: int) -> bool:
-    """Whether a line beside a table of so many rows says that they are not all."""
+    """Return whether a line beside a table of so many rows says that they are not all."""
     line = _QUERY.sub("", line[:_MAX_CHARS])
     part, counted = _PART_OF.search(line), _COUNTED.search(line)
     if part and (count_in(part[1]) == rows or re.search(r"(?i)\b(showing|page|rows|results)\b", line)):
@@ -98,7 +101,7 @@ def says_there_are_more(line: str, rows: int) -> bool:
 
 
 def _has_a_larger_count(line: str, rows: int) -> bool:
-    """Whether a line sets the number of rows against a larger one of the same things, in whatever words."""
+    """Return whether a line sets the number of rows against a larger one of the same things, in whatever words."""
     if any(count_in(part) == rows < count_in(whole) for part, whole in _FRACTION.findall(line)):
         return True
     counts = list(_COUNT.finditer(line))
@@ -108,12 +111,12 @@ def _has_a_larger_count(line: str, rows: int) -> bool:
 
 
 def is_about_the_rows(line: str, rows: int) -> bool:
-    """Whether a table's last line is a remark, even if it has as many commas as a row."""
+    """Return whether a table's last line is a remark, even if it has as many commas as a row."""
     return bool(_FOOTER_START.match(line)) and (says_there_are_more(line, rows) or bool(_PART_OF.search(line)))
 
 
 def counts_rows(line: str) -> bool:
-    """Whether a line starts with a count of rows, as "12 rows" does."""
+    """Return whether a line starts with a count of rows, as "12 rows" does."""
     return bool(_ROW_COUNT.match(line))
 
 

@@ -24,13 +24,13 @@ class ResourceContents(Value):
     blob: bytes | None = None
 
     def parse(self) -> Any:
-        """The contents as Python values, read as `McpToolResult.parse` reads. Raises ValueError for prose."""
+        """Return the contents as Python values, read as `McpToolResult.parse` reads. Raises ValueError for prose."""
         from codemode.results.parsing import parse
 
         return parse(self._as_content())
 
     def to_frame(self, path: str | None = None, *, layout: Mapping[str, Any] | None = None) -> DataFrame:
-        """The table in the contents, as a pandas DataFrame. `path` and `layout` are as for a tool's result."""
+        """Return the table in the contents, as a pandas DataFrame. `path` and `layout` are as for a tool's result."""
         from codemode.results.finding import find_table, layout_for
         from codemode.results.frames import checked_frame, plain_errors
 

@@ -25,7 +25,7 @@ class _Rest(dict[str, Any]):
 
 
 def rest_of(table: Table) -> dict[str, Any]:
-    """The data around the rows under its own keys, and the words around that under `_text`."""
+    """Return the data around the rows under its own keys, and the words around that under `_text`."""
     rest = _Rest(_as_json(table.rest, 2 * MAX_DEPTH))
     words = [remark.strip("\r\n") for remark in table.remarks if remark.strip()]
     if words:

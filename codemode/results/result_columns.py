@@ -26,7 +26,10 @@ _COLUMNS_FOR_A_FIELD = 4
 def result_columns(
     label: str, results: Sequence[Any], inputs: Sequence[Sequence[Any]], path: str | None, layout: object
 ) -> dict[Any, Any]:
-    """A Series for each column. `results` has None for a row without one, and `inputs` each row's own cells."""
+    """Build a Series for each column of a map's frame.
+
+    `results` has None for a row without one, and `inputs` has each row's own cells.
+    """
     given = layout_for(path, layout)
     done = {place: result for place, result in enumerate(results) if result is not None}
     values = _values(done, given)
@@ -48,7 +51,7 @@ def result_columns(
 
 
 def _values(results: dict[int, Any], layout: Layout) -> dict[int, Any]:
-    """Each result's data. Text that holds none stays text."""
+    """Return each result's data. Text that holds none stays text."""
     values: dict[int, Any] = {}
     texts: dict[int, TextTable] = {}
     usual = NO_LAYOUT
@@ -70,7 +73,10 @@ def _values(results: dict[int, Any], layout: Layout) -> dict[int, Any]:
 
 
 def _read(result: McpToolResult, place: int, given: Layout, usual: Layout) -> Any:
-    """A result's data, or None. `usual` is the layout of those so far, which one may be too short to show alone."""
+    """Return a result's data, or None.
+
+    `usual` is the layout of those so far, which one may be too short to show alone.
+    """
     if given.format:
         try:
             return _read_as(result, given)
@@ -86,6 +92,7 @@ def _read(result: McpToolResult, place: int, given: Layout, usual: Layout) -> An
 
 
 def _read_as(result: McpToolResult, layout: Layout) -> Any:
+    """Parse a result with a given layout, into a text table or a plain value."""
     reading = parse_result(result.content, result.structured_content, layout)
     text = reading.value
     if not isinstance(text, TextTable):
@@ -129,14 +136,14 @@ def _at(value: Any, path: str, place: int) -> Any:
 
 
 def _is_filed_under(value: Any, cells: Sequence[Any]) -> bool:
-    """Whether a result is `{ID: ...}`, with the id that its row asked for."""
+    """Return whether a result is `{ID: ...}`, with the id that its row asked for."""
     if type(value) is not dict or len(value) != 1:
         return False
     return str(next(iter(value))) in (str(cell) for cell in cells if isinstance(cell, str | int))
 
 
 def _are_keyed_by_data(values: list[Any]) -> bool:
-    """Whether the objects' keys are data, such as ids, so that a column for each would be nearly empty."""
+    """Return whether the objects' keys are data, such as ids, so that a column for each would be nearly empty."""
     objects = [value for value in values if type(value) is dict]
     names = set().union(*objects)
     if names and all(str(name).isdecimal() for name in names) and sum(map(len, objects)) == len(names):
@@ -160,6 +167,7 @@ def _warn_of_lacks(label: str, results: dict[int, Any], layout: Layout) -> None:
 
 
 def _table_in(result: Any, layout: Layout) -> Table | None:
+    """Return the table in a result, or None if it has none or is one flat record."""
     if not isinstance(result, McpToolResult):
         return None
     data = result.data

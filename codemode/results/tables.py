@@ -38,7 +38,7 @@ class Table:
         return bool(self.rows) and isinstance(self.rows[0], dict)
 
     def columns(self) -> list[Any]:
-        """The names of the columns, in order."""
+        """Return the names of the columns, in order."""
         if self.has_records:
             return list(dict.fromkeys(itertools.chain.from_iterable(self.rows)))
         if self.names is None:
@@ -46,7 +46,7 @@ class Table:
         return list(self.names)
 
     def record(self, index: int) -> dict[Any, Any]:
-        """One row, with its cells as they were sent."""
+        """Return one row, with its cells as they were sent."""
         row = self.rows[index]
         return row if isinstance(row, dict) else dict(zip(self.names or itertools.count(), row, strict=False))
 
@@ -56,7 +56,7 @@ class MisfitLayoutError(ValueError):
 
 
 def apply_layout(layout: Layout, reading: Reading, first_page: Table | None = None) -> Table:
-    """The table at the layout's `rows`. A later page may leave out the columns that `first_page` declared."""
+    """Extract the table at the layout's `rows`. A later page may leave out the columns that `first_page` declared."""
     remarks, formats = list(reading.remarks), [reading.format]
 
     def decode(text: str) -> Any:
@@ -119,7 +119,10 @@ def _of_text(text: TextTable, layout: Layout) -> Table:
 
 
 def _names_from(rows: Sequence[Sequence[Any]], height: int, layout: Layout) -> list[Any]:
-    """One name for each column. Above the last row of headings, a blank continues the heading on its left."""
+    """Join `height` rows of headings into one name for each column.
+
+    Above the last row of headings, a blank continues the heading on its left.
+    """
     if len(rows) < height:
         raise _misfit(layout, "it has fewer rows than `header` asks for")
     *upper, last = [["" if cell is None else str(cell).strip() for cell in row] for row in rows[:height]]
@@ -133,7 +136,7 @@ def _own_or_left(left: str, cell: str) -> str:
 
 
 def _trimmed(rows: Sequence[Any], layout: Layout) -> tuple[Sequence[Any], list[str]]:
-    """The rows without those that `skip` and `footer` leave out, and those as text."""
+    """Return the rows without those that `skip` and `footer` leave out, and those as text."""
     start, end = layout.skip or 0, len(rows) - (layout.footer or 0)
     if start > end:
         raise _misfit(layout, f"it has only {len(rows):,} rows")
@@ -166,7 +169,7 @@ def _of_list(found: Any, layout: Layout) -> Table:
 
 
 def _picked(records: Sequence[dict[Any, Any]], names: list[Any], layout: Layout) -> Table:
-    """Only the named fields of each record. The others are in the rest."""
+    """Build a table of only the named fields of each record. The other fields go into its `rest`."""
     for name in names if records else ():
         if not any(name in record for record in records):
             raise _misfit(layout, f"no row has the field {quoted(name)}")
@@ -188,7 +191,7 @@ def _of_grid(rows: Sequence[Sequence[Any]], layout: Layout) -> Table:
 
 
 def _of_record(found: Any, layout: Layout) -> Table:
-    """One object; or one for each line or block, as a server sends a list that it has not wrapped."""
+    """Build a table from one object, or from a stream of objects that a server has not wrapped in a list."""
     if isinstance(found, dict):
         record = {key: records_of(item) if isinstance(item, TextTable) else item for key, item in found.items()}
         return replace(_of_list([record] if record else [], layout), is_sure=False)
@@ -196,7 +199,10 @@ def _of_record(found: Any, layout: Layout) -> Table:
 
 
 def _of_keyed(found: Any, layout: Layout) -> Table:
-    """An object that has each row under a key. Keys that say something new go in the column `key`."""
+    """Build a table from an object that has each row under a key.
+
+    Keys that say something new go in the column `key`.
+    """
     found = found or {}
     if not isinstance(found, dict):
         raise _misfit(layout, f"there is no object, but {quoted(str(found), 200)}")
@@ -214,12 +220,15 @@ def _of_keyed(found: Any, layout: Layout) -> Table:
 
 
 def counts_up(keys: Iterable[Any]) -> bool:
-    """Whether the keys are 0, 1, 2 and so on."""
+    """Return whether the keys are 0, 1, 2 and so on."""
     return all(str(key) == str(place) for place, key in enumerate(keys))
 
 
 def _of_columns(found: Any, layout: Layout) -> Table:
-    """A list for each column, or an object from row to cell. `header` may pick some; one that is null is left out."""
+    """Build a table from columns, each a list, or an object from row to cell.
+
+    `header` may pick some. A column that is null is left out.
+    """
     if isinstance(found, list | tuple) and all(isinstance(column, list | tuple) for column in found):
         return _of_list(list(itertools.zip_longest(*found)), layout)
     if not isinstance(found, dict):
@@ -250,7 +259,7 @@ _SHAPES: dict[str, Callable[[Any, Layout], Table]] = {
 
 
 def _declared(value: Any, path: str, decode: Callable[[str], Any]) -> Any:
-    """What is at a path of names or types. The whole reply may be text inside a wrapper."""
+    """Return the column names or types at `path`. The whole reply may be text inside a wrapper."""
     try:
         return paths.value_at(value, path)
     except paths.PathError:

@@ -67,7 +67,7 @@ class McpToolResult(Value, dict=True):
         return kept[1]
 
     def parse(self) -> Any:
-        """The payload as Python values, however the server wrapped or spelt it.
+        """Return the payload as Python values, however the server wrapped or spelt it.
 
         Reads JSON (also in a wrapper, a code fence or a sentence, or a line or block for each row), Python literals,
         CSV, Markdown and ASCII tables, `Key: value` blocks and embedded resources. A table is a list of dicts.
@@ -80,7 +80,7 @@ class McpToolResult(Value, dict=True):
         return parse(self.content, self.structured_content)
 
     def to_frame(self, path: str | None = None, *, layout: Mapping[str, Any] | None = None) -> DataFrame:
-        """The table in `parse()`, as a pandas DataFrame with the column types that the server declares.
+        """Return the table in `parse()`, as a pandas DataFrame with the column types that the server declares.
 
         `path` picks one of several tables, as in `to_frame("data.rows")`; `""` is the whole object as one row.
         `layout` says how to read it, as in `{"format": "csv", "header": False}`; a result that does not fit raises
@@ -125,7 +125,7 @@ class McpToolResult(Value, dict=True):
         return save(files, path)
 
     def to_dict(self) -> dict[str, Any]:
-        """The result as JSON data, with camelCase keys. Those that most results lack are left out if empty."""
+        """Return the result as JSON data, with camelCase keys. Those that most results lack are left out if empty."""
         optional = ("meta", "hasPages", "layout", "failure")
         fields = {key: value for key, value in super().to_dict().items() if value or key not in optional}
         return {"text": self.text, **fields, "data": self.data}
@@ -146,13 +146,17 @@ class McpToolResult(Value, dict=True):
 
 
 def as_page(result: McpToolResult, read: Callable[[McpToolResult], Table | None]) -> McpToolResult:
-    """A copy of `result` that knows it is one of several pages. `read` finds its table with the layout of them all."""
+    """Return a copy of `result` that knows it is one of several pages.
+
+    `read` finds its table with the layout of them all.
+    """
     page = msgspec.structs.replace(result)
     page.__dict__.update(result.__dict__, _read_page=read)
     return page
 
 
 def _as_json(text: str) -> Any:
+    """Decode a text that is a JSON object or list. Return any other text as it is."""
     if text.lstrip()[:1] in ("{", "["):
         try:
             return msgspec.json.decode(text)

@@ -16,12 +16,12 @@ _REACHED = frozenset({"reached", "hit", "exceeded"})
 
 
 def _other_words(key: str, rows_key: str) -> set[str]:
-    """The words of `key`, without those that name the rows or only join the others."""
+    """Return the words of `key`, without those that name the rows or only join the others."""
     return set(words_in(key)) - _ROWS - _FILLERS - {rows_key, rows_key.removesuffix("s")}
 
 
 def counts_all_rows(key: str, rows_key: str) -> bool:
-    """Whether a key names a count of all rows, as `full_count` does. `total_comments` beside issues does not."""
+    """Return whether a key names a count of all rows, as `full_count` does. `total_comments` beside issues does not."""
     parts = _other_words(key, rows_key)
     unknown = parts - _COUNTING - _OF_ALL
     if unknown:
@@ -32,7 +32,8 @@ def counts_all_rows(key: str, rows_key: str) -> bool:
 
 
 def says_rows_are_left_out(key: str, value: object, rows_key: str) -> bool:
-    """Whether a key and its value say that rows were left out, as `results_clipped: true` and `n_dropped: 40` do.
+    """Return whether a key and its value say that rows were left out, as `results_clipped: true` and `n_dropped: 40`
+    do.
 
     `cells_trimmed: true` does not.
     """

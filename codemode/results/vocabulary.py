@@ -125,17 +125,17 @@ def role(key: object) -> Role | None:
 
 
 def describes_the_reply(key: object) -> bool:
-    """Whether a key is about the reply, and not about a thing that was asked for."""
+    """Return whether a key is about the reply, and not about a thing that was asked for."""
     return role(key) is not None or word(key) in ASIDES
 
 
 def is_identity(key: object) -> bool:
-    """Whether a key says which thing a record is: `id`, `name`, or such as `order_id`."""
+    """Return whether a key says which thing a record is: `id`, `name`, or such as `order_id`."""
     return word(key) in IDS | NAMES or (str(key).endswith(("_id", "Id", "ID")) and role(key) is None)
 
 
 def names_a_version(heading: object) -> bool:
-    """Whether a column holds versions or numbered parts, among which 1.10 comes after 1.9."""
+    """Return whether a column holds versions or numbered parts, among which 1.10 comes after 1.9."""
     return not _VERSIONS.isdisjoint(words_in(heading)[-1:]) or words_in(heading)[-2:] == ("version", "number")
 
 

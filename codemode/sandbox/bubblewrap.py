@@ -64,7 +64,7 @@ def read_only(folders: list[Path]) -> list[str]:
 
 
 def why_unavailable() -> str | None:
-    """Why no sandbox can be built on this machine, with what to do about it; None if one can."""
+    """Return why no sandbox can be built on this machine, with what to do about it; None if one can."""
     if not has_namespaces():
         return "it needs Linux"
     program = shutil.which("bwrap")
@@ -140,6 +140,7 @@ class Sandbox:
         self._checked = basis
 
     def environment(self) -> dict[str, str]:
+        """Return the environment variables for a kernel in the sandbox. None is inherited."""
         parents = [str(folder.parent) for folder in exposure.package_folders()]
         mounted = [entry for entry in sys.path if any(Path(entry).is_relative_to(root) for root in self._runtime)]
         return {

@@ -27,7 +27,7 @@ _FILE_PLACEHOLDER = re.compile(r"\{file:([^{}]+)\}")
 
 
 def route(path: Path) -> list[Path]:
-    """Every place that is looked at on the way to `path`, links included. The last is where it leads."""
+    """Return every place that is looked at on the way to `path`, links included. The last is where it leads."""
     visited, here, links = [Path("/")], Path("/"), 0
     ahead = list(path.absolute().parts)
     while ahead and links < _MAX_LINKS:
@@ -40,25 +40,28 @@ def route(path: Path) -> list[Path]:
 
 
 def package_folders() -> list[Path]:
-    """The folders of our packages. Not their parent: in an editable install that is a project, with its config."""
+    """Return the folders of our packages.
+
+    Not their parent: in an editable install that is a project, with its config.
+    """
     specs = [importlib.util.find_spec(name) for name in ("codemode", "codemode_kernel")]
     return [Path(spec.origin).parent for spec in specs if spec and spec.origin]
 
 
 def system_folders() -> set[Path]:
-    """What the system's own programs need in order to run."""
+    """Return the folders that the system's own programs need in order to run."""
     folders = {Path(prefix, name) for prefix in ("/", "/usr", "/usr/local") for name in PROGRAM_FOLDERS}
     return folders | {Path("/usr/share"), *map(Path, _SYSTEM_FILES)}
 
 
 def outermost(wanted: Iterable[Path]) -> list[Path]:
-    """Those that exist, in both spellings, less those that lie in another."""
+    """Keep the paths that exist, both as given and resolved, without those that lie inside another."""
     present = {spelling for path in wanted if os.path.exists(path) for spelling in (path, path.resolve())}
     return sorted(path for path in present if not any(parent in present for parent in path.parents))
 
 
 def runtime_folders() -> list[Path]:
-    """What Python and the system's programs need in order to run, outermost first."""
+    """Return the folders that Python and the system's programs need in order to run, outermost first."""
     prefixes = {Path(prefix) for prefix in (sys.prefix, sys.base_prefix)}
     prefixes |= {step.parent.parent for step in route(Path(sys.executable)) if step.parent.name == "bin"}
     wanted = {prefix / name for prefix in prefixes for name in PROGRAM_FOLDERS}
@@ -73,7 +76,9 @@ def runtime_folders() -> list[Path]:
 
 
 def _secret_files(node: Any, depth: int = 0) -> Iterator[str]:
-    """The files that the raw document takes values from: a disabled or broken entry's secrets are as real as any."""
+    """Yield the files that the raw document takes values from: a disabled or broken entry's secrets are as real
+    as any.
+    """
     if isinstance(node, str):
         yield from _FILE_PLACEHOLDER.findall(node)
     for item in node if isinstance(node, list) and depth < 8 else ():
@@ -85,7 +90,7 @@ def _secret_files(node: Any, depth: int = 0) -> Iterator[str]:
 
 
 def state_paths() -> dict[Path, str]:
-    """What nothing in a sandbox may reach, each with the words for it."""
+    """Return the paths that nothing in a sandbox may reach, each with a description."""
     return {
         paths.state_folder(): "codemode's secrets, tokens and state",
         paths.short_socket_folder(): "codemode's sockets",
@@ -93,7 +98,7 @@ def state_paths() -> dict[Path, str]:
 
 
 def protected_paths(config: Path, private_servers: Mapping[str, Any]) -> dict[Path, str]:
-    """What no cell may read or change, each with the words for it."""
+    """Return the paths that no cell may read or change, each with a description."""
     extended: list[Path] = []
     # The daemon reports a wrong config, and keeps to the last good one, whose files we have seen.
     with contextlib.suppress(McpConfigError):

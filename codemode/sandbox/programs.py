@@ -13,7 +13,7 @@ _MAX_INTERPRETERS = 4
 
 
 def with_interpreters(program: Path, search_path: str) -> list[Path]:
-    """The program, and those that its first line has it run by."""
+    """Return the program, and those that its first line has it run by."""
     chain = [program]
     while len(chain) <= _MAX_INTERPRETERS:
         found = _interpreter(chain[-1], search_path)
@@ -24,6 +24,7 @@ def with_interpreters(program: Path, search_path: str) -> list[Path]:
 
 
 def _interpreter(script: Path, search_path: str) -> str | None:
+    """Return the program that a script's `#!` line names, looking through `env`; or None."""
     try:
         with script.open("rb") as file:
             line = file.readline(256)
@@ -36,7 +37,9 @@ def _interpreter(script: Path, search_path: str) -> str | None:
 
 
 def installation(program: Path) -> Iterator[Path]:
-    """The program's file, and the `bin` and `lib` of each prefix on the way to it, such as a virtual environment."""
+    """Yield the program's file, and the `bin` and `lib` of each prefix on the way to it, such as a
+    virtual environment.
+    """
     yield program.resolve()
     # uvx only starts the uv beside it.
     if program.name == "uvx":

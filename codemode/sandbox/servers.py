@@ -24,12 +24,15 @@ _DOWNLOAD_SETTINGS = ("npm_config_", "uv_", "pip_")
 
 
 def fetched_home(server: str, folder: Path) -> Path:
-    """The server's own home, which exists once `codemode servers fetch` has made it."""
+    """Return the server's own home, which exists once `codemode servers fetch` has made it."""
     return paths.state_folder() / "fetched" / paths.digest(f"{folder}\0{server}")
 
 
 def confined(server: str, launch: Launch, folder: Path, config: Path) -> Launch:
-    """What starts `launch` in its sandbox. Raises McpConfigError if that cannot be built: nothing runs unconfined."""
+    """Wrap `launch` so that it starts in its sandbox.
+
+    Raises McpConfigError if that cannot be built: nothing runs unconfined.
+    """
     assert launch.sandbox
     home = fetched_home(server, folder)
     try:
@@ -40,7 +43,10 @@ def confined(server: str, launch: Launch, folder: Path, config: Path) -> Launch:
 
 
 def for_fetching(launch: Launch, home: Path) -> Launch:
-    """What downloads the server into `home`. It has the network, and so gets none of the entry's paths or secrets."""
+    """Wrap `launch` so that it downloads the server into `home`.
+
+    It has the network, and so gets none of the entry's paths or secrets.
+    """
     assert launch.sandbox
     settings = frozenset(name for name in launch.sandbox.variables if name.lower().startswith(_DOWNLOAD_SETTINGS))
     args = tuple("0" if any(secret in arg for secret in launch.secrets - {"0"}) else arg for arg in launch.args)
@@ -63,7 +69,7 @@ def check_confinement(server: str, launch: Launch, folder: Path, config: Path) -
 
 
 def advice(server: str, launch: Launch) -> str:
-    """What to say when a sandboxed server fails to start."""
+    """Return what to say when a sandboxed server fails to start."""
     if os.path.basename(launch.command or "") in _DOWNLOADERS and launch.sandbox and not launch.sandbox.network:
         return f"Its sandbox has no network. If its package is missing, run `codemode servers fetch {server}`."
     return "Its sandbox has only what `sandbox.read` and `sandbox.write` grant. `codemode doctor` checks them."
@@ -89,7 +95,7 @@ def _refuse_exposure(granted: Allowance, launch: Launch, config: Path) -> None:
 
 
 def _runtime(launch: Launch) -> tuple[list[Path], list[Path]]:
-    """The program and its interpreters as the sandbox can run them, and all that they need."""
+    """Return the program and its interpreters as the sandbox can run them, and all that they need."""
     search_path = launch.env.get("PATH", os.defpath)
     found = shutil.which(launch.command or "", path=search_path)
     if not found:

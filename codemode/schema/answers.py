@@ -19,7 +19,7 @@ def required_fields(request: McpInputRequest) -> list[str]:
 
 
 def choices_of(spec: dict[str, Any]) -> list[tuple[Any, str]]:
-    """Each value that a field allows, with its title. The protocol has had three ways to write them."""
+    """Return each value that a field allows, with its title. The protocol has had three ways to write them."""
     items = spec.get("items")
     spec = items if isinstance(items, dict) else spec
     values, titles = spec.get("enum"), list_at(spec, "enumNames")

@@ -33,7 +33,10 @@ class Parameters:
         self.open = not closed or len(joined) > MAX_JOINED
 
     def bind(self, positional: Sequence[Any], named: dict[str, Any], *, check: bool = True) -> dict[str, Any]:
-        """The argument object for a call. Raises McpArgumentError, to which the caller adds the signature."""
+        """Build a call's argument object from positional and named arguments.
+
+        Raises McpArgumentError, to which the caller adds the signature.
+        """
         if len(positional) > len(self.positional):
             raise McpArgumentError(f"takes {len(self.positional)} positional arguments, but got {len(positional)}.")
         arguments = dict(zip(self.positional, positional, strict=False)) if positional else {}
@@ -54,7 +57,7 @@ class Parameters:
         return arguments
 
     def name_for(self, spelling: str) -> str:
-        """The parameter that a keyword stands for. Raises as `bind` does."""
+        """Return the parameter that a keyword stands for. Raises as `bind` does."""
         try:
             name = names.resolve(spelling, self.properties)
         except names.AmbiguousNameError as error:

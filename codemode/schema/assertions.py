@@ -46,6 +46,7 @@ def _identity(value: Any, budget: Budget) -> str:
 
 
 def _type(stated: Any, value: Any, budget: Budget) -> Complaint | None:
+    """Check the `type` keyword. A whole float counts as an integer."""
     names = stated if type(stated) is list else [stated]
     for name in names:
         budget.spend()
@@ -80,6 +81,7 @@ def _unique(wanted: Any, value: Any, budget: Budget) -> Complaint | None:
 
 
 def _required(names: Any, value: Any, budget: Budget) -> Complaint | None:
+    """Check the `required` keyword."""
     if type(value) is dict and type(names) is list:
         budget.spend(len(names))
         for name in names:
@@ -89,6 +91,7 @@ def _required(names: Any, value: Any, budget: Budget) -> Complaint | None:
 
 
 def _dependent_required(needs: Any, value: Any, budget: Budget) -> Complaint | None:
+    """Check the `dependentRequired` keyword: a property that is present needs certain others."""
     for name, others in needs.items() if type(value) is dict else ():
         budget.spend()
         missing = _required(others, value, budget) if name in value else None
@@ -138,7 +141,7 @@ ASSERTIONS: dict[str, Assertion] = {
 
 
 def _is_date_time(text: str) -> bool:
-    """The zone may be missing, since some servers give this format to a local time."""
+    """Return whether a text is a date with a time. The zone may be missing, as some servers mean a local time."""
     # RFC 3339 allows small letters and a leap second, and Python neither.
     datetime.fromisoformat(re.sub(r"(\d\d:\d\d):60", r"\1:59", text.upper()))
     return ":" in text
@@ -160,6 +163,7 @@ FORMAT_EXAMPLES = {
 
 
 def check_format(name: Any, value: Any, budget: Budget) -> Complaint | None:
+    """Check the `format` keyword, for the formats that we know."""
     if type(value) is not str or name not in _FORMATS:
         return None
     budget.spend(len(value) // 20)

@@ -37,12 +37,12 @@ def coerce(value: Any, schema: Any, root: Schema) -> Any:
 
 
 def has_float_for_text(value: Any, schema: Any, root: Schema) -> bool:
-    """Whether a float stands anywhere in `value` where the schema takes text, and no number."""
+    """Return whether a float stands anywhere in `value` where the schema takes text, and no number."""
     return not _plainly_fits(value, schema) and _Coercion(root).has_float_for_text(value, schema, 0)
 
 
 def _plainly_fits(value: Any, schema: Any) -> bool:
-    """Whether `value` is a scalar of the stated type, or a list of such. Most arguments are."""
+    """Return whether `value` is a scalar of the stated type, or a list of such. Most arguments are."""
     if type(schema) is not dict:
         return False
     actual = _JSON_TYPES[type(value)]
@@ -90,6 +90,7 @@ class _Coercion:
         return value
 
     def has_float_for_text(self, value: Any, schema: Any, depth: int) -> bool:
+        """Return whether a float stands anywhere in `value` where the schema takes text, and no number."""
         if depth >= _MAX_DEPTH or not isinstance(value, float | list | dict):
             return False
         branches = self._branches(schema)
@@ -106,6 +107,7 @@ class _Coercion:
         )
 
     def _branches(self, schema: Any) -> _Branches:
+        """Return a schema's alternatives by JSON type, cached. There are none if reading it costs too much."""
         if id(schema) not in self._known:
             try:
                 self._known[id(schema)] = self._read(schema)

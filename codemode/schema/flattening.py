@@ -38,6 +38,7 @@ class _Reader:
         self.notes: list[str] = []
 
     def read(self, schema: Any, depth: int = 0) -> _Fields:
+        """Return the fields of a schema, merged over its references and branches. Each schema is read once."""
         if not isinstance(schema, dict) or depth > _MAX_DEPTH:
             return _Fields({}, [])
         if id(schema) not in self._read:

@@ -53,7 +53,7 @@ def _convert(value: Any, depth: int) -> Any:
 
 
 def _frame(frame: Any, depth: int) -> Any:
-    """A pandas or polars DataFrame or an Arrow table, with null for each empty cell."""
+    """Convert a pandas or polars DataFrame or an Arrow table to JSON data, with null for each empty cell."""
     if hasattr(type(frame), "to_pylist"):
         names = frame.column_names
         rows = zip(*(column.to_pylist() for column in frame.columns), strict=True)
@@ -93,7 +93,10 @@ def _key(key: object) -> str:
 
 
 def _simplify(value: Any) -> Any:
-    """One step towards plain data. Libraries are recognised by what they offer, so that none is imported."""
+    """Convert a value one step towards plain data.
+
+    Libraries are recognised by what they offer, so that none is imported.
+    """
     import dataclasses
     import datetime
     import decimal
@@ -133,7 +136,7 @@ def _simplify(value: Any) -> Any:
 
 
 def _range_text(value: Any) -> str:
-    """A database driver's range, as PostgreSQL spells it: `[1,5)`."""
+    """Write a database driver's range as PostgreSQL spells it: `[1,5)`."""
     if value.isempty:
         return "empty"
     lower, upper = ("" if bound is None else _convert(bound, 1) for bound in (value.lower, value.upper))

@@ -29,6 +29,7 @@ class Notation:
     checked: bool = False
 
     def __call__(self, shape: Shape) -> str:
+        """Write a shape as a Python type annotation."""
         match shape.kind:
             case "scalar":
                 return shape.name
@@ -47,6 +48,7 @@ class Notation:
         return "Any"
 
     def _literals(self, values: tuple[Any, ...]) -> str:
+        """Write the allowed values as `Literal[...]`, shortened if there are many."""
         if self.checked and any(isinstance(value, float) for value in values):
             return " | ".join(dict.fromkeys("None" if value is None else type(value).__name__ for value in values))
         written = list(dict.fromkeys(literal(value) for value in values))
@@ -56,7 +58,7 @@ class Notation:
 
 
 def outline(shape: Shape) -> str:
-    """A value's whole structure on one line, such as `list[{id: int, note?: str}]`."""
+    """Return a value's whole structure on one line, such as `list[{id: int, note?: str}]`."""
 
     def record(shape: Shape) -> str:
         fields = (

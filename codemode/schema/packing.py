@@ -30,12 +30,15 @@ def packed_frame(columns: list[str], rows: list[list[Any]]) -> dict[str, Any]:
 
 
 def is_packed(value: Any) -> bool:
-    """Whether JSON data has bytes or a DataFrame anywhere in it."""
+    """Return whether JSON data has bytes or a DataFrame anywhere in it."""
     return type(value) in (dict, list) and b'{"codemode/' in msgspec.json.encode(value)
 
 
 def unpacked(name: str, value: Any, schema: Any, root: Schema) -> Any:
-    """An argument, with what was packed in it as its schema wants. Raises McpArgumentError where that is neither."""
+    """Convert the bytes and DataFrames in an argument to the form that its schema wants.
+
+    Raises McpArgumentError where no form fits.
+    """
     return _Unpacker(name, root).unpack(name, value, [schema]) if is_packed(value) else value
 
 
@@ -69,7 +72,7 @@ class _Unpacker:
         return {name: self.unpack(name, item, [_field(part, name) for part in parts]) for name, item in value.items()}
 
     def _parts(self, schema: Any) -> list[Schema]:
-        """The schema, what it refers to, and its branches."""
+        """Return the schema, what it refers to, and its branches."""
         if isinstance(schema, dict) and id(schema) not in self._known:
             parts, queue = self._known.setdefault(id(schema), [schema]), [schema]
             try:

@@ -168,6 +168,7 @@ class PortableSchema:
         return self._restore(dict(arguments), [self._nested]) if self._real else arguments
 
     def _restore(self, value: Any, schemas: list[Any]) -> Any:
+        """Give a model's arguments their real key names back, at every depth."""
         parts = self._applying(schemas) if isinstance(value, dict | list) else []
         if not parts:
             return value
@@ -216,7 +217,7 @@ def _describe_what_no_grammar_takes(schema: Schema) -> None:
 
 
 def _modern(schema: Schema) -> Schema:
-    """With the keywords of older drafts as 2020-12 spells them, and fixed objects spelt out."""
+    """Rewrite the keywords of older drafts as JSON Schema 2020-12 spells them, and spell out fixed objects."""
     schema = dict(schema)
     for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if schema.get(exclusive) is True:

@@ -45,7 +45,7 @@ class PythonParameters:
 
 
 def _survives(word: str) -> bool:
-    """Whether Python passes on this keyword as it is written."""
+    """Return whether Python passes on this keyword as it is written."""
     return word != "__debug__" and unicodedata.is_normalized("NFKC", word)
 
 

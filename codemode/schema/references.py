@@ -15,18 +15,18 @@ _MAX_CHARS = 2000
 
 
 def list_at(schema: Schema, keyword: str) -> list[Any]:
-    """The list under `keyword`, which is empty where the schema has anything else there."""
+    """Return the list under `keyword`, which is empty where the schema has anything else there."""
     found = schema.get(keyword)
     return found if isinstance(found, list) else []
 
 
 def alternatives(schema: Schema) -> list[Any]:
-    """The schemas of which a value must fit one."""
+    """Return the schemas of which a value must fit one."""
     return list_at(schema, "anyOf") or list_at(schema, "oneOf")
 
 
 def target(reference: str, root: object) -> Any:
-    """What `reference` points at, or None."""
+    """Return what `reference` points at, or None."""
     if not reference.startswith("#") or len(reference) > _MAX_CHARS:
         return None
     found: Any = root
@@ -42,7 +42,7 @@ def target(reference: str, root: object) -> Any:
 
 
 def follow(schema: Any, root: Schema, budget: Budget | None = None) -> Schema:
-    """The schema at the end of a chain of references. What cannot be followed allows anything."""
+    """Return the schema at the end of a chain of references. What cannot be followed allows anything."""
     chars = 0
     for _ in range(_MAX_HOPS):
         if not isinstance(schema, dict):

@@ -94,7 +94,7 @@ def _both(first: Shape, second: Shape) -> Shape:
 
 
 def as_object(shape: Shape) -> Shape:
-    """One object that covers all the choices of `shape`: a field is required only if each requires it."""
+    """Merge the choices of `shape` into one object. A field is required only if each choice requires it."""
     objects = [choice for choice in shape.choices() if choice.kind == "object"]
     if len(objects) <= 1:
         return objects[0] if objects else Shape("object", open=True)

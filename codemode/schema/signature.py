@@ -23,13 +23,13 @@ _MAX_RESULT_CHARS = 2000
 
 
 def accessors(names: Collection[str], reserved: Collection[str] = ()) -> dict[str, str]:
-    """How Python code reaches each name: `.get_sum` or `["call"]`."""
+    """Map each name to how Python code reaches it: `.get_sum` or `["call"]`."""
     spelt = attributes(names, reserved)
     return {name: f".{spelt[name]}" if name in spelt else f"[{literal(name)}]" for name in names}
 
 
 def accessor(name: str, reserved: Collection[str] = (), siblings: Collection[str] = ()) -> str:
-    """The same for one name. Only `siblings` can show that an alias is ambiguous."""
+    """Return how Python code reaches one name. Only `siblings` can show that an alias is ambiguous."""
     if name.isidentifier() and not keyword.iskeyword(name) and name not in reserved:
         siblings = ()
     return accessors({name, *siblings}, reserved)[name]
@@ -46,7 +46,7 @@ def _default(parameter: PythonParameter) -> str:
 
 
 def written_parameters(parameters: PythonParameters, notation: Notation = _BRIEF) -> list[str]:
-    """What stands between the brackets of a `def`."""
+    """Write each parameter as it would stand between the brackets of a `def`."""
     written: list[str] = []
     for parameter in parameters.named:
         if parameter.keyword_only and "*" not in written:
@@ -59,7 +59,7 @@ def written_parameters(parameters: PythonParameters, notation: Notation = _BRIEF
 
 
 def result_shape(tool: McpTool, observed: Schema | None = None) -> Shape | None:
-    """The shape of `result.data`: as the tool declares it, or else as it has been seen."""
+    """Return the shape of `result.data`: as the tool declares it, or else as it has been seen."""
     if not tool.output_schema:
         return read_shape(observed) if observed else None
     shape = read_shape(tool.output_schema)
@@ -67,7 +67,7 @@ def result_shape(tool: McpTool, observed: Schema | None = None) -> Shape | None:
 
 
 def _parsed_outline(observed: Schema | None, width: int) -> str | None:
-    """The shape of `result.parse()`, where `.data` has been seen to be text with data in it."""
+    """Return the shape of `result.parse()`, where `.data` has been seen to be text with data in it."""
     parsed = observed.get("contentSchema") if isinstance(observed, dict) else None
     return one_line(outline(read_shape(parsed)), width) if parsed else None
 
@@ -89,7 +89,7 @@ def one_line_signature(
 
 
 def hit_for(entry: CatalogEntry, tool: McpTool, siblings: Collection[str] | None = None) -> SearchHit:
-    """A tool as a search hit. `siblings` are the names that its alias could clash with: by default, all."""
+    """Return a tool as a search hit. `siblings` are the names that its alias could clash with: by default, all."""
     siblings = [other.name for other in entry.tools or ()] if siblings is None else siblings
     observed = entry.observed.get(tool.name)
     if tool.output_schema and "contentSchema" not in (observed or {}):
@@ -111,6 +111,7 @@ class _Source(str):
 
 
 def python_signature(tool: McpTool) -> inspect.Signature:
+    """Build the `inspect.Signature` of a tool, for `help` and editors."""
     parameters = read_parameters(tool)
     written = []
     for parameter in parameters.named:
@@ -133,7 +134,7 @@ def _annotation(text: str) -> object:
 
 
 def hints(tool: McpTool) -> list[str]:
-    """What the server says about the tool's effects."""
+    """Return what the server says about the tool's effects."""
     annotations = tool.annotations or {}
     if annotations.get("readOnlyHint") is True:
         return ["read-only"]
@@ -141,7 +142,7 @@ def hints(tool: McpTool) -> list[str]:
 
 
 def describe_tool(server: str, tool: McpTool, observed: Schema | None = None, *, siblings: Collection[str] = ()) -> str:
-    """The full help: how to call the tool, and then `tool_docstring`."""
+    """Return the full help: how to call the tool, and then `tool_docstring`."""
     path = f"await {call_path(server, tool.name, siblings)}"
     written = written_parameters(read_parameters(tool))
     call = f"{path}({', '.join(written)})"
@@ -151,6 +152,7 @@ def describe_tool(server: str, tool: McpTool, observed: Schema | None = None, *,
 
 
 def tool_docstring(tool: McpTool, observed: Schema | None = None) -> str:
+    """Write a tool's docstring: its description, hints, parameters and result."""
     sections = [_dedented(tool.description or tool.title or "").strip()]
     if effects := hints(tool):
         sections.append(f"The server marks this tool as {' and '.join(effects)}.")
@@ -170,6 +172,7 @@ def _dedented(text: str) -> str:
 
 
 def _returns(tool: McpTool, observed: Schema | None) -> str:
+    """Describe what a tool returns, from its output schema or else from observed results."""
     shape = result_shape(tool, observed)
     if shape is None:
         return "McpToolResult, with .text and .data (the text, parsed if it is JSON)"
@@ -198,7 +201,7 @@ def _field_lines(label: str, shape: Shape, required: bool, depth: int) -> Iterat
 
 
 def _records(shape: Shape) -> Iterator[Shape]:
-    """The objects with fields that `shape` is, or holds."""
+    """Yield the objects with fields that `shape` is, or holds."""
     if shape.fields:
         yield shape
     else:

@@ -34,7 +34,7 @@ class _Server:
 
 
 def write_stubs(entries: Sequence[CatalogEntry]) -> str:
-    """The text of the stub file. A server whose tools are not known is left out, and so stays untyped."""
+    """Return the text of the stub file. A server whose tools are not known is left out, and so stays untyped."""
     writer = _Writer()
     spelt = attributes([entry.name for entry in entries], RESERVED_ON_MCP)
     servers = [f"    {spelt[e.name]}: {writer.server(e)}" for e in entries if e.name in spelt and e.tools is not None]
@@ -54,7 +54,7 @@ class _Writer:
         self._tool = ""
 
     def _name(self, hint: str) -> str:
-        """A new class name that reads well in an error message."""
+        """Return a new class name that reads well in an error message."""
         stem = "".join(word[:1].upper() + word[1:] for word in (identifiers([hint])[hint] or "").split("_"))
         name = next(name for name in self._numbered(f"_{stem}") if name not in self._names)
         self._names.add(name)
@@ -65,6 +65,7 @@ class _Writer:
         yield from (f"{stem}{number}" for number in range(2, len(self._names) + 3))
 
     def server(self, entry: CatalogEntry) -> str:
+        """Add the stub class for a server and its tools, and return that class's name."""
         tools = {tool.name: tool for tool in entry.tools or ()}
         spelt = attributes(list(tools), RESERVED_ON_SERVER)
         members = [f"    {word}: {self._tool_class(tools[name], entry)}" for name, word in spelt.items()]

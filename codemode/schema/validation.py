@@ -31,14 +31,14 @@ class Validator:
         self._formats = formats
 
     def problem(self, value: Any) -> str | None:
-        """As `problem_within`, with steps enough for a form. A check that needs more finds nothing."""
+        """Check as `problem_within` does, with a budget enough for a form. A check that needs more finds nothing."""
         try:
             return self.problem_within(value, Budget(_DEFAULT_STEPS))
         except OverBudgetError:
             return None
 
     def problem_within(self, value: Any, budget: Budget) -> str | None:
-        """The first thing that is surely wrong. It may quote the whole value, so mask it and then shorten it.
+        """Return the first thing that is surely wrong. It may quote the whole value, so mask it and then shorten it.
 
         Raises OverBudgetError.
         """
@@ -102,7 +102,7 @@ class _Check:
         return None
 
     def _passes(self, schema: Any, value: Any, seen: _Seen) -> bool | None:
-        """Whether the value passes a schema. None if it passes only because something could not be judged."""
+        """Return whether the value passes a schema. None if it passes only because something could not be judged."""
         doubts = self._doubts
         if self._same(schema, value, seen):
             self._doubts = doubts
@@ -149,6 +149,7 @@ class _Check:
         return named
 
     def reference(self, reference: Any, value: Any, _: Schema, seen: _Seen) -> _Fault | None:
+        """Check `$ref`. A reference that cannot be resolved is a doubt, and no fault."""
         self._budget.spend(len(reference) // 4)
         is_pointer = reference == "#" or reference.startswith("#/")
         found = target(reference, self._resource) if is_pointer else self._named.get(reference)
@@ -194,6 +195,7 @@ class _Check:
         return self._rest(items, value, prefix, seen) if type(value) is list else None
 
     def contains(self, wanted: Any, value: Any, schema: Schema, seen: _Seen) -> _Fault | None:
+        """Check `contains`, with `minContains` and `maxContains`."""
         if type(value) is not list:
             return None
         verdicts = [self._passes(wanted, item, set()) for item in value]

@@ -145,6 +145,7 @@ class CellTools:
         )
 
     async def _search(self, arguments: dict[str, Any]) -> types.CallToolResult:
+        """Answer the search tool, or say that servers are still starting if it takes too long."""
         try:
             async with asyncio.timeout(max(self._reply_after_s, 45)):
                 return reply((await self._code_mode.search(arguments)).text)

@@ -47,6 +47,7 @@ class DirectTools:
         )
 
     async def _list(self, context: Context, params: object) -> types.ListToolsResult:
+        """Answer the host's `tools/list` with the tools of all servers."""
         self._host.note_capabilities(context)
         try:
             self._toolset = Toolset(self._session, await choose(self._session, None))
@@ -62,7 +63,7 @@ class DirectTools:
             await self._announce_changes()
 
     async def _announce_changes(self) -> None:
-        """If the tools differ from those last listed, notify the host."""
+        """Notify the host if the tools differ from those last listed."""
         if self._toolset is None or self._host.session is None:
             return
         with contextlib.suppress(McpError):

@@ -47,7 +47,7 @@ class SentFiles:
         return types.ListResourcesResult.model_validate({"resources": own})
 
     async def list_templates(self, context: Context, params: object) -> types.ListResourceTemplatesResult:
-        """There are none. Some hosts ask every server that has resources, and take an error for a failed start."""
+        """List no templates. Some hosts ask every server that has resources, and take an error for a failed start."""
         return types.ListResourceTemplatesResult(resource_templates=[])
 
     async def read(self, context: Context, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:

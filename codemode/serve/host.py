@@ -33,7 +33,7 @@ def token() -> str:
 
 
 def reply(text: str, *, error: bool = False) -> types.CallToolResult:
-    """A result of plain text only: some hosts show nothing else once there is structured content."""
+    """Return a result of plain text only: some hosts show nothing else once there is structured content."""
     return types.CallToolResult(content=[types.TextContent(text=text)], is_error=error)
 
 
@@ -60,7 +60,7 @@ class McpHost:
     """One MCP host: what it can do, its open requests, and the questions that wait for its user."""
 
     def __init__(self, *, stays_connected: bool = True) -> None:
-        """A host that does not stay connected can be asked only while a request of its own is open."""
+        """Start with no session. A host that does not stay connected can be asked only during a request of its own."""
         self._stays_connected = stays_connected
         self._arrived = asyncio.Event()
         self.session: ServerSession | None = None

@@ -89,6 +89,7 @@ async def _serve(folder: Path, info: SessionInfo) -> None:
 
 
 def main() -> None:
+    """Run a named session: detach, lock its folder, serve until it ends, and remove the folder."""
     detach()
     folder, info = Path(sys.argv[1]), msgspec.json.decode(sys.stdin.buffer.read(), type=SessionInfo)
     sys.argv[0] = "serve"

@@ -121,6 +121,7 @@ def join(config: Path, name: str, options: CellOptions) -> socket.socket:
 
 
 def _refuse_other_options(info: SessionInfo, wanted: CellOptions) -> None:
+    """Raise if a running session has other options than those that the host asks for."""
     # Otherwise a host that asks for a narrow profile would get a kernel with a wide one.
     for option in ("profile", "sandbox", "workdir", "transcript", "notebook"):
         value = getattr(info.options, option)

@@ -172,7 +172,7 @@ class UserServers:
         await asyncio.gather(*(server.expire_if_idle() for server in self._servers.values()))
 
     def are_quiet(self, collecting_s: float) -> bool:
-        """Whether no cell runs, and hosts have had `collecting_s` to come for what is left of any output."""
+        """Return whether no cell runs, and hosts have had `collecting_s` to come for what is left of any output."""
         for server in self._servers.values():
             grace_s = collecting_s if server.tools.has_unread_output else 0
             if server.requests or server.tools.idle_s <= grace_s:

@@ -16,6 +16,7 @@ from codemode_daemon.runtime.claim import claim_folder
 
 
 def main() -> None:
+    """Start the daemon for the config on the command line, unless one is running already."""
     config = Path(sys.argv[1])
     detach()
     try:

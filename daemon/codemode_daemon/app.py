@@ -105,7 +105,7 @@ class Daemon:
         )
 
     def _before_requests(self) -> None:
-        """Before each batch of requests, apply any edit to the config, and any pins from other machines."""
+        """Apply any edit to the config, and any pins from other machines, before each batch of requests."""
         now = time.monotonic()
         # While it rested, its upkeep ran seldom, so the pins may be out of date.
         if now - self._last_request > _RESTING_AFTER_S:

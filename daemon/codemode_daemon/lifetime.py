@@ -26,6 +26,7 @@ _RESTING_TICK_S = 3.0
 
 
 def run(config: Path, folder: Path, warden: Warden) -> None:
+    """Set up logging, and run the daemon's event loop until it exits."""
     _start_logging(paths.log_in(folder))
     try:
         new_loop().run_until_complete(_serve(config, folder, warden))
@@ -38,6 +39,7 @@ def run(config: Path, folder: Path, warden: Warden) -> None:
 
 
 def _start_logging(path: Path) -> None:
+    """Send the daemon's log to a rotating file, with secrets masked."""
     # Opened now, so that a log which cannot be opened is the reason that the client shows.
     path.open("a").close()
     handler = rotating_file(path)

@@ -16,6 +16,7 @@ class AwaitLastCall(ast.NodeTransformer):
     """Wraps a cell's last expression, if it is a call, in `settle`."""
 
     def visit_Module(self, cell: ast.Module) -> ast.Module:
+        """Wrap a cell's last expression, if it is a call, so that an un-awaited codemode call is run."""
         last = cell.body[-1] if cell.body else None
         # Only a call: looking at a variable must never run anything.
         if isinstance(last, ast.Expr) and isinstance(last.value, ast.Call):
@@ -29,7 +30,7 @@ class AwaitLastCall(ast.NodeTransformer):
 
 
 def _is_ours(value: object) -> bool:
-    """Whether a value is a codemode call or coroutine, which is safe to run for the user."""
+    """Return whether a value is a codemode call or coroutine, which is safe to run for the user."""
     if type(value) is CoroutineType:
         frame = value.cr_frame
         return frame is not None and frame.f_globals.get("__name__", "").startswith("codemode.client.")

@@ -52,9 +52,7 @@ class CellObserver(Observer):
         self.leftovers = Leftovers()
 
     def begin(self, info: object) -> None:
-        """Before a cell runs, reset the per-cell state and show the notices that were held or are waiting in the
-        daemon.
-        """
+        """Reset the per-cell state before a cell runs, and show the notices that have been waiting."""
         self._running += 1
         self._cell = CellRun(getattr(info, "cell_id", None))
         self.leftovers = Leftovers()
@@ -65,7 +63,7 @@ class CellObserver(Observer):
         _fetch_notices()
 
     def end(self, result: object) -> None:
-        """After a cell has run, draw its final progress, and warn of calls that were never awaited."""
+        """Draw a cell's final progress after it has run, and warn of calls that were never awaited."""
         self._cell.has_failed = not getattr(result, "success", True)
         if self._boards:
             self._boards.flush()

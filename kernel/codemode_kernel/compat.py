@@ -17,7 +17,10 @@ SHOWS_NOTES = IPython.version_info >= (8, 14)
 
 
 def missing_hooks(shell: Any) -> list[str]:
-    """The names of the hooks that this process lacks. What rests on one is left out, or done as IPython does it."""
+    """Return the names of the hooks that this process lacks.
+
+    What rests on one is left out, or done as IPython does it.
+    """
     wanted = [(shell, name) for name in (INSPECT, "_get_exc_info", "_showtraceback", "run_ast_nodes")]
     # Before it kept what is printed, there was nothing to stop.
     wanted += [(shell, "_tee")] if hasattr(shell.history_manager, "outputs") else []
@@ -41,7 +44,7 @@ def show_error(shell: Any, error: BaseException, lines: list[str]) -> None:
 
 
 def cell_label(shell: Any, filename: str) -> str | None:
-    """What to call the cell whose code has this file name. None if it is a real file's."""
+    """Return what to call the cell whose code has this file name. None if it is a real file's."""
     if hasattr(shell.compile, "format_code_name"):
         return " ".join(shell.compile.format_code_name(filename) or ()) or None
     # IPython 7 does not keep a cell's number.
@@ -54,12 +57,12 @@ def stop_keeping_output(shell: Any) -> None:
 
 
 def write_lock(stream: Any) -> Any:
-    """The lock that an output stream takes for every write, or None."""
+    """Return the lock that an output stream takes for every write, or None."""
     return getattr(stream, "_buffer_lock", None)
 
 
 def descriptor_reader(stream: Any) -> threading.Thread | None:
-    """The thread that passes on what is written to the stream's descriptor."""
+    """Return the thread that passes on what is written to the stream's descriptor."""
     return getattr(stream, "watch_fd_thread", None)
 
 
@@ -70,7 +73,7 @@ def route_interrupt_events(interrupt: Callable[[], None]) -> None:
 
 
 def in_cell_code(frame: FrameType | None) -> bool:
-    """Whether IPython would catch an exception raised in `frame`, and report it as the cell's."""
+    """Return whether IPython would catch an exception raised in `frame`, and report it as the cell's."""
     while frame and frame.f_code.co_name != "run_ast_nodes":
         frame = frame.f_back
     return frame is not None

@@ -76,7 +76,7 @@ def _attributes(owner: object, typed: str) -> list[Match] | None:
 
 
 def _exact_names(cursor: Cursor, opening: int) -> list[str] | None:
-    """The names for `agent.mcp["`, `agent.mcp.server("`, `agent.servers["`, `server["` and `server.call("`."""
+    """Return the names for `agent.mcp["`, `agent.mcp.server("`, `agent.servers["`, `server["` and `server.call("`."""
     method = cursor.text(opening - 1) if cursor.text(opening) == "(" and cursor.text(opening - 2) == "." else None
     if not method and cursor.text(opening) != "[":
         return None

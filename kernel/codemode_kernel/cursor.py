@@ -62,7 +62,7 @@ class Cursor:
         return self.tokens[index][0] if 0 <= index < len(self.tokens) else ""
 
     def value_before(self, index: int) -> Any:
-        """What the expression that ends before token `index` stands for; None if that takes running it."""
+        """Return what the expression that ends before token `index` stands for; None if that takes running it."""
         start = index - 1
         while start >= 0:
             if start in self._openers:

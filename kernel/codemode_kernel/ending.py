@@ -13,6 +13,6 @@ def wait_for_threads() -> None:
 
 
 def _is_the_scripts(thread: threading.Thread) -> bool:
-    """Whether a thread is one that the script started, and that Python would wait for at exit."""
+    """Return whether a thread is one that the script started, and that Python would wait for at exit."""
     is_the_kernels = thread is threading.main_thread() or type(thread).__module__.startswith(("ipykernel", "IPython"))
     return not (thread.daemon or is_the_kernels)

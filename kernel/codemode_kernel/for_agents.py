@@ -24,6 +24,7 @@ _MAX_FRAMES = 8
 
 
 def load_ipython_extension(shell: Any) -> None:
+    """Set up a kernel that a model drives: plain tracebacks, no kept output, and a comm for variables."""
     printed = _Printed(shell)
     shell.events.register("post_run_cell", printed.end_cell)
     shell.InteractiveTB.structured_traceback = lambda _kind, error, trace, *_, **__: _traceback(shell, error, trace)

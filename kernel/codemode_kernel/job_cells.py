@@ -29,7 +29,7 @@ def job(line: str, cell: str) -> None:
 
 
 def start(line: str) -> Job:
-    """The job of a cell. Its name has `{variables}` filled in, as the line of any other magic has."""
+    """Create the Job for a `%%job` cell. Its name has `{variables}` filled in, as with any other magic."""
     shell = InteractiveShell.instance()
     _show_as_written(traceback.extract_stack(limit=2)[0].filename, line)
     try:
@@ -67,6 +67,7 @@ class WrapInJob(ast.NodeTransformer):
     """Puts the rest of a cell that `mark` has marked inside `with start(...):`, keeping its last value on display."""
 
     def visit_Module(self, cell: ast.Module) -> ast.Module:
+        """Put the body of a `%%job` cell inside `with job:`, keeping its last value for display."""
         first, *body = cell.body or [ast.Pass()]
         if not (isinstance(first, ast.Expr) and isinstance(first.value, ast.Call) and body):
             return cell

@@ -53,6 +53,7 @@ class KernelApp(IPKernelApp):
         super().init_sockets()  # type: ignore[no-untyped-call]
 
     def init_kernel(self) -> None:
+        """Create the kernel without importing debugpy, which is slow, unless it is to be debuggable."""
         if not self.debuggable and "debugpy" not in sys.modules:
             # ipykernel looks for it once, here. A cell can still import it.
             sys.modules["debugpy"] = None  # type: ignore[assignment]
@@ -61,6 +62,7 @@ class KernelApp(IPKernelApp):
         super().init_kernel()  # type: ignore[no-untyped-call]
 
     def start(self) -> None:
+        """Run the kernel with our handling of interrupts and output, and stop its control thread afterwards."""
         wake_on_interrupts()
         shield_output(self.iopub_thread, sys.stdout, sys.stderr)
         # These run after the exit handlers of cells, whose output would be lost, and before the output thread stops.

@@ -79,7 +79,7 @@ def _resume(name: str, results: McpResults, variable: str | None = None) -> str:
 
 
 def _assigned_name(error: BaseException) -> str:
-    """The variable that the interrupted line of the cell would have assigned. Its value is stale."""
+    """Return the variable that the interrupted line of the cell would have assigned. Its value is stale."""
     for frame, line_number in traceback.walk_tb(error.__traceback__):
         if frame.f_code.co_name != "<module>":
             continue

@@ -17,7 +17,7 @@ _LOGIN = f"__import__({__name__!r}).login.login"
 
 
 def read_command(words: list[str]) -> tuple[str, bool] | None:
-    """The server's name and whether to open a browser, if the words are a plain `servers login`."""
+    """Return the server's name and whether to open a browser, if the words are a plain `servers login`."""
     rest = [word for word in words[2:] if word != "--no-browser"]
     if words[:2] != ["servers", "login"] or len(rest) != 1 or rest[0].startswith("-"):
         return None
@@ -40,6 +40,7 @@ def _is_in_a_string(before: list[str]) -> bool:
 
 
 def _rewritten(line: str) -> str:
+    """Rewrite a `%codemode servers login` line as an awaited call. Leave any other line as it is."""
     magic = _MAGIC_LINE.fullmatch(line)
     try:
         command = read_command(commands.split(magic[1], comments=True)) if magic else None

@@ -28,7 +28,7 @@ class _Tally:
     message: str | None = None
 
     def reading(self) -> tuple[float | None, str]:
-        """How full the bar is, if that is known, and the words beside it."""
+        """Return how full the bar is, if that is known, and the words beside it."""
         from codemode.display.bars import amount, fraction
 
         calls = len(self.running) + self.done + self.failed
@@ -85,6 +85,7 @@ class _Board:
                 self._draw()
 
     def _draw(self) -> None:
+        """Show or update the board's bars. If there are too many, running and failed ones come first."""
         from codemode.display.bars import Bar, bars
 
         tallies = list(self.tallies.values())
@@ -127,6 +128,7 @@ class Boards:
 
     @uninterrupted
     def finish(self, call: object, ok: bool) -> None:
+        """Count a call as done or failed on its bar."""
         with self._lock:
             if call in self._by_call:
                 board, tally = self._by_call.pop(call)

@@ -76,14 +76,14 @@ def show(
 
 
 def summary(error: BaseException) -> str:
-    """The end of a traceback. Our errors go by their bare names, under which a cell knows them."""
+    """Return the last lines of a traceback. Our errors go by their bare names, under which a cell knows them."""
     if type(error) in ERRORS.values():
         return "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())]).rstrip()
     return "".join(traceback.format_exception_only(error)).rstrip()
 
 
 def _fix_for(shell: Any, error: BaseException) -> str | None:
-    """One line for a mistake that Python's own message does not explain."""
+    """Return one line for a mistake that Python's own message does not explain."""
     if isinstance(error, SyntaxError) and "'await' outside function" in str(error.msg):
         frames = traceback.walk_tb(error.__traceback__)
         if any(str(frame.f_globals.get("__name__")).startswith("IPython.core.magics") for frame, _ in frames):
@@ -101,7 +101,7 @@ def _fix_for(shell: Any, error: BaseException) -> str | None:
 
 
 def _is_expected(error: BaseException) -> bool:
-    """Whether our frames would tell the user nothing. For a fault of our own they are kept."""
+    """Return whether our frames would tell the user nothing. For a fault of our own they are kept."""
     if isinstance(error, _EXPECTED) or _misses_await(error):
         return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
@@ -113,6 +113,7 @@ def _misses_await(error: BaseException) -> bool:
 
 
 def _format(shell: Any, error: BaseException) -> list[str]:
+    """Format a traceback as IPython does, or as Python does where IPython fails."""
     try:
         lines = shell.InteractiveTB.structured_traceback(type(error), error, error.__traceback__, 0)
         return [*lines, *(() if compat.SHOWS_NOTES else getattr(error, "__notes__", ()))]
@@ -168,7 +169,7 @@ def _leaves(error: BaseException) -> list[BaseException]:
 
 
 def _members(shell: Any, group: BaseException) -> list[str]:
-    """What went wrong inside a group, each distinct error once. IPython leaves that out."""
+    """Format the errors inside an exception group, each distinct one once. IPython leaves them out."""
     if not isinstance(group, BaseExceptionGroup):
         return []
     alike: dict[tuple[type, str], list[BaseException]] = {}

@@ -54,6 +54,7 @@ def call(
 
 
 def _save(result: McpToolResult, output: str) -> list[Path]:
+    """Save a result to files. If that fails, print the result before raising."""
     try:
         return result.save(output)
     except (OSError, ValueError) as error:
@@ -63,6 +64,7 @@ def _save(result: McpToolResult, output: str) -> list[Path]:
 
 
 def _print_result(result: McpToolResult) -> None:
+    """Print a result's text, or else its structured content, and mention blocks that are not text."""
     # In a pipe too, which often ends on a terminal. --json is exact.
     if result.text:
         say_whole(result.text)

@@ -36,6 +36,7 @@ def status(every: bool, as_json: bool) -> None:
 
 
 def _print_all(statuses: list[dict[str, Any]]) -> None:
+    """Print a table of the running daemons, and then any errors."""
     columns = ("pid", "version", "clients", "connections", "calls")
     rows = [[*map(found.get, columns), found["configPath"]] for found in statuses]
     if rows:

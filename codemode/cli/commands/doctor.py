@@ -63,6 +63,7 @@ def _check_sandbox() -> Finding:
 
 
 def _check_kernel() -> Finding:
+    """Check that Jupyter knows the codemode kernel, and that it starts this environment's Python."""
     from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
 
     fix = "Run `codemode kernel install`."

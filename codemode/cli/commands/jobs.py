@@ -36,6 +36,7 @@ def list_jobs(as_json: bool) -> None:
 
 
 def _table(found: list[JobSummary]) -> None:
+    """Print a table with one row for each job."""
     rows = [
         (
             job.name,
@@ -82,6 +83,7 @@ def show(name: str, profile: str | None, user: str | None, check: bool, as_json:
 
 
 def _print_details(job: JobDetails) -> None:
+    """Print a job's summary, its failed and unknown calls, and the commands that settle them."""
     _table([job])
     if job.stopped:
         say(f"\nStopped: {inert(job.stopped)}")

@@ -205,6 +205,7 @@ class _Run:
                 self._print(text)
 
     def _print(self, text: str, **how: Any) -> None:
+        """Print a cell's output. If the reader has closed the pipe, interrupt the cell."""
         try:
             click.echo(text, **how)
         except BrokenPipeError:
@@ -244,6 +245,7 @@ def _read_typed_line() -> str:
 
 
 async def _read_answer(prompt: str, is_password: bool) -> str:
+    """Answer a cell's `input()` by reading a line from the terminal, without blocking the event loop."""
     typed: Future[str] = Future()
     typed.set_running_or_notify_cancel()
 

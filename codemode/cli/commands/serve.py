@@ -22,6 +22,7 @@ _FOR_HTTP = ("allow_host", "allow_origin", "ready_kernels", "max_kernels", "drai
 
 
 def _address(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    """Parse `PORT` or `HOST:PORT` into a host and a port. The host defaults to loopback."""
     if text is None:
         return None
     host, _, port = text.rpartition(":")
@@ -108,6 +109,7 @@ def serve(context: click.Context, /, **given: Any) -> None:
 
 
 def _serve_http(cells: CellOptions, given: dict[str, Any]) -> None:
+    """Serve over HTTP to the config's users, with cells sandboxed unless that was turned off."""
     import asyncio
 
     from codemode.serve.http import serve_http

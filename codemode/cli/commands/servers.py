@@ -50,6 +50,7 @@ def list_servers(check: bool, as_json: bool) -> int:
 
 
 def print_servers(result: McpServersResult, as_json: bool) -> None:
+    """Print the table of servers, then their errors, then a note about the config."""
     if as_json:
         print_json(result)
         return

@@ -166,7 +166,7 @@ def _gather(source: str | None, target: Path) -> list[importing.Found]:
 
 
 def _summary(name: str, entry: dict[str, Any]) -> str:
-    """What the entry runs or reaches, without its tokens."""
+    """Return what the entry runs or reaches, without its tokens."""
     lifted, secrets = importing.lift_secrets(name, entry, ())
     words = [lifted["url"]] if "url" in lifted else [lifted["command"], *map(str, lifted.get("args", []))]
     return " ".join(words) + (f" (moves {len(secrets)} to secrets)" if secrets else "")

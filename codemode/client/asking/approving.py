@@ -23,7 +23,10 @@ _TURNS: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = wea
 
 
 def person_is_here() -> bool:
-    """Whether a person can be asked here, which is only in a notebook. A script leaves that to `codemode approvals`."""
+    """Return whether a person can be asked here, which is only in a notebook.
+
+    A script leaves that to `codemode approvals`.
+    """
     return front_end.kernel() is not None and observer.current.can_ask()
 
 

@@ -19,7 +19,9 @@ class NoControlsError(Exception):
 
 
 def can_try_controls() -> bool:
-    """Whether a widget is worth trying: the cell is not blocking, and this front end has not failed to show one."""
+    """Return whether a widget is worth trying: the cell is not blocking, and this front end has not failed to
+    show one.
+    """
     # A cell that blocks hears nothing from most front ends.
     if BLOCKING.get() or not front_end.may_show_controls():
         return False

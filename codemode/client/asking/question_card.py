@@ -94,7 +94,7 @@ def _content(fields: list[Field], specs: dict[str, Schema], entries: dict[str, A
 
 
 def _value(field: Field, spec: Schema, entry: Any) -> Any:
-    """The value of one field, or None where it is left out."""
+    """Return the value of one field, or None where it is left out."""
     if field.kind == "switch":
         return entry is True
     if field.kind == "text":

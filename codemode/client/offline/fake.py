@@ -135,7 +135,9 @@ class _Faker:
         return await self.rules.call(offline_call, on_event)
 
     async def _real_tool(self, key: tuple[str, str], forward: Forward) -> tuple[McpTool | None, Contract]:
-        """The definition and the contract of the tool that is faked, if a recording or a stored listing has them."""
+        """Return the definition and the contract of the tool that is faked, if a recording or a stored listing has
+        them.
+        """
         if key not in self._real:
             tool, contract = None, NO_CONTRACT
             with contextlib.suppress(McpError):
@@ -216,6 +218,7 @@ async def _outcome(answer: Any, arguments: dict[str, Any], timeout_ms: float | N
 
 
 async def _within(limit_s: float | None, answer: Awaitable[Any]) -> Any:
+    """Await `answer`, or return `_TOO_LATE` if it takes longer than `limit_s`."""
     try:
         async with asyncio.timeout(limit_s) as clock:
             return await answer
@@ -226,7 +229,7 @@ async def _within(limit_s: float | None, answer: Awaitable[Any]) -> Any:
 
 
 def _as_result(op: ops.MakeCall, value: Any) -> Any:
-    """What a server would have sent, so that `.data` is `value`."""
+    """Wrap a fake's value as the result that a server would have sent, so that `.data` is `value`."""
     written = as_tool_result("the fake's answer", value)
     if op.method == "tools/call" or isinstance(value, McpToolResult):
         return written

@@ -9,7 +9,7 @@ class Handle:
     """In effect from when it is made until `stop()`, or the end of its `with` block."""
 
     def __init__(self, chain: list[Interceptor], interceptor: Interceptor | None) -> None:
-        """With no `interceptor`, it does nothing."""
+        """Add `interceptor` to the chain. With none, the handle does nothing."""
         self._chain = chain
         self._interceptor = interceptor
         if interceptor:

@@ -118,7 +118,10 @@ def _checked(line: Line, *, first: bool) -> Line:
 
 
 def exchange_for(op: ops.Op[Any], definitions: Definitions) -> Exchange:
-    """What an operation asks. A call gets real names and final arguments, as far as `definitions` can tell them."""
+    """Describe an operation as the request half of a recording's line.
+
+    A call gets real names and final arguments, as far as `definitions` can tell them.
+    """
     if not isinstance(op, ops.MakeCall):
         arguments = msgspec.to_builtins(op)
         return Exchange(spelt(arguments.pop("server", None) or "", definitions), f"codemode/{op.kind}", arguments)

@@ -65,6 +65,7 @@ class LocalJobs:
             return self.run(run)
 
     def _of_a_run(self, op: OF_A_RUN) -> Any:
+        """Carry out an operation on a running job, as the daemon would."""
         if isinstance(op, ops.BeginRun):
             return self._begin(op)
         run = self.take_up(op.run)
@@ -84,6 +85,7 @@ class LocalJobs:
                 return run.once(op)
 
     def _of_a_job(self, op: OF_A_JOB) -> Any:
+        """Carry out an operation on a stored job, as the daemon would."""
         job = self._jobs.get(op.name)
         if job is None:
             raise McpNotFoundError(f"No job `{op.name}` has run since the fake or replay began.")

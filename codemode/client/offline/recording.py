@@ -248,6 +248,7 @@ def _asked(line: Definition | Exchange) -> tuple[object, ...]:
 
 
 def _failure(error: McpError) -> Failure:
+    """Convert an error into the form that a recording stores, without what would differ between runs."""
     failure = without_defaults(Failure.of(error, error.args[0]))
     # Its place in a job is not the same in a replay.
     failure.memory = None

@@ -70,6 +70,7 @@ class Player:
         self._has_told_of_masks = False
 
     def load(self) -> dict[str, list[Exchange]]:
+        """Read the recording on first use, and return its exchanges grouped by what they asked."""
         if self._exchanges is None:
             exchanges: dict[str, list[Exchange]] = {}
             for line in lines.read_lines(self._path):
@@ -207,7 +208,7 @@ def is_replaying(chain: Iterable[Interceptor]) -> bool:
 
 
 def _error_in(failure: Failure) -> McpError:
-    """A new error each time, since its caller may change it."""
+    """Build a new error from a recorded failure. It is a copy, since its caller may change it."""
     return msgspec.json.decode(msgspec.json.encode(failure), type=Failure).error()
 
 
@@ -217,7 +218,7 @@ def _outcome_in_format_1(error: McpError) -> Outcome:
 
 
 async def _await_cancellation() -> None:
-    """The code that cancelled the call as it was recorded gets the time to do so again."""
+    """Wait, so that the code which cancelled this call during recording can cancel it again."""
     if not BLOCKING.get():
         await asyncio.sleep(_CANCELLED_WITHIN_S)
 
@@ -229,7 +230,10 @@ def _key(exchange: Exchange) -> str:
 
 
 def _fits(recorded: Any, given: Any) -> bool:
-    """Whether they are equal, where a mask stands for anything: whoever replays has other secrets, or none."""
+    """Return whether two values are equal, where a masked secret matches anything.
+
+    Whoever replays has other secrets, or none.
+    """
     if isinstance(recorded, dict) and isinstance(given, dict):
         return recorded.keys() == given.keys() and all(_fits(item, given[key]) for key, item in recorded.items())
     if isinstance(recorded, list) and isinstance(given, list):

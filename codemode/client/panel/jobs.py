@@ -43,6 +43,7 @@ class JobsPart:
         self._unknown = unknown
 
     def cards(self) -> list[Card]:
+        """Return a card for each job, each followed by cards for its unknown calls."""
         cards = []
         for job in self._jobs:
             cards.append(self._job_card(job))
@@ -52,6 +53,7 @@ class JobsPart:
         return cards
 
     def _job_card(self, job: JobSummary) -> Card:
+        """Build a job's card: its counts, and an Accept button if it has stopped."""
         counts = {"done": job.done, "failed": job.failed, "unknown": job.unknown, "under way": job.under_way}
         parts = [Text(" · ".join(f"{count:,} {what}" for what, count in counts.items() if count), "muted")]
         buttons = []
@@ -64,6 +66,7 @@ class JobsPart:
         return Card(f"job {job.name} {owner}", title, _badge(job), parts, (), buttons, "row")
 
     def _call_card(self, job: JobSummary, call: JobCall) -> Card:
+        """Build the card of a call whose outcome is unknown, with a button for each way to settle it."""
         buttons = [
             Button(
                 label,

@@ -90,7 +90,7 @@ class Panel:
 
 
 def panel_of(owner: Session) -> Panel:
-    """An Agent has one panel, however often its cell is run."""
+    """Return the Agent's panel, opening one if needed. Running the cell again reuses it."""
     known = _OPEN.get(owner)
     if known and known._session.config.path != owner.config.path:
         known.close()

@@ -47,6 +47,7 @@ class ServersPart:
         return cards or [Card("none", "No servers", None, [hint], shape="row")]
 
     def _card(self, server: McpServerStatus) -> Card:
+        """Build a server's card, with a button to sign in, start or restart it."""
         name, needs_sign_in = server.name, server.auth == "signedOut"
         buttons = []
         if needs_sign_in:
@@ -59,6 +60,8 @@ class ServersPart:
         return Card(f"server {name}", name, _badge(server), parts, (), buttons, "row")
 
     def _button(self, label: str, op: ops.Op[object] | ops.StartSignIn | ops.Restart, typed: str) -> Button:
+        """Build a button that sends `op` to the daemon and then refreshes the panel."""
+
         async def act(entries: object) -> None:
             try:
                 await background.muted(self._session.request(op))
@@ -70,6 +73,7 @@ class ServersPart:
 
 
 def _badge(server: McpServerStatus) -> Text:
+    """Summarise a server's status, tool count and sign-in as a coloured label."""
     if server.disabled:
         return Text("disabled", "muted")
     if server.auth in ("signedOut", "signingIn"):

@@ -47,6 +47,7 @@ class WaitingPart:
         self._questions = await self._session.request(ListQuestions())
 
     def cards(self) -> list[Card]:
+        """Return cards for the waiting approvals and questions, and for the results of answered ones."""
         asked = [(question, request) for question in self._questions for request in question.requests]
         cards = self._approval_cards.cards(self._approvals, names_client=True)
         for question, request in asked[:_MAX_QUESTIONS]:
@@ -82,6 +83,8 @@ class WaitingPart:
             await client.close()
 
     def _show_ending(self, question: WaitingQuestion, request: McpInputRequest, badge: Text, text: str) -> None:
+        """Add a card that shows how a call ended after its question was answered, until it is dismissed."""
+
         async def dismiss(entries: object) -> None:
             self._endings.pop(request.id, None)
             self._redraw()

@@ -29,14 +29,14 @@ class Notebook(Mirrored):
         self._session = session
 
     async def list(self) -> builtins.list[SharedVariable]:
-        """What is shared now, each with its `name`, `type` and `summary`."""
+        """Return what is shared now, each with its `name`, `type` and `summary`."""
         own = self._own_shares()
         if own:
             return [variable for share in own for variable in share.offer.listing()]
         return await self._session.request(people.ListShared())
 
     async def get(self, name: str) -> Any:
-        """A whole copy of a shared variable, as it is now."""
+        """Return a whole copy of a shared variable, as it is now."""
         from codemode.wire import parcel_files, parcels
 
         if not isinstance(name, str):
@@ -74,7 +74,10 @@ class Notebook(Mirrored):
             path.unlink(missing_ok=True)
 
     def _own_shares(self) -> builtins.list[Share]:
-        """Those of this same Agent, the latest first. A process that has never shared has not loaded the module."""
+        """Return the open shares of this same Agent, the latest first.
+
+        A process that has never shared has not loaded the module.
+        """
         sharing = sys.modules.get("codemode.client.sharing.share")
         return [share for share in reversed(sharing.OPEN) if share.owner is self._session] if sharing else []
 

@@ -24,6 +24,8 @@ _MAX_COLUMNS = 60
 
 
 class Offer:
+    """Return the variables that sharing everything leaves out, since their names suggest secrets."""
+
     def __init__(self, names: Sequence[str], namespace: Mapping[str, Any] | None) -> None:
         """Raises McpArgumentError for a name that does not exist, or whose value cannot cross."""
         shell = front_end.shell()
@@ -46,15 +48,16 @@ class Offer:
         return [name for name in names if not name.startswith("_") and name not in self._hidden]
 
     def held_back(self) -> list[str]:
-        """Those that sharing everything leaves out, since their names say that they are secrets."""
+        """Return those that sharing everything leaves out, since their names say that they are secrets."""
         return [] if self.names else [name for name in self._candidates() if self._seems_secret(name)]
 
     def _seems_secret(self, name: str) -> bool:
         return is_secret_name(name) and not _is_frame(self._namespace.get(name))
 
     def _offers(self, name: str) -> bool:
-        """Whether a variable is shared: it was named; or all are, and it is public, no secret, and of a type that can
-        cross.
+        """Return whether a variable is shared.
+
+        With a list of names, it must be on it. Otherwise it must be public, no secret, and of a type that can be sent.
         """
         if self.names:
             return name in self.names and name in self._namespace
@@ -71,7 +74,7 @@ class Offer:
         return [described(name, self._namespace.get(name)) for name in names if self._offers(name)]
 
     def parts_of(self, name: str) -> list[parcels.Part]:
-        """The variable as it is now, ready to be written."""
+        """Serialise a shared variable's current value."""
         if not self._offers(name):
             raise McpNotFoundError(f"No variable `{name[:100]}` is shared. See `await agent.notebook.list()`.")
         return parcels.parts_of({name: self._namespace[name]})

@@ -14,7 +14,10 @@ _CELL_MAGIC = re.compile(r"\s*%%(?P<name>\S+)[ \t]*(?P<line>.*)\n")
 
 
 def script_of(cells: Sequence[AgentCell]) -> str:
-    """The cells that worked, in order. A comment marks each that may write, and each that wrote and is left out."""
+    """Join the cells that worked into a script.
+
+    A comment marks each that may write, and each that wrote but failed and is left out.
+    """
     blocks = []
     for cell in cells:
         writes = ", ".join(map(repr, cell.writes))

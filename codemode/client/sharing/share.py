@@ -92,6 +92,7 @@ class Share:
         self._redraw()
 
     def _on_event(self, event: events.AnyEvent) -> None:
+        """Handle an event from the daemon: show an agent's cell or approvals, or start answering a request."""
         match event:
             case events.Ready() if not self._ready.done():
                 self._ready.set_result(None)
@@ -179,6 +180,8 @@ class Share:
             self.control.show(self._sections())
 
     def _sections(self) -> list[Section]:
+        """Build the share's display: its state, waiting approvals, the agent's cells, and its results."""
+
         async def stop(entries: object) -> None:
             self.stop()
 
@@ -201,7 +204,7 @@ class Share:
 
 
 def _loop_of_cells() -> asyncio.AbstractEventLoop | None:
-    """None in a script, whose own thread may never come round to it."""
+    """Return the event loop that runs the notebook's cells, or None in a script, whose loop may never run again."""
     with contextlib.suppress(RuntimeError):
         if front_end.kernel():
             return asyncio.get_running_loop()

@@ -47,7 +47,7 @@ class Shared:
         return list(self._share.cells.values())
 
     def code(self) -> str:
-        """The cells that worked, as one script with top-level `await`. Comments mark those that wrote."""
+        """Return the cells that worked, as one script with top-level `await`. Comments mark those that wrote."""
         return Page(script_of(self.cells))
 
     def stop(self) -> None:
@@ -55,7 +55,7 @@ class Shared:
         self._share.stop()
 
     def keys(self) -> KeysView[str]:
-        """The names that agents have put."""
+        """Return the names that agents have put."""
         return dict(self._share.results).keys()
 
     def __getitem__(self, name: str) -> Any:

@@ -15,6 +15,7 @@ _MAX_NAMES = 30
 
 
 def offer_card(offer: Offer, state: Text, stop: Button | None) -> Card:
+    """Build the card that says which variables are shared."""
     if offer.names:
         return Card("share", f"Sharing {', '.join(offer.names)}", state, (), (), [stop] if stop else [], "row")
     names = [variable.name for variable in offer.listing()]
@@ -38,6 +39,7 @@ def cells_section(cells: Sequence[AgentCell]) -> Section:
 
 
 def _cell_card(cell: AgentCell, *, is_latest: bool) -> Card:
+    """Build the card for one of an agent's cells: its state, its writes, its code and its output."""
     if cell.ok is None:
         state = Text("running", "busy")
     elif cell.ok:

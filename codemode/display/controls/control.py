@@ -26,6 +26,7 @@ _GONE = "This is no longer waiting, so nothing was done."
 
 
 def _new_widget() -> Any:
+    """Create the anywidget that draws cards in the browser."""
     import anywidget
 
     class Cards(anywidget.AnyWidget):
@@ -107,6 +108,7 @@ class Control:
             self._publish(update=True)
 
     def _publish(self, *, update: bool) -> None:
+        """Show or update the control's output: the cards as static markup, and the widget if it is in use."""
         assert self._context
         data: dict[str, Any] = drawing.still(self._sections)
         if self._shows_widget:

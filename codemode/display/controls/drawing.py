@@ -38,6 +38,7 @@ def as_json(value: Any) -> Any:
 
 
 def still(sections: Sequence[Section]) -> markup.Bundle:
+    """Draw cards as static text and HTML, with secrets masked, for a front end that shows no widgets."""
     pieces = []
     for section in sections:
         if section.title:
@@ -48,6 +49,7 @@ def still(sections: Sequence[Section]) -> markup.Bundle:
 
 
 def _card(card: Card) -> Iterator[markup.Piece]:
+    """Draw one card as static markup. A button becomes the command that can be typed in its place."""
     title = card.title
     if card.badge:
         title += f" ({card.badge.text})" if title.endswith("?") else f": {card.badge.text}"
@@ -61,6 +63,7 @@ def _card(card: Card) -> Iterator[markup.Piece]:
 
 
 def _part(part: Part) -> markup.Piece:
+    """Draw one part of a card as static markup."""
     match part:
         case Text(text, tone):
             return markup.line(text, _STYLES[tone])

@@ -39,7 +39,7 @@ Reader = Callable[[str], Reading | None]
 
 
 def read_text(text: str, kind: str | None = None, layout: Layout = NO_LAYOUT, *, insist: bool = True) -> Reading | None:
-    """The data in `text`, or None if it is prose. `kind` is its media type or language, where that is known.
+    """Read the data in `text`, or return None if it is prose. `kind` is its media type or language, if known.
 
     A layout's format is the only one that is tried, but for JSON around it. Unless told not to `insist`, its reader
     takes text that it would otherwise pass over, such as a CSV of one column.
@@ -120,7 +120,7 @@ def _read_as(text: str, layout: Layout, insist: bool) -> Reading | None:
 
 
 def _read_fenced(text: str, layout: Layout = NO_LAYOUT) -> Reading | None:
-    """Any of the formats, in Markdown's code fences."""
+    """Read data in any format from inside Markdown's code fences."""
     if "```" not in text and "~~~" not in text:
         return None
     parts: list[tuple[str, Reading]] = []

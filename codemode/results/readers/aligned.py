@@ -77,7 +77,7 @@ def _set_apart(lines: list[str]) -> Reading | None:
 
 
 def _cells(line: str, spans: list[Span]) -> list[str] | None:
-    """A cell for each heading, each sharing its left or its right edge; or None."""
+    """Split a line into one cell for each heading, aligned with its left or right edge; or return None."""
     cells = list(_CELL.finditer(line))
     fits = len(cells) == len(spans) and all(
         cell.start() == left or cell.end() == right for cell, (left, right) in zip(cells, spans, strict=True)
@@ -86,7 +86,7 @@ def _cells(line: str, spans: list[Span]) -> list[str] | None:
 
 
 def _has_headings(headings: list[str], rows: list[list[str]]) -> bool:
-    """Whether the first line is plainly unlike the others, and not just the first item of a list."""
+    """Return whether the first line is plainly unlike the others, and not just the first item of a list."""
     if not headings[0]:
         return rows[0][0] == "0"
     if all(map(str.isupper, headings)) and not all(map(str.isupper, rows[0])):

@@ -50,7 +50,10 @@ class Spelling(NamedTuple):
         return NULLS_AMONG_NUMBERS if self.nulls is None else {"", *self.nulls}
 
     def nulls_among_text(self, texts: Collection[str]) -> Collection[str]:
-        """Only one text of a column can mean no value, or two different cells would become the same."""
+        """Return the texts that mean "no value" in a column of text.
+
+        Only one text may, or two different cells would become the same.
+        """
         if self.nulls is not None:
             return self.nulls
         words = [word for word in NULL_WORDS if word in texts]
@@ -64,7 +67,7 @@ def spelling_of(format: str | None, delimiter: str | None, nulls: Collection[str
 
 
 def records_of(table: TextTable) -> list[dict[str, Any]]:
-    """A table's rows as dicts, with the types that are inferred for its columns."""
+    """Return a table's rows as dicts, with the types that are inferred for its columns."""
     names, body = table.names(), list(table.rows[1:])
     spelling = spelling_of(table.format, table.delimiter)
     columns = [[row[place] for row in body] for place in range(len(names))]
@@ -76,7 +79,7 @@ def records_of(table: TextTable) -> list[dict[str, Any]]:
 def infer_types(
     names: Sequence[str], columns: Sequence[Iterable[str]], declared: Sequence[str], spelling: Spelling
 ) -> list[str | None]:
-    """A type for each column, given its distinct cells. None for a column that is all blank."""
+    """Infer a type for each column from its distinct cells. It is None for a column that is all blank."""
     cells = [{cell.strip() for cell in column} for column in columns]
     filled = [texts.difference(spelling.nulls_among_numbers()) for texts in cells]
     with_commas = _with_decimal_commas(filled) if spelling.allows_decimal_comma else [False] * len(filled)
@@ -105,7 +108,10 @@ def convert(cells: Sequence[str], kind: str | None, spelling: Spelling) -> list[
 
 
 def numbers(texts: Iterable[str], *, decimal_comma: bool = False) -> dict[str, Any]:
-    """The number that each text spells: all Decimals, if a float would lose a digit of one. Raises MisfitError."""
+    """Return the number that each text spells: all Decimals, if a float would lose a digit of one.
+
+    Raises MisfitError.
+    """
     plain = {text: _plainly_spelt(text.strip(), decimal_comma) for text in texts}
     for text, number in plain.items():
         if not NUMBER.fullmatch(number):
@@ -116,7 +122,7 @@ def numbers(texts: Iterable[str], *, decimal_comma: bool = False) -> dict[str, A
 
 
 def fits_a_float(number: str) -> bool:
-    """Whether a float gives every digit back. A whole number always fits, since it becomes an int."""
+    """Return whether a float gives every digit back. A whole number always fits, since it becomes an int."""
     if _is_whole(number) or number.endswith("inf"):
         return True
     digits, value = significant_digits(number), float(number)
@@ -136,6 +142,7 @@ def _is_whole(number: str) -> bool:
 
 
 def _booleans(texts: Iterable[str]) -> dict[str, Any]:
+    """Map each text to the boolean that it spells. Raises MisfitError for any other text."""
     spellings = BOOLEANS | {"t": True, "f": False, "1": True, "0": False}
     values = {text: spellings.get(text.strip()) for text in texts}
     for text, value in values.items():
@@ -163,13 +170,16 @@ def _infer_type(texts: set[str], decimal_comma: bool) -> str:
 
 
 def _commas_group_thousands(texts: set[str]) -> bool:
-    """Whether any commas surely set thousands apart. In "1,234" alone, one may be a decimal mark or make a list."""
+    """Return whether any commas surely set thousands apart.
+
+    In "1,234" alone, one may be a decimal mark or make a list.
+    """
     with_commas = [text for text in texts if "," in text]
     return not with_commas or any("." in text or text.count(",") > 1 for text in with_commas)
 
 
 def _are_stamps(texts: set[str]) -> bool:
-    """Whether numbers such as 1767225600.123450 are ids: of one width, with more digits than any measure has."""
+    """Return whether numbers such as 1767225600.123450 are ids: of one width, with more digits than any measure has."""
     matches = [_LARGE_FRACTION.fullmatch(text) for text in texts]
     widths = [(len(match[1]), len(match[2])) for match in matches if match]
     lengths = {whole + fraction for whole, fraction in widths}
@@ -189,7 +199,10 @@ def _plainly_spelt(text: str, decimal_comma: bool) -> str:
 
 
 def _with_decimal_commas(columns: list[set[str]]) -> list[bool]:
-    """Which columns have them. One with cents settles it for others: beside 1,50 the cell 1.234 is over a thousand."""
+    """Say for each column whether its numbers have decimal commas.
+
+    One with cents settles it for others: beside 1,50 the cell 1.234 is over a thousand.
+    """
     sure = [
         all(map(_DECIMAL_COMMA.fullmatch, texts)) and any(map(_SURELY_DECIMAL_COMMA.search, texts)) for texts in columns
     ]

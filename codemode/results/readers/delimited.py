@@ -71,14 +71,14 @@ def read_declared(text: str, layout: Layout, usual_delimiter: str = ",") -> Read
 
 
 def _count_titles(lines: list[str], delimiter: str) -> int:
-    """How many lines lead up to a table: words that end in a colon or a blank line."""
+    """Return how many lines lead up to a table: words that end in a colon or a blank line."""
     titles = list(itertools.takewhile(lambda line: delimiter not in line, lines[: _MAX_TITLE_LINES + 1]))
     is_lead_in = 0 < len(titles) < len(lines) and titles[-1].rstrip()[-1:] in ("", ":")
     return len(titles) if is_lead_in and len(titles) <= _MAX_TITLE_LINES else 0
 
 
 def _is_something_else(table: TextTable, layout: Layout) -> bool:
-    """Whether text read as a declared CSV is really a message or a drawn table.
+    """Return whether text read as a declared CSV is really a message or a drawn table.
 
     Any text is a valid CSV of one column, and any line is one of no rows.
     """
@@ -91,7 +91,7 @@ def _is_something_else(table: TextTable, layout: Layout) -> bool:
 
 
 def _may_be_title(line: str) -> bool:
-    """Whether a line may be skipped as a title. One with delimiters may be a row or headings, so it may not."""
+    """Return whether a line may be skipped as a title. One with delimiters may be a row or headings, so it may not."""
     words = line.rstrip(_DELIMITERS + "\r\n").replace(", ", "")
     if any(mark in words for mark in _DELIMITERS) and not line.startswith("sep="):
         return False
@@ -100,7 +100,7 @@ def _may_be_title(line: str) -> bool:
 
 
 def _is_padded(text: str, delimiter: str) -> bool:
-    """Whether a space follows each delimiter, by the first line."""
+    """Return whether a space follows each delimiter, by the first line."""
     return delimiter != "\t" and f"{delimiter} " in text[:_HEAD_CHARS].partition("\n")[0]
 
 
@@ -115,13 +115,13 @@ def _first_rows(text: str, delimiter: str) -> list[list[str]]:
 
 
 def _is_even(text: str, delimiter: str) -> bool:
-    """Whether the first rows all have the same number of cells, under this delimiter."""
+    """Return whether the first rows all have the same number of cells, under this delimiter."""
     rows = _first_rows(text, delimiter)
     return len(rows) > 1 and len(set(map(len, rows))) == 1
 
 
 def _starts_table(text: str, delimiter: str, *, is_titled: bool) -> bool:
-    """Whether the text begins with a line of headings and rows under this delimiter, rather than with prose."""
+    """Return whether the text begins with a line of headings and rows under this delimiter, rather than with prose."""
     headings, *rows = _first_rows(text, delimiter)
     names = [heading.strip() for heading in headings]
     if len(names) < 2 or not any(names[1:]) or (rows and is_rule(delimiter.join(rows[0])) and _is_drawn(rows[0])):
@@ -147,13 +147,13 @@ def _starts_table(text: str, delimiter: str, *, is_titled: bool) -> bool:
 
 
 def _is_above_a_drawn_table(names: list[str], rows: list[list[str]], delimiter: str) -> bool:
-    """Whether a line is a title, as `Total: 9 | Shown: 3` is: a rule that is no row of its table follows soon."""
+    """Return whether a line such as `Total: 9 | Shown: 3` is a title, since a drawn table's rule follows soon."""
     misfits = (delimiter.join(row) for row in rows[: _MAX_TITLE_LINES + 1] if len(row) != len(names))
     return any(is_rule(line) and ("|" in line or "+" in line) for line in misfits)
 
 
 def _is_drawn(row: list[str]) -> bool:
-    """Whether a row is a drawn rule, with strokes all along it. A real row may have a dash in only one cell."""
+    """Return whether a row is a drawn rule, with strokes all along it. A real row may have a dash in only one cell."""
     return all(cell.strip() for cell in row[1:-1])
 
 
@@ -162,7 +162,7 @@ def _is_heading(name: str) -> bool:
 
 
 def _read(text: str, start: int, delimiter: str, layout: Layout, rivals: list[str]) -> Reading:
-    """The table that begins at `start`. `rivals` are other delimiters that would do as well."""
+    """Read the table that begins at `start`. `rivals` are other delimiters that would do as well."""
     titles = text[:start].splitlines()
     sample = _first_rows(text[start : start + _HEAD_CHARS], delimiter)
     end = len(text) if layout.footer is not None else _end_of_rows(text, start, delimiter, sample)
@@ -180,7 +180,7 @@ def _read(text: str, start: int, delimiter: str, layout: Layout, rivals: list[st
 
 
 def _end_of_rows(text: str, start: int, delimiter: str, sample: list[list[str]]) -> int:
-    """Where the last row ends. After it come only blank lines, lines of empty cells, and remarks."""
+    """Return where the last row ends. After it come only blank lines, lines of empty cells, and remarks."""
     width, end = len(sample[0]), len(text)
     while True:
         line_start = text.rfind("\n", start, end - 1) + 1
@@ -196,7 +196,7 @@ def _end_of_rows(text: str, start: int, delimiter: str, sample: list[list[str]])
 
 
 def _is_remark(line: str, delimiter: str, sample: list[list[str]], is_set_apart: bool) -> bool:
-    """Whether a last line cannot be a row, and reads as words about the rows."""
+    """Return whether a last line cannot be a row, and reads as words about the rows."""
     # An odd quote may close a cell that began on an earlier line.
     if line.count('"') % 2 or line.endswith('"'):
         return False
@@ -215,7 +215,9 @@ def _is_remark(line: str, delimiter: str, sample: list[list[str]], is_set_apart:
 
 
 def _is_a_sentence(line: str, cells: Sequence[str], delimiter: str, rows: Sequence[Sequence[str]]) -> bool:
-    """Whether a line has only words, with a space after each delimiter, where the rows have figures and no space."""
+    """Return whether a line has only words, with a space after each delimiter, where the rows have figures and no
+    space.
+    """
     others = [row for row in rows[1:SAMPLE_ROWS] if len(row) == len(cells) and list(row) != list(cells)]
     if not others or line.count(f"{delimiter} ") < len(cells) - 1 or len(cells) < 2:
         return False
@@ -226,14 +228,14 @@ def _is_a_sentence(line: str, cells: Sequence[str], delimiter: str, rows: Sequen
 
 
 def _sounds_like_a_remark(line: str, cells: Sequence[str], delimiter: str) -> bool:
-    """Whether a line reads like a note on the row count, and has no cell that is a number."""
+    """Return whether a line reads like a note on the row count, and has no cell that is a number."""
     # A writer of CSV adds no space after its delimiter.
     has_count = f"{delimiter} " in line and bool(_MENTIONS_ROW_COUNT.search(line))
     return (has_count or is_about_the_rows(line, 0)) and not any(map(NUMBER.fullmatch, cells))
 
 
 def _split(text: str, delimiter: str, lines_before: int, footer: int, remarks: list[str]) -> list[list[str]]:
-    """All rows. The last `footer` of them go to `remarks`, whatever their width."""
+    """Split the text into rows of cells. The last `footer` rows go to `remarks`, whatever their width."""
     reader = _reader(text, delimiter, strict=True)
     rows: list[list[str]] = []
     line_numbers: list[int] = []
@@ -288,7 +290,7 @@ def _doubts_about_lines(text: str, rows: Sequence[Sequence[str]], delimiter: str
 
 
 def _has_second_table(head: str, delimiter: str, rows: Sequence[Sequence[str]]) -> bool:
-    """Whether a blank line is followed by what looks like new headings above figures."""
+    """Return whether a blank line is followed by what looks like new headings above figures."""
     if "\n\n" not in head or len(rows[0]) == 1:
         return False
     runs = itertools.groupby(itertools.islice(_reader(head, delimiter), 50 * SAMPLE_ROWS), key=bool)

@@ -236,7 +236,10 @@ def _spaced(lines: list[str], start: int, remarks: list[str]) -> tuple[TextTable
 
 
 def _is_closing_count(lines: list[str], at: int) -> bool:
-    """Whether a line such as "(2 rows)" ends a table. With other cells beside it or rows right below, it is a cell."""
+    """Return whether a line such as "(2 rows)" ends a table.
+
+    With other cells beside it or rows right below, it is a cell.
+    """
     line, below = lines[at].strip(), lines[at + 1] if at + 1 < len(lines) else ""
     is_count = line.startswith("(") and bool(_COUNT.match(line)) and "  " not in line
     return is_count and "  " not in below.strip()
@@ -247,5 +250,7 @@ def _lines_up(line: str, edges: list[int]) -> bool:
 
 
 def _is_narrow(text: str) -> bool:
-    """Whether each character takes one column on a screen, so that places in the text are places in the table."""
+    """Return whether each character takes one column on a screen, so that places in the text are places in
+    the table.
+    """
     return text.isascii() or not any(unicodedata.east_asian_width(character) in "WF" for character in text)

@@ -19,7 +19,7 @@ Rows = Sequence[Sequence[str]]
 
 
 def has_headings(rows: Rows) -> bool:
-    """Whether the first row is plainly unlike the rows under it."""
+    """Return whether the first row is plainly unlike the rows under it."""
     first, body = [cell.strip() for cell in rows[0]], rows[1:SAMPLE_ROWS]
     columns = _columns(body, len(first))
     if any(heading in NULLS_AMONG_NUMBERS - {""} for heading in first):
@@ -41,7 +41,7 @@ def has_headings(rows: Rows) -> bool:
 
 
 def stands_over_figures(heading: str, cells: Sequence[str]) -> bool:
-    """Whether a cell is words, or a year, above nothing but numbers, dates or truth values."""
+    """Return whether a cell is words, or a year, above nothing but numbers, dates or truth values."""
     if not cells or heading in NULLS_AMONG_NUMBERS or not all(map(is_figure, cells)):
         return False
     if PERIOD.fullmatch(heading):
@@ -50,7 +50,7 @@ def stands_over_figures(heading: str, cells: Sequence[str]) -> bool:
 
 
 def doubts_about_headings(rows: Rows) -> Iterator[Doubt]:
-    """What speaks against taking the first row, and only that, as the headings."""
+    """Yield the reasons to doubt that the first row, and only that, is the headings."""
     if len(rows) < 2:
         return
     if len(rows) > 2 and _second_row_is_headings(rows):
@@ -72,7 +72,7 @@ def doubts_about_totals(rows: Rows) -> Iterator[Doubt]:
 
 
 def _second_row_is_headings(rows: Rows) -> bool:
-    """Whether the second row looks like more headings, rather than data."""
+    """Return whether the second row looks like more headings, rather than data."""
     first, second = ([cell.strip() for cell in row] for row in rows[:2])
     pairs = list(zip(second, _columns(rows[2:SAMPLE_ROWS], len(first)), strict=True))
     if any(cell and is_figure(cell) and not stands_over_figures(cell, cells) for cell, cells in pairs):
@@ -88,7 +88,7 @@ def _second_row_is_headings(rows: Rows) -> bool:
 
 
 def _columns(body: Rows, width: int) -> list[list[str]]:
-    """The cells of each column that have a value."""
+    """Return the cells of each column that have a value."""
     rows = [[cell.strip() for cell in row] for row in body]
     return [[row[place] for row in rows if row[place] not in NULLS_AMONG_NUMBERS] for place in range(width)]
 

@@ -35,6 +35,7 @@ class _Collector(HTMLParser):
         self._in_head = self._is_raised = False
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        """Open a table, row or cell, and note links, merged cells and nested tables."""
         if tag == "table":
             self.is_tangled |= self.is_open
             if not self.is_open:
@@ -57,6 +58,7 @@ class _Collector(HTMLParser):
             self.handle_data("\n# " if tag in _TITLES and not self._cell else "\n")
 
     def handle_endtag(self, tag: str) -> None:
+        """Close the current cell, head or table."""
         if tag in ("td", "th", "tr", "table"):
             self._cell = None
         if tag == "thead":
@@ -77,6 +79,10 @@ class _Collector(HTMLParser):
 
 
 def read_html_tables(text: str) -> Reading | None:
+    """Read the HTML tables in a text, or return None if there are none with headings.
+
+    Raises MalformedError for merged cells, nested tables, or a table that is cut short.
+    """
     if not (_START.match(text) and _TABLE.search(text)):
         return None
     page = _Collector()

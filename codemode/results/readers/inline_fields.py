@@ -32,7 +32,10 @@ def read_inline_fields(text: str) -> Reading | None:
 
 
 def fields_on_a_line(line: str) -> dict[str, str]:
-    """The fields of a line that has nothing else, by the separator that finds the most. There may be just one."""
+    """Return the fields of a line that has nothing else, by the separator that finds the most.
+
+    There may be just one.
+    """
     return max((_fields(line, splitter, at_least=1) for splitter in _SPLITTERS), key=len)
 
 

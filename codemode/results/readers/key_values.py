@@ -61,7 +61,10 @@ def read_records(text: str) -> Reading | None:
 
 
 def read_record(text: str, *, insist: bool = False) -> Reading | None:
-    """One block, in which every line but a title is a field. Unless told to `insist`, values are short and plain."""
+    """Read one record from a block in which every line but a title is a `key: value` field.
+
+    Unless told to `insist`, it takes only short, plain values.
+    """
     lines = [line for line in text.splitlines() if line.strip()]
     has_title = bool(lines) and (lines[0].rstrip().endswith(":") or lines[0].startswith("#"))
     is_counted = insist and bool(lines) and not _key(lines[0])
@@ -173,7 +176,7 @@ def _keys(block: list[str]) -> set[str]:
 
 
 def _alike(block: list[str], known: set[str]) -> bool:
-    """Whether a block starts with a known key, and has at least two of them."""
+    """Return whether a block starts with a known key, and has at least two of them."""
     return _key(block[0]) in known and len(_keys(block) & known) > 1
 
 

@@ -39,7 +39,10 @@ class ArrowRows(Sequence[Sequence[str]]):
 
 
 def read_large_csv(text: str, delimiter: str, width: int) -> ArrowRows | None:
-    """None for a text that `csv` should read: a small one, or one with a fault, whose line `csv` will name."""
+    """Read a large CSV with pyarrow.
+
+    Returns None for a text that `csv` should read: a small one, or one with a fault, whose line `csv` will name.
+    """
     if len(text) < LARGE_CHARS or not delimiter.isascii() or not importlib.util.find_spec("pyarrow"):
         return None
     import pyarrow

@@ -7,7 +7,10 @@ from codemode.results.readers.reading import MalformedError, Reading, TextTable,
 
 
 def read_lines(text: str, layout: Layout) -> Reading | None:
-    """With a `pattern`, its named groups are the columns. Lines around its matches are remarks."""
+    """Read one row from each line. With a `pattern`, its named groups are the columns.
+
+    Lines before and after its matches become remarks.
+    """
     numbered = [(number, line) for number, line in enumerate(re.split(r"\r?\n", text), 1) if line.strip()]
     start, end = layout.skip or 0, len(numbered) - (layout.footer or 0)
     if start > end:

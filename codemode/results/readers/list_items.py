@@ -46,7 +46,7 @@ def read_list_items(text: str) -> Reading | None:
 
 
 def _parts(lines: list[str]) -> tuple[list[str], list[list[str]], list[str]] | None:
-    """The lines above the list, those of each item without its bullet, and those below."""
+    """Split a list into the lines above it, those of each item without its bullet, and those below."""
     start = next((place for place, line in enumerate(lines[:_MAX_REMARK_LINES]) if _BULLET.match(line)), None)
     if start is None:
         # Without bullets, only a count in the title shows that each line is an item. One line may be any message.
@@ -81,7 +81,10 @@ def _with_brackets(block: list[str]) -> _Item | None:
 
 
 def _with_lines(block: list[str]) -> _Item | None:
-    """A title, and under it a field or a link on each line. A line that is indented further belongs to another."""
+    """Read an item that is a title, with a field or a link on each line under it; or return None.
+
+    A line that is indented further belongs to another.
+    """
     title, *lines = block
     fields: dict[tuple[str, str], str] = {}
     for line in map(str.strip, lines):
@@ -99,8 +102,9 @@ def _with_lines(block: list[str]) -> _Item | None:
 
 
 def _are_rows(items: list[_Item], is_counted: bool) -> bool:
-    """Whether list items are rows, as `ENG-1: ...` and `ENG-2: ...` are, rather than one record's fields, as `cpu: 4`
-    is.
+    """Return whether list items are rows, rather than one record's fields.
+
+    `ENG-1: ...` and `ENG-2: ...` are rows, while `cpu: 4` is a field.
     """
     title_fields = (FIELD.fullmatch(item.title) for item in items)
     labels = [field["key"] for field in title_fields if field]

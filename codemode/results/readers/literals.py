@@ -53,7 +53,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
 
 
 def literal_at(text: str, start: int) -> tuple[Any, int]:
-    """The value that starts at `start`, and where it ends. Raises ValueError if there is none."""
+    """Parse the Python literal at `start`, and return it with where it ends. Raises ValueError if there is none."""
     try:
         return _value(text, start, MAX_DEPTH)
     except (TypeError, SyntaxError, ArithmeticError, LookupError, AttributeError, OSError) as error:
@@ -87,7 +87,7 @@ def _value(text: str, at: int, depth: int) -> tuple[Any, int]:
 
 
 def _made(name: str, items: list[Any], named: dict[Any, Any], source: str) -> Any:
-    """The value of `name(...)`. A class that we do not know, such as a driver's address, gives text."""
+    """Return the value of `name(...)`. A class that we do not know, such as a driver's address, gives text."""
     if name in _MAKERS:
         return _MAKERS[name](*items, **named)
     if not name.rpartition(".")[2][:1].isupper():
@@ -103,7 +103,7 @@ def _made(name: str, items: list[Any], named: dict[Any, Any], source: str) -> An
 
 
 def _items(text: str, at: int, closer: str, depth: int) -> tuple[list[Any], dict[Any, Any], int]:
-    """What stands between brackets: the plain items, and those with a key."""
+    """Parse what stands between brackets. Return the plain items, those with a key, and where they end."""
     items: list[Any] = []
     named: dict[Any, Any] = {}
     while True:

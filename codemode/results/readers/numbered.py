@@ -10,6 +10,7 @@ _MAX_TITLE_CHARS = 300
 
 
 def read_numbered(text: str) -> Reading | None:
+    """Read the vertical output of mysql or psql, where each row is a numbered block of fields."""
     if not _MARK.search(text, 0, _MAX_TITLE_CHARS):
         return None
     title, *parts = _MARK.split(text.replace("\r\n", "\n"))

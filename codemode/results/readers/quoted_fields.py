@@ -12,7 +12,7 @@ _NO_VALUE = ("", "null")
 
 
 def without_json_quotes(table: TextTable) -> TextTable:
-    """The table with the text itself in each column that is all JSON strings. It takes all of a result's records."""
+    """Unquote each column whose cells are all JSON strings. The table must have all of a result's records."""
     headings, *body = table.rows
     columns = [[cell for cell in cells if cell not in _NO_VALUE] for cells in zip(*body, strict=True)]
     places = {place for place, cells in enumerate(columns) if cells and all(map(_STRING.fullmatch, cells))}

@@ -52,7 +52,7 @@ class TextTable:
 
 
 def column_names(headings: Iterable[str]) -> list[str]:
-    """A name for each heading, as pandas gives them: `Unnamed: 0`, `id`, `id.1`."""
+    """Name each column as pandas would: `Unnamed: 0`, `id`, `id.1`."""
     return distinct(heading.strip() or f"Unnamed: {place}" for place, heading in enumerate(headings))
 
 
@@ -61,7 +61,10 @@ def is_ellipsis(row: Sequence[str]) -> bool:
 
 
 def printed_table(format: str, rows: list[list[str]], remarks: list[str], declared: Sequence[str] = ()) -> TextTable:
-    """A table that was printed for a screen, where dots stand for what did not fit. Those go to `remarks`."""
+    """Build a table from rows that were printed for a screen, where dots stand for what did not fit.
+
+    Rows of dots go to `remarks`.
+    """
     headings, *body = rows
     if not _ELLIPSES.isdisjoint(headings):
         raise MalformedError(f"The server left columns out of this table: {quoted(' | '.join(headings))}.")
@@ -114,7 +117,7 @@ def gathered(parts: Sequence[tuple[str, Any]]) -> Any:
 
 
 def stacked(tables: Sequence[TextTable]) -> TextTable:
-    """The rows of several tables as one, with each cell under its name."""
+    """Stack the rows of several tables into one, with each cell under its name."""
     records = [dict(zip(table.names(), row, strict=True)) for table in tables for row in table.rows[1:]]
     names = list(dict.fromkeys(name for table in tables for name in table.names()))
     body = [[record.get(name, "") for name in names] for record in records]

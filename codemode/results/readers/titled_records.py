@@ -46,7 +46,7 @@ def _a_field_each(line: str) -> list[str]:
 
 
 def _records(lines: list[str], start: int) -> tuple[list[tuple[str, dict[str, str]]], int]:
-    """Each record's title and fields, and the place of the first line that is neither."""
+    """Read each record's title and fields. Also return the index of the first line that is neither."""
     records: list[tuple[str, dict[str, str]]] = []
     for place in range(start, len(lines)):
         line = lines[place]
@@ -94,7 +94,7 @@ def _indent(line: str) -> int:
 
 
 def _holds_part_of_a_record(remarks: list[str], keys: list[str], mark: str | None) -> bool:
-    """Whether a line left outside the records looks like a title or a field of one."""
+    """Return whether a line left outside the records looks like a title or a field of one."""
     for line in remarks:
         field = FIELD.fullmatch(line)
         if _indent(line) or (field["key"] in keys if field else _mark(line) == mark):

@@ -34,7 +34,10 @@ _HEAD_CHARS = 32 * 1024
 
 
 def _with_distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A join can give a row two fields of one name. JSON parsers keep only the last; here it becomes `id.1`."""
+    """Build a JSON object in which a repeated key becomes `id.1`, where parsers keep only the last.
+
+    A join can give a row two fields of one name.
+    """
     return dict(zip(distinct(key for key, _ in pairs), (value for _, value in pairs), strict=True))
 
 
@@ -42,7 +45,7 @@ _JSON_WITH_REPEATS = json.JSONDecoder(strict=False, object_pairs_hook=_with_dist
 
 
 def _repeats_a_key(text: str, start: int) -> bool:
-    """Whether an object near the start of the JSON value at `start` has a key twice."""
+    """Return whether an object near the start of the JSON value at `start` has a key twice."""
     has_repeat = False
 
     def note(pairs: list[tuple[str, Any]]) -> None:
@@ -63,6 +66,7 @@ class _Scanner:
         self._json_failures = 0
 
     def value_at(self, start: int) -> tuple[Any, int] | None:
+        """Parse the JSON value or Python literal at `start`. Return it and where it ends, or None."""
         if self._decoder is None:
             self._decoder = _JSON_WITH_REPEATS if _repeats_a_key(self._text, start) else _JSON
         # Each failure of `json` counts the lines before it, so it must not fail once for every row.
@@ -83,7 +87,7 @@ class _Scanner:
 
 
 def read_values(text: str) -> Reading | None:
-    """A text that is nothing but a value, or a value for each row."""
+    """Read a text that is nothing but one value, or one value for each row."""
     if not _VALUE_START.match(text):
         return None
     if not _repeats_a_key(text, _skip(text, 0)):
@@ -158,7 +162,7 @@ def _refuse_stray_lines(gaps: list[str]) -> None:
 
 
 def _stands_alone(value: Any, before: str, ends_line: bool) -> bool:
-    """Whether the words present the value, and do not just mention it."""
+    """Return whether the words present the value, and do not just mention it."""
     if before.strip(", \t\r\n") and _CODE.search(before):
         return False
     introduced = before.rstrip(" \t")[-1:] in ("", ":", "\n", ">")

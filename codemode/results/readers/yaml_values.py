@@ -42,6 +42,7 @@ def read_declared_yaml(text: str) -> Reading | None:
 
 
 def _read(text: str, *, is_declared: bool) -> Reading | None:
+    """Parse YAML into a dict or a list, or return None for a bare scalar. Raises MalformedError."""
     import yaml  # type: ignore[import-untyped, unused-ignore]
 
     builder = _Builder(text, is_declared)
@@ -65,6 +66,7 @@ class _Builder:
         self.comments: list[str] = []
 
     def document(self, events: Iterator[Any]) -> Any:
+        """Build the value of the one document in a stream of YAML events."""
         documents = [
             self._node(next(events), events, MAX_DEPTH) for event in events if _kind(event) == "DocumentStartEvent"
         ]
@@ -74,6 +76,7 @@ class _Builder:
         return documents[0] if documents else None
 
     def _node(self, event: Any, events: Iterator[Any], depth: int) -> Any:
+        """Build the scalar, list or mapping that starts with `event`. Aliases and tags are refused."""
         if not depth or getattr(event, "anchor", None) or getattr(event, "tag", None):
             raise _UnfaithfulError(f"line {event.start_mark.line + 1:,} has an alias or a tag, or nests too deep")
         if _kind(event) == "ScalarEvent":
@@ -86,6 +89,7 @@ class _Builder:
         return items if _kind(event) == "SequenceStartEvent" else self._mapping(items[::2], items[1::2])
 
     def _mapping(self, keys: list[Any], values: list[Any]) -> dict[str, Any]:
+        """Build a mapping, unless its keys repeat or read like sentences of prose."""
         if not all(isinstance(key, str) for key in keys) or len(set(keys)) < len(keys):
             raise _UnfaithfulError("a key comes twice, or is not text")
         is_title = len(keys) == 1 and isinstance(values[0], list)

@@ -23,7 +23,7 @@ _HEADERS = [
 
 
 def redirect_uri(settings: OAuth, port: int) -> str:
-    """The address that the issuer is given, when we listen on `port`."""
+    """Return the address that the issuer is given, when we listen on `port`."""
     if settings.redirect_uri:
         parts = urlsplit(settings.redirect_uri)
         # Issuers allow any port on loopback, so such an address is often registered without one.

@@ -106,7 +106,7 @@ class Account:
         return bool(self._challenge and self._challenge.insufficient_scope)
 
     async def _may_share(self) -> bool:
-        """Whether this entry has `scopes`, and the account's common sign-in is within them."""
+        """Return whether this entry has `scopes`, and the account's common sign-in is within them."""
         if not self._scopes or (tokens := await self._common.get_tokens()) is None:
             return False
         # Issuers respell and add scopes, so the same request counts as the same grant.

@@ -60,6 +60,7 @@ class Vault:
             raise McpConfigError(f"Secret `{name}` cannot be decrypted. Run `codemode secrets set {name}`.") from None
 
     async def set(self, name: str, value: str) -> None:
+        """Encrypt a secret and store it under `name`."""
         if not re.fullmatch(r"[\w.@/-]{1,200}", name):
             raise McpArgumentError("A secret's name may hold letters, digits and . _ - @ /. Choose another.")
         if not value or "\0" in value:

@@ -65,6 +65,7 @@ class SignIn:
         self._loading = asyncio.Lock()
 
     async def account(self) -> Account:
+        """Return the OAuth account, loading the SDK on first use."""
         async with self._loading:
             if self._account is None:
                 module = await asyncio.to_thread(importlib.import_module, "codemode_daemon.auth.oauth")
@@ -91,6 +92,7 @@ class SignIn:
         return bool(self._account and self._account.flow)
 
     async def state(self) -> SignInState:
+        """Return whether this server is signed in, signing in, signed out, or needs no sign-in."""
         if self.under_way:
             return SignInState.SIGNING_IN
         if await self._has_tokens():
@@ -99,7 +101,7 @@ class SignIn:
         return SignInState.SIGNED_OUT if self._required or self.settings.client_id else SignInState.NOT_REQUIRED
 
     async def is_sufficient(self) -> bool:
-        """Whether we are signed in, with all the scopes that the server has asked for."""
+        """Return whether we are signed in, with all the scopes that the server has asked for."""
         return await self.state() is SignInState.SIGNED_IN and not (await self.account()).wants_more_scopes
 
     async def start(self, on_success: Callable[[], None]) -> str | None:

@@ -198,7 +198,7 @@ def _choices(schema: Schema, root: Schema, budget: Budget) -> dict[str, Schema]:
 
 
 def _is_stricter(key: str, old: Any, new: Any) -> bool:
-    """Whether changing a keyword from `old` to `new` may reject values that passed before. If in doubt, True."""
+    """Return whether changing a keyword from `old` to `new` may reject values that passed before. If in doubt, True."""
     if new is None or key.startswith("x-"):
         return False
     if key == "additionalProperties":

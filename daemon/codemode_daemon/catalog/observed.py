@@ -23,7 +23,7 @@ _RESULT = msgspec.json.Decoder(McpToolResult)
 
 
 def declares_only_text(schema: dict[str, Any]) -> bool:
-    """Whether an output schema is one string in a wrapper, which says nothing of the data in that string."""
+    """Return whether an output schema is one string in a wrapper, which says nothing of the data in that string."""
     fields = schema.get("properties")
     return (
         isinstance(fields, dict)
@@ -33,7 +33,7 @@ def declares_only_text(schema: dict[str, Any]) -> bool:
 
 
 def _differs(known: Shape | None, new: Shape) -> bool:
-    """Whether two shapes share under half their fields, as with a tool that reads files or runs queries."""
+    """Return whether two shapes share under half their fields, as with a tool that reads files or runs queries."""
     before, now = (set(shape.get("items", shape).get("properties", ())) for shape in (known or {}, new))
     return known == _VARIES or bool(before and now and 2 * len(before & now) < min(len(before), len(now)))
 

@@ -22,7 +22,7 @@ def sealed(server: str, tools: list[McpTool]) -> list[McpTool]:
 
 
 def _holds(server: str, tools: McpTool | list[McpTool]) -> bool:
-    """Whether the definitions contain a known secret."""
+    """Return whether the definitions contain a known secret."""
     if not knows_secrets(server):
         return False
     text = msgspec.json.encode(tools).decode()

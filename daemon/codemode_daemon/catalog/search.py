@@ -41,7 +41,7 @@ class _Ranker:
         self._count = count
 
     def scores(self, query: dict[str, float]) -> dict[int, float]:
-        """Each matching document's score, as a share of the best."""
+        """Return each matching document's score, as a share of the best."""
         scores: dict[int, float] = defaultdict(float)
         for term, weight in query.items():
             postings = self._postings.get(term, {})
@@ -71,7 +71,7 @@ def _texts(server: str, tool: McpTool) -> tuple[str, ...]:
 
 
 def _documents(entry: CatalogEntry) -> Iterator[list[list[str]]]:
-    """For each tool, the terms of each field."""
+    """Yield the terms of each field, for each tool."""
     indexed = 0
     for tool in entry.tools or ():
         width = _MAX_TEXT if indexed < _MAX_SERVER_TEXT else _BRIEF_TEXT
@@ -108,7 +108,7 @@ class Index:
         return self._namesakes[server, fold(tool)][:2]
 
     def search(self, query: str, limit: int) -> list[tuple[CatalogEntry, McpTool]]:
-        """The best tools for `query`, best first. A tool that the query names comes before all others."""
+        """Return the best tools for `query`, best first. A tool that the query names comes before all others."""
         wanted = query_terms(query[:_MAX_TEXT])
         servers = self._server_ranker.scores(wanted)
         scores = {

@@ -19,7 +19,7 @@ _SCALARS = {bool: "boolean", int: "integer", float: "number", Decimal: "number",
 
 
 def learn(shape: Shape | None, value: Any) -> Shape:
-    """A JSON Schema of bounded size that covers `shape` and `value`. Neither is changed."""
+    """Return a JSON Schema of bounded size that covers `shape` and `value`. Neither is changed."""
     learnt = _Reader().shape_of(value, _MAX_DEPTH)
     merged = learnt if shape is None else _merge(shape, learnt)
     depth = _MAX_DEPTH
@@ -36,6 +36,7 @@ class _Reader:
         self._visits = 0
 
     def shape_of(self, value: Any, depth: int) -> Shape:
+        """Describe one value as a JSON Schema, sampling long lists and stopping at `depth`."""
         self._visits += 1
         value = list(value) if isinstance(value, tuple) else value
         if not isinstance(value, dict | list):
@@ -59,7 +60,7 @@ def _is_field_name(key: object) -> bool:
 
 
 def _is_table(fields: dict[str, Shape]) -> bool:
-    """Whether the keys are data: many do not read as field names, or they all lead to the same kind of thing."""
+    """Return whether the keys are data: many do not read as field names, or they all lead to the same kind of thing."""
     if sum(not _is_field_name(key) for key in fields) * 3 >= len(fields):
         return True
     first, *others = fields.values()

@@ -95,7 +95,7 @@ class Catalog:
         self._store.put(kind, self._name, value)
 
     def is_current(self, connection: Connection) -> bool:
-        """Whether the listing came from this connection, after the last known change, and has not expired."""
+        """Return whether the listing came from this connection, after the last known change, and has not expired."""
         is_fresh = time.monotonic() < self._fresh_until
         return self._listed_on is connection and self._listed_at > self._stale_at and is_fresh
 

@@ -86,7 +86,10 @@ def _describe_path(path: str) -> str:
 
 
 def query_terms(query: str) -> dict[str, float]:
-    """Each term with its weight. A URL or a path is an argument: it says what kind of tool is wanted, no more."""
+    """Return each term with its weight.
+
+    A URL or a path is an argument: it says what kind of tool is wanted, no more.
+    """
     query = _URL.sub(lambda url: f" url web page {url[1].replace('.', ' ')} ", query)
     query = _PATH.sub(lambda path: _describe_path(path[0]), query)
     query = _FILE_NAME.sub(

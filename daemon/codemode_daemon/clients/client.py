@@ -60,7 +60,7 @@ class Caller(Protocol):
         """Send an event, or with None just the notices that wait. Progress is dropped for a caller that is behind."""
 
     def has_room(self, size: int) -> bool:
-        """Whether a result of this many bytes can wait for the caller to read it."""
+        """Return whether a result of this many bytes can wait for the caller to read it."""
 
     def finish(self, result: Any, body: Any = b"") -> None: ...
 
@@ -71,4 +71,4 @@ class Caller(Protocol):
         """Whether its link is open, also after this request has ended."""
 
     def follow(self, task: asyncio.Task[Any] | None) -> None:
-        """From now on `task` answers this request, and is cancelled with it. With None, nothing is cancelled."""
+        """Make `task` the one that answers this request, and is cancelled with it. With None, nothing is cancelled."""

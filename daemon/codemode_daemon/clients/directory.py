@@ -43,6 +43,7 @@ class Directory:
         return client
 
     def _new_client(self, hello: Hello) -> Client:
+        """Create a client from its hello, with its identity, access, guard state and first notices."""
         role, notices = Role.OWNER if hello.profile is None else Role.HOST, Notices()
         config_notices = notices if hello.profile is None and hello.user is None else Notices()
         for text in (*self._store.problems, *self._registry.notices):
@@ -57,6 +58,7 @@ class Directory:
         )
 
     def add_private_server(self, client: Client, name: str, raw: Any) -> Server:
+        """Add a server that only this client sees. A wrong entry is kept as broken, and fails when it is used."""
         try:
             entry: ServerEntry | Broken = read_entry(name, raw)
         except McpConfigError as error:

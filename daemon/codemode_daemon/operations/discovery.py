@@ -51,7 +51,7 @@ async def relist_all(caller: Caller, servers: Sequence[Server], patience_s: floa
 
 
 def catalog_entry(caller: Caller, server: Server, failure: McpError | None = None) -> CatalogEntry:
-    """What is stored about a server, as the caller may see it."""
+    """Build a server's catalog entry from what is stored, as the caller may see it."""
     entry, failure = CatalogEntry(server.name), failure or server.error
     try:
         entry.origin = origin_of(server.usable_entry())

@@ -26,6 +26,7 @@ class QuestionOperations:
 
 
 def _describe(parked: ParkedCall) -> people.WaitingQuestion:
+    """Describe a parked call and its open questions, for a person who can answer them."""
     who, tool, call = parked.context.caller.identity, parked.context.target.tool, parked.call
     return people.WaitingQuestion(
         client=who.label,

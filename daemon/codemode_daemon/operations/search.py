@@ -34,6 +34,7 @@ class SearchOperations:
 
     @handles(ops.Search, Role.SANDBOX)
     async def search(self, op: ops.Search, caller: Caller) -> SearchResult:
+        """Search the tools of every server that the caller may use, and say which servers could not be searched."""
         failures = await self._discover(caller)
         entries = {server.name: catalog_entry(caller, server) for server in chosen(caller, None)}
         index = await self._index([entry for entry in entries.values() if entry.tools])

@@ -81,7 +81,9 @@ class OtherSearchOperations:
         return offers if offers and offers.source == server.catalog.source else None
 
     def _is_due(self, server: Server) -> bool:
-        """Whether to list a server now: every 30 s while it runs, and only once if it would have to be started."""
+        """Return whether to list a server now: every 30 s while it runs, and only once if it would have to
+        be started.
+        """
         if server.connection:
             return time.monotonic() > self._tried.get(server, -_FRESH_S) + _FRESH_S
         return server not in self._tried and not (server.error or server.catalog.unseen or self._offers(server))
@@ -143,6 +145,7 @@ def _hit(server: str, item: dict[str, Any]) -> OtherHit:
 
 
 def _of_skill(skill: Skill) -> _Candidate:
+    """Describe a saved skill as a candidate for search."""
     summary = f"A saved skill. {one_line(skill.doc, 300)}".strip()
     if skill.changed:
         summary += f" Since it was saved, {one_line(', '.join(skill.changed), 200)} changed: check before you use it."

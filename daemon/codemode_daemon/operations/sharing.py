@@ -130,6 +130,7 @@ def _notebook_state_of(caller: Caller) -> NotebookState:
 
 
 def _may_write(use: ToolUse, caller: Caller) -> bool:
+    """Return whether a tool that an agent called may write. One that cannot be found counts as writing."""
     access = caller.client.access
     try:
         tools = access.tools(access.find(use.server))

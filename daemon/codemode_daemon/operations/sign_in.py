@@ -45,6 +45,7 @@ class SignInOperations:
 
     @handles(ops.SignOut, Role.KERNEL)
     async def sign_out(self, op: ops.SignOut, caller: Caller) -> None:
+        """Disconnect a server and delete its tokens, with a notice if the issuer did not revoke them."""
         server, sign_in = await _sign_in_of(caller, op.server)
         await server.disconnect()
         if await sign_in.sign_out():
@@ -72,6 +73,7 @@ class SignInOperations:
 
 
 async def _sign_in_of(caller: Caller, name: str) -> tuple[Server, SignIn]:
+    """Return a server and its sign-in. Raises McpConfigError if it does not use OAuth."""
     server = use(caller, name)
     if not server.connection:
         await server.prepare(caller.environ)

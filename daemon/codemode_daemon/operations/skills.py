@@ -96,6 +96,7 @@ class SkillOperations:
         return stored
 
     def _readable(self, files: Iterable[Path], caller: Caller) -> list[Skill]:
+        """Read the skills in these files. One that cannot be read gives a notice, and is skipped."""
         skills = []
         for path in files:
             try:

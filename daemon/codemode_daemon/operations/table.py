@@ -34,7 +34,7 @@ class _Entry(NamedTuple):
 
 class Operations:
     def __init__(self, *groups: object) -> None:
-        """Each group is an object with marked methods."""
+        """Collect the methods marked with `@handles` from each group object."""
         entries = (
             _Entry(*_HANDLED[member], getattr(group, name))
             for group in groups

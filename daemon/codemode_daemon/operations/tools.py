@@ -108,6 +108,7 @@ class ToolOperations:
 
     @handles(ops.ReviewPolicy, Role.OWNER)
     async def review(self, op: ops.ReviewPolicy, caller: Caller) -> list[Finding]:
+        """Review the profiles and guards against the servers' stored listings."""
         servers = self._registry.servers
         entries = {
             name: server.entry

@@ -74,6 +74,7 @@ class Access:
         return servers if self.only is None else {name: server for name, server in servers.items() if name in self.only}
 
     def servers(self) -> dict[str, Server]:
+        """Return the servers that this client's profile grants, or all of them without a profile."""
         everything, grants = self._all_servers(), self._grants()
         return (
             everything
@@ -141,7 +142,7 @@ class Access:
         return server
 
     def source_of(self, server: Server) -> Path | None:
-        """The file that it is from, where the config has several."""
+        """Return the config file that a server comes from, where there are several."""
         return None if server.private else self._registry.config.sources.get(server.name)
 
     def why_not(self, server: Server) -> McpError | None:

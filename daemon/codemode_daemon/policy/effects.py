@@ -26,7 +26,10 @@ def has_hints(tool: McpTool) -> bool:
 
 
 def is_labelled_destructive(tool: McpTool, effect: Effect) -> bool:
-    """Whether a tool gets the label `destructive`. One without any hints does not, or nearly all older tools would."""
+    """Return whether a tool gets the label `destructive`.
+
+    One without any hints does not, or nearly all older tools would.
+    """
     return says_destructive(tool) or (effect is Effect.DESTROY and has_hints(tool))
 
 

@@ -168,7 +168,7 @@ class ExposedTool:
         return arguments | self.bound if self.bound else arguments
 
     def unbound(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Those of a call's final arguments that its caller may see."""
+        """Return those of a call's final arguments that its caller may see."""
         return {name: value for name, value in arguments.items() if name not in self.bound} if self.bound else arguments
 
     def _refuse_hidden(self, named: dict[str, Any], check: bool) -> None:
@@ -246,7 +246,7 @@ class ExposedTools:
                 self.features[method] = exposed
 
     def idle_contract_patterns(self) -> list[str]:
-        """The patterns of the entry's contract that name none of its tools."""
+        """Return the patterns of the entry's contract that name none of its tools."""
         servers = Names([self._server])
         return [
             text for text in self._contract_terms or () if not Pattern(text, servers).tools(self._server, self.names)

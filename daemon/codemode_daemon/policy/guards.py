@@ -48,7 +48,7 @@ class GuardState:
                 store.put("guards", client_id, None)
 
     def triggered(self, exposed: ExposedTool, passed: Sequence[Guard]) -> Guard | None:
-        """The guard that stops this call; one that denies goes first, then one that asks the operator."""
+        """Return the guard that stops this call; one that denies goes first, then one that asks the operator."""
         return _triggered(exposed, passed, self.received, self._saved.counts)
 
     def foresee(self, tools: Iterable[ExposedTool]) -> Iterator[Guard | None]:
@@ -153,7 +153,7 @@ def _rule(guard: Guard) -> str:
 
 
 def _by_default(guard: Guard, exposed: ExposedTool) -> str:
-    """Why the guard applies, where that rests on what the tool does not say."""
+    """Return why the guard applies, where that rests on what the tool does not say."""
     tool = exposed.real
     if says_destructive(tool) or not (guard.may or (guard.label == "destructive" and has_hints(tool))):
         return ""

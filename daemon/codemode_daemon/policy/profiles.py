@@ -48,7 +48,7 @@ class Profiles:
         return self._grants.setdefault(key, Grants(profile, [*registry.servers, *private_servers]))
 
     def exposed(self, server: Server, grants: Grants | None, only: Only) -> ExposedTools:
-        """The server's latest snapshot. The same object comes back until something that it rests on changes."""
+        """Return a server's tools after filters and grants. The result is cached until the entry or listing changes."""
         if cached := self._cached(server, grants, only):
             return cached
         made = expose(server, grants, only, server.catalog.tools)

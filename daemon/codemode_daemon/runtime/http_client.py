@@ -21,7 +21,7 @@ _KEPT_POOLS = 4
 
 
 def http_client(url: str, environ: Mapping[str, str], connect_s: float = 30) -> httpx2.AsyncClient:
-    """A client with the proxy and CA settings of whoever started the connection, not the daemon's own."""
+    """Build an HTTP client with the proxy and CA settings of whoever started the connection, not the daemon's."""
     file, folder = environ.get("SSL_CERT_FILE") or None, environ.get("SSL_CERT_DIR") or None
     new_pool = functools.partial(
         httpx2.AsyncHTTPTransport,
@@ -50,6 +50,7 @@ class _Pools(httpx2.AsyncBaseTransport):
         self._starting = asyncio.Lock()
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        """Send a request through a pool that has room, making a new pool if all are full."""
         if any(count == _POOL_SIZE for count in self._open.values()):
             # One starts in each turn of the loop, or a flood would make every turn long, for all clients.
             async with self._starting:
@@ -90,6 +91,7 @@ class _Body(httpx2.AsyncByteStream):
         return aiter(self._stream)
 
     async def aclose(self) -> None:
+        """Close the response's stream, and release its place in the pool exactly once."""
         try:
             await self._stream.aclose()
         finally:

@@ -21,6 +21,7 @@ class LineSplitter:
         self._skipping = False
 
     def feed(self, data: bytes) -> None:
+        """Take a chunk of bytes, and pass on each line that it completes."""
         *whole, rest = data.split(b"\n")
         for line in whole:
             if self._partial or len(line) > self._limit:
@@ -32,6 +33,7 @@ class LineSplitter:
             self._extend(rest)
 
     def _extend(self, piece: bytes) -> None:
+        """Add to the unfinished line. Past the limit, report its start and keep only its end."""
         self._partial += piece
         if not self._skipping and len(self._partial) > self._limit:
             self._skipping = True
@@ -40,6 +42,7 @@ class LineSplitter:
             self._partial = self._partial[-_KEPT_BYTES:]
 
     def _end_line(self) -> None:
+        """Pass on the finished line, or report its end if it was too long."""
         # Handed over, not cleared: the receiver may keep a view of it.
         line, self._partial = self._partial, bytearray()
         if self._skipping:

@@ -22,13 +22,13 @@ _COMPLAINT = re.compile(r"(?i)([\w.]*(error|exception)|fatal|panic)( ?\[\w+\])?:
 
 
 def rotating_file(path: Path) -> logging.Handler:
-    """A log of about 1 MiB, with the one before it as PATH.1."""
+    """Create a handler for a log of about 1 MiB, with the one before it as PATH.1."""
     return logging.handlers.RotatingFileHandler(path, maxBytes=MIB, backupCount=1, encoding="utf-8", delay=True)
 
 
 class ServerLog:
     def __init__(self, server: str, path: Path | None) -> None:
-        """Without a path, as for a private server, only recent lines are kept."""
+        """Start a server's log. Without a path, as for a private server, only recent lines are kept."""
         self._server = server
         self._path = path
         self._recent: deque[str] = deque(maxlen=_RECENT_LINES)
@@ -50,7 +50,7 @@ class ServerLog:
         self._flush()
 
     def write_stray(self, line: bytes | bytearray) -> None:
-        """A line of stdout that is no message. They can come by the thousand, so a turn's are written together."""
+        """Log a line of stdout that is no message. They can come by the thousand, so they are written in batches."""
         if not self._stray:
             asyncio.get_running_loop().call_soon(self._flush)
         self._stray.append(line)
@@ -81,6 +81,7 @@ class ServerLog:
         self._unwritten.append(text)
 
     def _flush(self) -> None:
+        """Write the waiting lines to the log file."""
         if self._stray:
             self._take_stray()
         lines, self._unwritten = self._unwritten, []

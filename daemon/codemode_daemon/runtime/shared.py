@@ -60,7 +60,7 @@ class SharedDocuments:
             write_atomically(path, msgspec.json.encode(_Document(FORMAT, name, msgspec.Raw(body))))
 
     def changed(self, kind: str) -> dict[str, bytes]:
-        """By name: the documents that have been written since this was last asked."""
+        """Return the documents that have been written since this was last asked, by name."""
         found = {}
         for path in (self._folder / kind).glob("*.json"):
             with contextlib.suppress(OSError):

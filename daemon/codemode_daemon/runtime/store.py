@@ -74,7 +74,7 @@ class Store:
                     log.warning("Could not share the pins of `%s` with other machines: %s", name, error)
 
     def take_shared(self, kind: str) -> list[str]:
-        """The names whose documents another machine has written since this was last asked."""
+        """Return the names whose documents another machine has written since this was last asked."""
         if self._writing.locked() or not self._shared.has_other_writers:
             return []
         changed = self._shared.changed(kind)

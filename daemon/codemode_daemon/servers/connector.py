@@ -161,6 +161,7 @@ class Connector:
         return channel, info
 
     async def _channel(self, sse: bool) -> Channel:
+        """Create the channel for this server: stdio for a command, and otherwise HTTP or SSE."""
         if self.launch.command:
             return StdioChannel(self.name, self.log, self.launch, self.services.warden)
         await _load("codemode_daemon.transports.web_channel")
@@ -196,7 +197,9 @@ def _has_succeeded(attempt: asyncio.Task[Any]) -> bool:
 
 
 def _may_be_sse(error: BaseException | None) -> bool:
-    """Whether a server was reached, and neither wants a sign-in, nor limits our rate, nor answered in JSON-RPC."""
+    """Return whether a server was reached, and neither wants a sign-in, nor limits our rate, nor answered
+    in JSON-RPC.
+    """
     if isinstance(error, HttpStatusError):
         return error.status != 429
     was_reached = isinstance(error, McpConnectionError | McpProtocolError) and error.outcome_unknown

@@ -25,7 +25,7 @@ def name_for(entry: dict[str, Any], taken: Collection[str]) -> str:
 
 
 def origin_of(entry: ServerEntry) -> str | None:
-    """The package that a runner starts, or the host of a URL."""
+    """Return the package that a runner starts, or the host of a URL."""
     if entry.url:
         with contextlib.suppress(ValueError):
             return urlsplit(entry.url).hostname

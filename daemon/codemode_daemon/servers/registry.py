@@ -87,7 +87,7 @@ class Registry:
         return self._config_stamp is None
 
     def command(self, *words: str) -> str:
-        """A command line that reaches this daemon from any folder. Its reader may not be where the client is."""
+        """Write a command line that reaches this daemon from any folder. Its reader may not be where the client is."""
         return commands.join(["codemode", "--config", self._config_path, *words])
 
     def refresh(self) -> None:
@@ -100,7 +100,7 @@ class Registry:
             self._apply(None)
 
     def _extended_has_changed(self) -> bool:
-        """Whether a file that the config extends has changed.
+        """Return whether a file that the config extends has changed.
 
         One that is missing, as during a save, gets a moment's grace.
         """
@@ -151,7 +151,7 @@ class Registry:
             self._remove_departed()
 
     def source_of(self, server: str) -> Path:
-        """The file that a configured server is from."""
+        """Return the file that a configured server is from."""
         return self.config.sources.get(server, self.path)
 
     def _remove_departed(self) -> None:
@@ -185,7 +185,7 @@ class Registry:
         return bool(stale)
 
     def private_server(self, name: str, entry: ServerEntry | Broken, folder: Path) -> Server:
-        """A server for one client, which is not listed here."""
+        """Create a server for one client, which is not listed in the registry."""
         return Server(name, entry, folder, self._services, self, private=True)
 
     def adopt_shared_pins(self) -> None:
@@ -242,6 +242,7 @@ class Registry:
         }
 
     async def close(self) -> None:
+        """Stop watching the config, and end every server."""
         self._stop_watching.set()
         self._watching.cancel()
         if self._forgetting:

@@ -20,6 +20,7 @@ class Slots:
         return free
 
     async def take(self) -> None:
+        """Wait in line for a free slot. If cancelled just as one is handed over, give it back."""
         turn = asyncio.get_running_loop().create_future()
         self._queue.append(turn)
         self._hand_out()

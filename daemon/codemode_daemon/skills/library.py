@@ -80,6 +80,7 @@ class Library:
         return Stored(path, accepted, header, source, outline)
 
     def write(self, author: Author | None, name: str, header: Header, source: str) -> Stored:
+        """Write a skill's file, with its header on the first line, and read it back."""
         path = self._folder_of(author) / f"{name}.py"
         try:
             paths.private_folder(self._folder)

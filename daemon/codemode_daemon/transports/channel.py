@@ -175,7 +175,7 @@ class Channel(ABC):
         self.protocol_version = self.headers[VERSION_HEADER] = protocol_version
 
     async def begin_session(self) -> None:
-        """The last step of the legacy handshake."""
+        """Finish the legacy handshake, by sending `notifications/initialized`."""
         self.notify("notifications/initialized", {})
 
     def start(
@@ -276,6 +276,7 @@ class Channel(ABC):
             self._send({"id": message.id, "error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}})
 
     def _progress(self, params: Params) -> None:
+        """Pass a progress notification to the listener of the request or task that it is about."""
         token = params.get("progressToken")
         exchange = self._find(token)
         if listener := exchange.listener if exchange else self.followers.get(_as_id(token)):
@@ -316,7 +317,7 @@ def _as_id(echo: object) -> int:
 
 
 def _messages_in(data: Any) -> list[bytes]:
-    """The members of a batch, as 2025-03-26 has them; or the message behind a byte-order mark, as .NET writes one."""
+    """Unwrap a batch of messages, as 2025-03-26 has them, or one behind a byte-order mark, as .NET writes it."""
     if data[:3] == codecs.BOM_UTF8:
         return [bytes(data).replace(codecs.BOM_UTF8, b"", 1)] if data[3:6] != codecs.BOM_UTF8 else []
     with contextlib.suppress(ValueError, RecursionError):

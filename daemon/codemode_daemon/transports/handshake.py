@@ -63,7 +63,7 @@ GREETINGS = (
 
 
 def modern_meta(channel: Channel) -> Params:
-    """What every modern request says about us."""
+    """Return the `_meta` that every modern request carries: our version, name and capabilities."""
     capabilities: Params = _capabilities(channel, Greeting()) | {"extensions": {"io.modelcontextprotocol/tasks": {}}}
     return {
         "io.modelcontextprotocol/protocolVersion": MODERN,
@@ -131,6 +131,7 @@ class Handshake:
             raise
 
     async def modern(self) -> ServerInfo:
+        """Connect in the modern protocol only. Raises McpProtocolError if the server refuses it."""
         try:
             return await self._modern(self._probe())
         except RpcError as error:
@@ -209,7 +210,10 @@ class Handshake:
 
 
 def _may_be_legacy(error: McpError) -> bool:
-    """Whether a refused probe suggests an old server. Any refusal does, except a denial of access or a rate limit."""
+    """Return whether a refused probe suggests an old server.
+
+    Any refusal does, except a denial of access or a rate limit.
+    """
     return isinstance(error, McpProtocolError) or (
         isinstance(error, HttpStatusError) and error.status not in (403, 429)
     )
@@ -228,6 +232,8 @@ def _object(value: object) -> Params:
 
 
 def _info(server: str, version: str, implementation: object, result: Params) -> ServerInfo:
+    """Build a ServerInfo from the handshake's result, ignoring fields of the wrong type."""
+
     def text(value: object) -> str | None:
         return value if isinstance(value, str) else None
 

@@ -39,6 +39,7 @@ class HttpChannel(WebChannel):
         self.log.start("connecting over Streamable HTTP")
 
     async def begin_session(self) -> None:
+        """Send `notifications/initialized`, open the stream for the server's messages, and wait briefly for it."""
         # In order: requests are separate POSTs, and could overtake the notification or the stream that they rely on.
         initialized = b'{"jsonrpc":"2.0","method":"notifications/initialized"}'
         await self._deliver(initialized, None, POSTING | self.headers)
@@ -115,7 +116,10 @@ class HttpChannel(WebChannel):
             return
 
     def _speaks_sse(self, response: httpx2.Response) -> HttpStatusError:
-        """Some servers of the older transport open their stream for a POST too, and never answer on it."""
+        """Build the error for a server that answered a POST by opening an SSE stream.
+
+        Some servers of the older transport do that, and never answer on it.
+        """
         message = f'`{self.server}` answered a POST by opening an SSE stream. Set "type" to "sse".'
         error = HttpStatusError(message, server=self.server)
         error.status = response.status_code

@@ -90,7 +90,7 @@ class QuestionRouter:
             question.answer({"action": "cancel"})
 
     def calls_that_wait(self) -> int:
-        """How many open calls wait for a person's answer."""
+        """Return how many open calls wait for a person's answer."""
         return sum(_asker(exchange).waiting for exchange in self.channel.pending.values() if exchange.listener)
 
     def withdraw(self, request_id: object) -> None:

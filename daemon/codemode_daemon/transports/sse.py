@@ -21,6 +21,7 @@ class SseChannel(WebChannel):
         return True
 
     async def open(self) -> None:
+        """Open the event stream, and wait for the server to name the URL for our POSTs."""
         self.log.start("connecting over SSE")
         endpoint: asyncio.Future[httpx2.URL] = asyncio.get_running_loop().create_future()
         self._run(self._listen(endpoint))

@@ -48,7 +48,7 @@ class Subscriptions:
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     async def open(self, uri: str) -> Feed:
-        """The resource's feed, once the server has agreed to it. All who watch a resource share one."""
+        """Return the resource's feed, once the server has agreed to it. All who watch a resource share one."""
         feed = self.feeds.get(uri)
         if feed is None:
             feed = self.feeds[uri] = Feed()
@@ -79,6 +79,7 @@ class Subscriptions:
             self._end(uri, feed)
 
     def on_notification(self, method: str, params: Params) -> None:
+        """Count an update on the feeds that it concerns, or mark a subscription as acknowledged."""
         meta = params.get("_meta")
         stream_id = meta.get(_SUBSCRIPTION_ID) if isinstance(meta, dict) else None
         for uri, feed in self.feeds.items():
@@ -95,6 +96,7 @@ class Subscriptions:
                 feed.opened.set_result(None if is_agreed else self._unsupported())
 
     def _end(self, uri: str, feed: Feed, error: McpError | None = None) -> None:
+        """End a feed: cancel its stream, and wake those who wait on it."""
         if self.feeds.get(uri) is feed:
             del self.feeds[uri]
         if not feed.opened.done():

@@ -139,7 +139,7 @@ class Web:
         return f"the key in its {' or '.join(f'`{name}`' for name in self._key_headers)} header was refused"
 
     def _redirect(self, response: httpx2.Response, *, may_write: bool) -> httpx2.URL | None:
-        """Where to send the same request, if that is safe. A 301 or 302 may come after the request has run."""
+        """Return where to send the same request, if that is safe. A 301 or 302 may come after the request has run."""
         if not response.next_request or response.status_code not in ((307, 308) if may_write else (301, 302, 307, 308)):
             return None
         target = response.next_request.url
@@ -151,10 +151,11 @@ class Web:
         return target if self.is_ours(target) and (response.status_code != 302 or same_page) else None
 
     def is_ours(self, url: httpx2.URL) -> bool:
-        """Whether a URL has the server's origin. Headers hold credentials, so they go to no other."""
+        """Return whether a URL has the server's origin. Headers hold credentials, so they go to no other."""
         return (url.scheme, url.netloc) == (self.url.scheme, self.url.netloc)
 
     def _unreachable(self, error: httpx2.RequestError) -> str:
+        """Write the message for a server that could not be reached, with what to check."""
         cause = str(error).rstrip(".") or type(error).__name__
         if any(isinstance(earlier, ssl.SSLCertVerificationError) for earlier in _causes(error)):
             return (
@@ -165,6 +166,7 @@ class Web:
         return f"Could not reach `{self._server}` at {self._place}: {cause}. {step}."
 
     def _advice(self, status: int) -> str:
+        """Return what to do about an HTTP status."""
         if status in _ADVICE:
             return _ADVICE[status]
         if status >= 500:
@@ -222,7 +224,7 @@ def media_type(response: httpx2.Response) -> str:
 
 
 def rpc_error_in(body: bytes) -> tuple[object, str | None]:
-    """The JSON-RPC error in a response's body, if there is one, and the id that it bears."""
+    """Return the JSON-RPC error in a response's body, if there is one, and the id that it bears."""
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
         message = msgspec.json.decode(body)
         if type(message["error"]["code"]) is int:

@@ -133,13 +133,13 @@ class WebChannel(Channel):
         super()._settle(exchange, error)
 
     def _may_be_over(self, error: McpError, method: str) -> bool:
-        """Whether an error is reason to check the session: it mentions one, or no check has been made lately."""
+        """Return whether an error is reason to check the session: it mentions one, or no check has been made lately."""
         if not (self._served and self.cancels_by_notification and self._is_refusal(error, method)):
             return False
         return _speaks_of_session(error) or (self._has_session and time.monotonic() >= self._next_check_at)
 
     def _is_refusal(self, error: McpError, method: str) -> bool:
-        """Whether a dead session could explain this error.
+        """Return whether a dead session could explain this error.
 
         A rate limit, a needed sign-in or an unknown method cannot.
         """
@@ -159,7 +159,9 @@ class WebChannel(Channel):
             self._next_check_at = time.monotonic() + _CHECK_EVERY_S
 
     async def _is_session_refused(self) -> bool:
-        """Whether the server refuses this session in particular: a listing fails on it, and works on a new one."""
+        """Return whether the server refuses this session in particular: a listing fails on it, and works on a
+        new one.
+        """
         refusal = await self._refusal_of_a_listing()
         if refusal is None:
             return False
@@ -207,7 +209,7 @@ class WebChannel(Channel):
         raise self._web.refusal(response, body)
 
     async def _session_is_dead(self, status: int) -> bool:
-        """Whether the session has expired, by sending a harmless probe.
+        """Probe whether the session has expired, with a harmless request.
 
         A tool that has run can give the same `status`.
         """
@@ -233,6 +235,7 @@ class WebChannel(Channel):
         await asyncio.shield(self._closing)
 
     async def _close(self) -> None:
+        """Fail the open requests, stop the streams, end the session if it is healthy, and close the client."""
         healthy = not self.failure
         self._lose_all(McpConnectionError(f"`{self.server}` was disconnected.", server=self.server))
         for task in self._tasks:
