@@ -92,7 +92,8 @@ async def count_in_job(send: Send, call: Call) -> Ended:
     """Count the call in its run, and tell the job which call its task made before it."""
     run = call.scope.run
     assert run
-    if "input_responses" not in call.options:
+    has_begun = call.sent or "input_responses" in call.options
+    if not has_begun:
         run.require_open()
     # The rows of a map have no order.
     is_in_a_task = call.wire.batch is None

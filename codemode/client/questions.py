@@ -30,7 +30,8 @@ async def send(session: Session, request: dict[str, Any], options: dict[str, Any
 
 async def make(call: Call) -> Ended:
     """Take a call through the chain. A question is raised as an McpInputRequiredError that can continue it."""
-    await warn_of_lossy_numbers(call.session, call.request)
+    if not call.sent:
+        await warn_of_lossy_numbers(call.session, call.request)
     try:
         return await chain.run(call)
     except McpInputRequiredError as error:

@@ -10,7 +10,7 @@ import msgspec
 
 from codemode.base.limits import MAX_DEPTH, too_deep
 from codemode.client.scopes import PlannedResult, Scope
-from codemode.client.session import Session
+from codemode.client.session import SentRequest, Session
 from codemode.delivery.outcome import NOT_SENT, UNKNOWN, State, attach
 from codemode.display import observer
 from codemode.errors import McpError, McpProtocolError
@@ -41,6 +41,8 @@ class Call(msgspec.Struct, gc=False):
     scope: Scope
     # Hears of the events that the exchange does not handle itself.
     on_event: Callable[[AnyEvent], None] | None = None
+    # Its first try, if a batch has sent that already. `exchange` takes it out.
+    sent: list[SentRequest] | None = None
 
     @property
     def label(self) -> str:
@@ -77,7 +79,10 @@ async def exchange(call: Call) -> Ended:
         op.input_responses = jsonable_argument("input_responses", call.options["input_responses"])
     listener, has_worked = _Listener(call), False
     try:
-        head, body = await call.session.exchange(op, listener.hear)
+        if call.sent:
+            head, body = await call.session.follow(op, call.sent.pop(), listener.hear)
+        else:
+            head, body = await call.session.exchange(op, listener.hear)
         has_worked = True
     except GeneratorExit:
         raise

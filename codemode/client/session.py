@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Awaitable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -35,7 +35,7 @@ from codemode.wire.operations import Goodbye, Hello, MakeCall, Op, R
 if TYPE_CHECKING:
     import asyncio
 
-    from codemode.client.transport.async_link import AsyncLink
+    from codemode.client.transport.async_link import AsyncLink, Inbox
 
 _MAX_IDLE_LINKS = 8
 SESSIONS: weakref.WeakValueDictionary[str, Session] = weakref.WeakValueDictionary()
@@ -43,6 +43,13 @@ SESSIONS: weakref.WeakValueDictionary[str, Session] = weakref.WeakValueDictionar
 
 class DaemonLostError(McpConnectionError):
     """The daemon went away during a call. Another can be started."""
+
+
+class SentRequest(NamedTuple):
+    """A request that has been put on a link, and that no task waits for yet."""
+
+    link: AsyncLink
+    inbox: Inbox
 
 
 class Session:
@@ -199,7 +206,13 @@ class Session:
         kind = McpConnectionError if self.closed or lost.frozen else DaemonLostError
         return kind(message, server=server, tool=tool, outcome_unknown=True)
 
-    async def _request(self, op: Op[Any], on_event: OnEvent | None) -> Frame:
+    @property
+    def talks_straight_to_daemon(self) -> bool:
+        """Whether `exchange` adds nothing to an `AsyncLink`: no fake, recording or approval stands between."""
+        return not (self.all_interceptors or self._approvals or BLOCKING.get())
+
+    async def async_link(self) -> AsyncLink:
+        """This event loop's link, open and told of our variables. Raises LinkLostError if it closed at once."""
         import asyncio
 
         loop = asyncio.get_running_loop()
@@ -212,7 +225,22 @@ class Session:
             if link.closed:
                 raise LinkLostError(sent=False)
         _update_environ(link)
-        inbox = link.send(op.kind, op)
+        return link
+
+    async def follow(self, op: Op[Any], sent: SentRequest, on_event: OnEvent | None) -> Frame:
+        """`exchange`, for a request that is already on a link."""
+        sent.inbox.take_over()
+        try:
+            return await self._receive(sent.link, sent.inbox, on_event)
+        except LinkLostError as lost:
+            self._raise_unless_repeatable(op, lost)
+        return await self.exchange(op, on_event)
+
+    async def _request(self, op: Op[Any], on_event: OnEvent | None) -> Frame:
+        link = await self.async_link()
+        return await self._receive(link, link.send(op.kind, op), on_event)
+
+    async def _receive(self, link: AsyncLink, inbox: Inbox, on_event: OnEvent | None) -> Frame:
         try:
             while True:
                 head, body = await link.receive(inbox)

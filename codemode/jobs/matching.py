@@ -1,5 +1,7 @@
 """Finds the stored call that a call of this run stands for. Each stored call stands for one call of a run."""
 
+from collections import Counter
+
 import msgspec
 
 from codemode.jobs.calls import ENTRY, Asked, Entry, Identity
@@ -9,6 +11,16 @@ from codemode.jobs.twins import holds_time_or_id, words_in
 _MAX_CURSORS = 2048
 _MAX_DOUBTFUL_WORDS = 200_000
 _HAS_LEFT = "state IN ('sent', 'done', 'skipped')"
+_MAX_PLAIN_BYTES = 32 * 1024
+
+
+class PlainCall(msgspec.Struct, gc=False):
+    """A stored call that is done, with its arguments and its result as JSON."""
+
+    id: int
+    time: float
+    arguments: bytes
+    body: bytes
 
 
 class Matcher:
@@ -41,6 +53,25 @@ class Matcher:
         )
         if asked.options.again:
             self._redone.append(entry.id)
+
+    def take_plain(self, keys: list[bytes]) -> dict[bytes, PlainCall]:
+        """`find` and `use` for many rows of a map at once, where there is nothing to decide.
+
+        That is so if a key belongs to one row and to one stored call, which is done and has a small result.
+        """
+        single = [key for key, count in Counter(keys).items() if count == 1]
+        query = (
+            "SELECT key, calls.id, time, arguments, body FROM calls JOIN endings USING (id) "
+            f"WHERE key IN ({','.join('?' * len(single))}) AND state = 'done' AND run != ? AND after = 0 "
+            "AND length(body) <= ? "
+            "AND NOT EXISTS (SELECT 1 FROM calls AS other WHERE other.key = calls.key AND other.id != calls.id)"
+        )
+        found = self._store.read(query, (*single, self._run, _MAX_PLAIN_BYTES))
+        plain = {key: PlainCall(*fields) for key, *fields in found}
+        if plain:
+            ids = ",".join([str(call.id) for call in plain.values()])
+            self._store.write(f"UPDATE calls SET run = ?, heard = 1, row_id = NULL WHERE id IN ({ids})", (self._run,))
+        return plain
 
     def release_row(self, row_id: int, calls_key: str) -> None:
         """A row is entered again in this run, as by `resume`. What it has done so far counts as an earlier run's."""

@@ -33,6 +33,10 @@ def _unmasked(value: Any, server: str) -> Any:
     return value
 
 
+def _differ(stored_arguments: dict[str, Any], asked: Asked) -> bool:
+    return canonical_json(stored_arguments) != canonical_json(asked.arguments)
+
+
 class Run:
     """What it has used is marked in the file, so that another daemon can carry it on."""
 
@@ -84,6 +88,20 @@ class Run:
         self._matcher.use(entry, asked, identity)
         return self._answer(asked, entry, self._has_changed(asked, entry))
 
+    def recall_plain(self, rows: list[Asked]) -> list[Remembered | None]:
+        """`recall` for many rows of a map, in two statements. Ask `recall` about each that this gives None for."""
+        keys = [Identity.of(asked, None).key for asked in rows]
+        plain = self._matcher.take_plain(keys)
+        answers: list[Remembered | None] = []
+        for asked, key in zip(rows, keys, strict=True):
+            if call := plain.get(key):
+                changed = asked.options.key is not None and _differ(msgspec.json.decode(call.arguments), asked)
+                outcome = WRITE_DONE if asked.writes else READ_DONE
+                answers.append(Remembered(call.body, outcome, Memory(call.id, call.time, changed)))
+            else:
+                answers.append(None)
+        return answers
+
     def vet(self, asked: Asked) -> None:
         """Stop the run now if this row of a batch would stop it later."""
         identity = self.identify(asked)
@@ -113,9 +131,7 @@ class Run:
         return Sending(self.job, self.number, asked, identity, entry)
 
     def _has_changed(self, asked: Asked, entry: Entry) -> bool:
-        return asked.options.key is not None and canonical_json(self._arguments_of(entry)) != canonical_json(
-            asked.arguments
-        )
+        return asked.options.key is not None and _differ(self._arguments_of(entry), asked)
 
     def _arguments_of(self, entry: Entry) -> dict[str, Any]:
         [(stored,)] = self._store.read("SELECT arguments FROM calls WHERE id = ?", (entry.id,))

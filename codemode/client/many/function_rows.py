@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 from codemode.client import scopes
-from codemode.client.many.passes import Pass
+from codemode.client.many.passes import Pass, Worker
 from codemode.client.many.rows import Rows, refusal, rows_for_a_function
 from codemode.client.many.tool_rows import changed_rows
 from codemode.client.scopes import RowScope, RunState
@@ -92,6 +92,9 @@ class FunctionRows:
             # The rows of a map inside a row are that row's alone.
             inputs.append(RowInput(f"{key} in row {outer.id}" if outer else key, content))
         return inputs
+
+    def workers(self, this_pass: Pass, indexes: list[int]) -> list[Worker]:
+        return this_pass.one_row_each(self.do, indexes)
 
     async def do(self, this_pass: Pass, index: int) -> None:
         states, run = this_pass.ledger.states, this_pass.scope.run

@@ -7,7 +7,7 @@ import contextlib
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, Protocol
 
 from codemode.base.text import duration
@@ -26,13 +26,17 @@ _REDRAW_S = 0.05
 _stopping: set[asyncio.Task[None]] = set()
 
 
+Worker = Coroutine[Any, Any, None]
+
+
 class RowWork(Protocol):
     """What a batch does with its rows. It tells the pass how each ends, with `Pass.settle`."""
 
     async def prepare(self, this_pass: Pass, indexes: list[int]) -> list[int]:
         """Do what comes before any row is sent, and return the rows that are left."""
 
-    async def do(self, this_pass: Pass, index: int) -> None: ...
+    def workers(self, this_pass: Pass, indexes: list[int]) -> list[Worker]:
+        """The coroutines that do these rows between them."""
 
     async def finish(self, this_pass: Pass) -> None: ...
 
@@ -60,6 +64,7 @@ class Pass:
         # The rows that wait for a rate limit, and those whose server has asked a question.
         self.waiting: set[int] = set()
         self.questions: list[int] = []
+        self.rows_under_way = 0
         self.is_halted = False
         self._work = work
         self._return_exceptions = return_exceptions
@@ -78,8 +83,7 @@ class Pass:
         workers: list[asyncio.Task[None]] = []
         try:
             left = await self._work.prepare(self, indexes)
-            queue = iter(left)
-            workers = [asyncio.ensure_future(self._take_rows(queue)) for _ in range(min(self.concurrency, len(left)))]
+            workers = [asyncio.ensure_future(worker) for worker in self._work.workers(self, left)]
             self._draw()
             if workers:
                 await asyncio.wait(workers)
@@ -95,11 +99,20 @@ class Pass:
         if self.failure:
             raise self.failure
 
-    async def _take_rows(self, queue: Iterator[int]) -> None:
+    def one_row_each(self, do: Callable[[Pass, int], Awaitable[None]], indexes: list[int]) -> list[Worker]:
+        """As many workers as `concurrency` allows, of which each does one row at a time."""
+        queue = iter(indexes)
+        return [self._take_rows(do, queue) for _ in range(min(self.concurrency, len(indexes)))]
+
+    async def _take_rows(self, do: Callable[[Pass, int], Awaitable[None]], queue: Iterator[int]) -> None:
         for index in queue:
             if self.is_halted:
                 return
-            await self._work.do(self, index)
+            self.rows_under_way += 1
+            try:
+                await do(self, index)
+            finally:
+                self.rows_under_way -= 1
 
     def settle(self, index: int, state: State, outcome: Any, *, is_remembered: bool = False) -> None:
         """Record how a row has ended, with its result or its error."""
@@ -136,7 +149,7 @@ class Pass:
         try:
             with contextlib.suppress(McpError, TimeoutError):
                 async with asyncio.timeout(GRACE_S):
-                    if under_way := sum(not worker.done() for worker in workers):
+                    if under_way := self.rows_under_way:
                         observer.current.notice(
                             f"Stopping {self.ledger.label}. Waiting up to {GRACE_S:g} s for {under_way:,} "
                             f"call{'s' * (under_way > 1)} under way. Interrupt again to cancel."

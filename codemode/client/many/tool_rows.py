@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 
 from codemode.client import chain
-from codemode.client.many.passes import Pass
+from codemode.client.many.feeder import Feeder, can_feed
+from codemode.client.many.passes import Pass, Worker
 from codemode.client.options import wire_options
 from codemode.client.questions import make
 from codemode.client.sending import Call, read
@@ -39,11 +40,17 @@ class CallRows:
     def call_for(self, this_pass: Pass, index: int) -> Call:
         raise NotImplementedError
 
-    async def do(self, this_pass: Pass, index: int) -> None:
+    def workers(self, this_pass: Pass, indexes: list[int]) -> list[Worker]:
+        if indexes and can_feed(this_pass):
+            return [Feeder(this_pass, self, iter(indexes)).run()]
+        return this_pass.one_row_each(self.do, indexes)
+
+    async def do(self, this_pass: Pass, index: int, sent: Call | None = None) -> None:
+        """Make a row's call, and record how it ends. With `sent`, go on with the call that the feeder has begun."""
         states = this_pass.ledger.states
-        before = states[index]
+        before = State.NOT_SENT if sent else states[index]
         try:
-            call = self.call_for(this_pass, index)
+            call = sent or self.call_for(this_pass, index)
             call.on_event = partial(_note_wait, this_pass, index)
             if before is State.UNKNOWN:
                 call = call.with_wire(again=True)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from codemode.client.transport.link import READ_BYTES, SILENCE_S, Link, LinkLostError, request_frame
@@ -17,16 +18,25 @@ _CHECKS = 4
 class Inbox:
     """The frames of one request. Its own task takes them, so that callbacks and output run in the caller's cell."""
 
-    __slots__ = ("cancellations", "frames", "id", "lost", "offset", "size", "task", "waiter")
+    __slots__ = ("cancellations", "frames", "id", "lost", "offset", "on_news", "size", "task", "waiter")
 
     offset: float
 
-    def __init__(self, request_id: int, size: int) -> None:
+    def __init__(self, request_id: int, size: int, on_news: Callable[["Inbox"], None] | None = None) -> None:
+        """With `on_news`, no task takes its frames until one calls `take_over`."""
         self.id = request_id
         self.size = size
         self.frames: deque[Frame] = deque()
         self.lost: LinkLostError | None = None
         self.waiter: asyncio.Future[None] | None = None
+        self.on_news = on_news
+        self.task: asyncio.Task[Any] | None = None
+        if on_news is None:
+            self.take_over()
+
+    def take_over(self) -> None:
+        """Make it the current task's."""
+        self.on_news = None
         self.task = asyncio.current_task()
         self.cancellations = self.task.cancelling() if self.task else 0
 
@@ -36,7 +46,9 @@ class Inbox:
         return self.task is not None and self.task.cancelling() > self.cancellations
 
     def wake(self) -> None:
-        if self.waiter and not self.waiter.done():
+        if self.on_news:
+            self.on_news(self)
+        elif self.waiter and not self.waiter.done():
             self.waiter.set_result(None)
 
 
@@ -65,11 +77,11 @@ class AsyncLink:
     def post(self, kind: str, data: Any) -> None:
         self._outbox.write(request_frame(0, kind, data))
 
-    def send(self, operation: str, data: Any) -> Inbox:
+    def send(self, operation: str, data: Any, on_news: Callable[[Inbox], None] | None = None) -> Inbox:
         self._last_id += 1
         frame = request_frame(self._last_id, operation, data)
-        inbox = self._inboxes[self._last_id] = Inbox(self._last_id, len(frame))
-        self._outbox.write_request(inbox, frame, alone=len(self._inboxes) == 1)
+        inbox = self._inboxes[self._last_id] = Inbox(self._last_id, len(frame), on_news)
+        self._outbox.write_request(inbox, frame, alone=on_news is None and len(self._inboxes) == 1)
         if self._next_check is None:
             self._silent_checks = 0
             self._check_for_life()
@@ -95,7 +107,16 @@ class AsyncLink:
         """Cancel the request, unless it has been answered."""
         if not self._inboxes.pop(inbox.id, None) or self.loop.is_closed():
             return
-        if ids := [it.id for it in (inbox, *self._sweep()) if not self._outbox.withdraw(it)]:
+        self._cancel([inbox, *self._sweep()])
+
+    def release_all(self, inboxes: Iterable[Inbox]) -> None:
+        """`release` many requests together. One by one, each would make room for the next to start."""
+        unanswered = [inbox for inbox in inboxes if self._inboxes.pop(inbox.id, None)]
+        if not self.loop.is_closed():
+            self._cancel(unanswered)
+
+    def _cancel(self, inboxes: list[Inbox]) -> None:
+        if ids := [inbox.id for inbox in inboxes if not self._outbox.withdraw(inbox)]:
             self._outbox.write(request_frame(0, Kind.CANCEL, ids))
             # The loop may never turn again, as at the end of `asyncio.run`.
             self._outbox.flush()

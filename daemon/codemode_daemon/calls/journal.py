@@ -33,10 +33,11 @@ class Status(StrEnum):
     PLANNED = "planned"
 
 
+_STATUS_OF_STATE = {State.DONE: Status.OK, State.UNKNOWN: Status.UNKNOWN, State.PLANNED: Status.PLANNED}
+
+
 def status_of(outcome: Outcome) -> Status:
-    return {State.DONE: Status.OK, State.UNKNOWN: Status.UNKNOWN, State.PLANNED: Status.PLANNED}.get(
-        outcome.state, Status.ERROR
-    )
+    return _STATUS_OF_STATE.get(outcome.state, Status.ERROR)
 
 
 class Decision(StrEnum):

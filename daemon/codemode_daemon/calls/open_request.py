@@ -43,7 +43,7 @@ class OpenRequest:
         try:
             while not exchange.done:
                 await (self._answer_questions(exchange) if self._questions else exchange.changed())
-            return await exchange.outcome()
+            return await exchange.outcome() if exchange.error else exchange.result
         finally:
             # It refers back to us, and the cycle would keep the result.
             self._exchange = None

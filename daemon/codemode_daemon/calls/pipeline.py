@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Awaitable, Sequence
 from functools import partial
+from inspect import isfunction
 
 from codemode.delivery.outcome import attach
 from codemode.errors import McpError, McpNotFoundError
@@ -15,7 +16,7 @@ from codemode_daemon.calls.stage import TOOL_CALL, Call, Context, Next, Stage, T
 from codemode_daemon.calls.stages.authorize import Authorize, screen
 from codemode_daemon.calls.stages.check_result import check_result
 from codemode_daemon.calls.stages.collect import Collect
-from codemode_daemon.calls.stages.deadline import deadline
+from codemode_daemon.calls.stages.deadline import Deadline
 from codemode_daemon.calls.stages.intend import intend
 from codemode_daemon.calls.stages.judge import judge
 from codemode_daemon.calls.stages.record import Record
@@ -57,7 +58,7 @@ class Pipeline:
             (throttle, _ALL),
             (intend, _IN_JOB),
             (judge, _ALL),
-            (deadline, _ALL),
+            (Deadline(), _ALL),
             (check_result, _ALL),
             (Rounds(parked), _ALL),
             (Send(journal, parked), _ALL),
@@ -142,7 +143,8 @@ def chain(stages: Sequence[Stage], last: Next | None = None) -> Next:
     """Compose stages, once. The final one answers by itself, unless `last` is given."""
     send = last or _nothing_follows
     for stage in reversed(stages):
-        send = partial(stage, send)
+        # A bound method is quicker to call than the object that has it.
+        send = partial(stage if isfunction(stage) else stage.__call__, send)
     return send
 
 

@@ -4,7 +4,7 @@ import msgspec
 
 from codemode.base.limits import MIB, too_deep
 from codemode.errors import McpArgumentError, McpError, McpPermissionError
-from codemode.jobs.calls import Remembered
+from codemode.jobs.calls import Asked, Remembered
 from codemode.wire.operations import RecallCalls
 from codemode.wire.receipts import Answered, Memory
 from codemode_daemon.calls.journal import Journal, Status
@@ -14,11 +14,13 @@ from codemode_daemon.calls.stages.authorize import denies_memory_of
 from codemode_daemon.calls.stages.remember import as_asked, as_reply
 from codemode_daemon.calls.stages.resolve import bound, locate
 from codemode_daemon.clients.client import Caller
+from codemode_daemon.jobs.open_job import Runner
 from codemode_daemon.jobs.runs import Jobs
 
 # Past this, the other rows are left to be answered one by one.
 _MAX_BODY_BYTES = 16 * MIB
 _ROWS_TO_TRY = 3
+_MAX_ROWS = 500
 
 
 class Recall:
@@ -30,39 +32,33 @@ class Recall:
         """A row that it cannot answer is left out. That row's own call then says why."""
         if op.options.run is None or (op.keys is not None and len(op.keys) != len(op.rows)):
             raise McpArgumentError("Only a job remembers calls, and each row has one key or none has.")
-        target, guards = await self._locate(op, caller), caller.client.guards
+        if len(op.rows) > _MAX_ROWS:
+            raise McpArgumentError(f"At most {_MAX_ROWS:,} rows can be recalled at once.")
+        target = await self._locate(op, caller)
         if target is None or (op.options.fresh and not target.writes):
             return Answered(), b"[]"
-        has_guards = caller.identity.profile is not None
-        if has_guards:
-            await guards.record(target.tool)
+        if caller.identity.profile is not None:
+            await caller.client.guards.record(target.tool)
         runner = await self._jobs.runner(op.options.run, caller)
-        answered, bodies, size = Answered(), [], 0
-        oldest: Remembered | None = None
         with runner.opened as opened:
-            for place in range(len(op.rows)):
-                if size > _MAX_BODY_BYTES or (has_guards and denies_memory_of(target.tool, guards)):
-                    break
-                if (call := _bound(op, place, target)) is None:
-                    continue
-                asked = as_asked(call, target, runner, caller)
-                if op.vet:
+            rows = _as_asked(op, target, runner, caller)
+            if op.vet:
+                for asked in rows.values():
                     runner.run.vet(asked)
-                elif remembered := runner.run.recall(asked):
-                    entry = self._journal.begin(
-                        caller.client, call.server, asked.shown, [*target.tool.unbound(call.arguments)], opened.job.name
-                    )
-                    self._journal.end(entry, Status.REMEMBERED)
-                    guards.received.update(target.tool.labels if has_guards else ())
-                    answered.places.append(place)
-                    answered.changed += [place] if remembered.memory.changed else []
-                    bodies.append(remembered.body)
-                    size += len(remembered.body)
-                    oldest = oldest or remembered
+                answers = {}
+            elif caller.identity.profile is None:
+                answers = _recall(rows, runner)
+            else:
+                answers = _recall_under_guards(rows, runner, target, caller)
+            server, tool = target.server.name, target.tool.shown.name
+            for place in answers:
+                names = [*target.tool.unbound(rows[place].arguments)]
+                entry = self._journal.begin(
+                    caller.client, target.server.name, rows[place].shown, names, opened.job.name
+                )
+                self._journal.end(entry, Status.REMEMBERED)
             await opened.commits.committed()
-        if oldest:
-            answered.receipt = receipt_for(as_reply(oldest._replace(memory=Memory(0, oldest.memory.time))), target)
-        return answered, b"[%b]" % b",".join(bodies)
+        return _reply(answers, target)
 
     async def _locate(self, op: RecallCalls, caller: Caller) -> Target | None:
         for row in op.rows[:_ROWS_TO_TRY]:
@@ -73,6 +69,49 @@ class Recall:
             except McpError:
                 break
         return None
+
+
+def _recall(rows: dict[int, Asked], runner: Runner) -> dict[int, Remembered]:
+    """The answers that the job has, by the row's place."""
+    answers: dict[int, Remembered] = {}
+    size = 0
+    plain = runner.run.recall_plain(list(rows.values()))
+    for (place, asked), remembered in zip(rows.items(), plain, strict=True):
+        if remembered is None and size <= _MAX_BODY_BYTES:
+            remembered = runner.run.recall(asked)
+        if remembered:
+            answers[place] = remembered
+            size += len(remembered.body)
+    return answers
+
+
+def _recall_under_guards(
+    rows: dict[int, Asked], runner: Runner, target: Target, caller: Caller
+) -> dict[int, Remembered]:
+    """`_recall` a row at a time, since the labels of one answer can make a guard deny the next."""
+    answers: dict[int, Remembered] = {}
+    size, guards = 0, caller.client.guards
+    for place, asked in rows.items():
+        if size > _MAX_BODY_BYTES or denies_memory_of(target.tool, guards):
+            break
+        if remembered := runner.run.recall(asked):
+            guards.received.update(target.tool.labels)
+            answers[place] = remembered
+            size += len(remembered.body)
+    return answers
+
+
+def _reply(answers: dict[int, Remembered], target: Target) -> tuple[Answered, bytes]:
+    answered = Answered(None, list(answers), [place for place, answer in answers.items() if answer.memory.changed])
+    if first := next(iter(answers.values()), None):
+        answered.receipt = receipt_for(as_reply(first._replace(memory=Memory(0, first.memory.time))), target)
+    return answered, b"[%b]" % b",".join([answer.body for answer in answers.values()])
+
+
+def _as_asked(op: RecallCalls, target: Target, runner: Runner, caller: Caller) -> dict[int, Asked]:
+    """The rows whose arguments fit the tool, by their place."""
+    calls = ((place, _bound(op, place, target)) for place in range(len(op.rows)))
+    return {place: as_asked(call, target, runner, caller) for place, call in calls if call}
 
 
 def _bound(op: RecallCalls, place: int, target: Target) -> Call | None:

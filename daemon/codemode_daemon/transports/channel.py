@@ -113,7 +113,7 @@ class Exchange:
         return self.method == "tools/call"
 
     def changed(self) -> asyncio.Future[None]:
-        self._waiter = asyncio.get_running_loop().create_future()
+        self._waiter = asyncio.Future()
         return self._waiter
 
     def wake(self) -> None:
