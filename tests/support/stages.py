@@ -10,7 +10,7 @@ import msgspec
 from codemode.config.models import Profile, ServerEntry
 from codemode.values import McpTool
 from codemode_daemon.calls import replies
-from codemode_daemon.calls.clock import Clock, NewClocks
+from codemode_daemon.calls.clock import Clock
 from codemode_daemon.calls.journal import JournalEntry
 from codemode_daemon.calls.stage import Call, Context, Target
 from codemode_daemon.clients.client import Client
@@ -72,7 +72,7 @@ def context_for(caller=None, tool=None, server=None, **entry):
     context.target = Target(
         server, tool or exposed().by_name["write"], ServerEntry.model_validate({"command": "x", **entry}), True
     )
-    context.clock = Clock(60_000, 60_000, NewClocks())
+    context.clock = Clock(60_000, 60_000)
     return context
 
 

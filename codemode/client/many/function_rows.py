@@ -149,18 +149,21 @@ class FunctionRows:
         return value
 
     async def _store_soon(self, this_pass: Pass) -> None:
-        await asyncio.sleep(_STORE_EVERY_S)
+        while self._finished:
+            await asyncio.sleep(_STORE_EVERY_S)
+            await self._store(this_pass)
         self._storing = None
-        await self._store(this_pass)
 
     async def _store(self, this_pass: Pass) -> None:
-        while self._finished and this_pass.scope.run:
+        """Store the rows that have finished so far."""
+        run, left = this_pass.scope.run, len(self._finished)
+        while run and left > 0:
             # They stay listed until they are stored, so that the last call of this leaves none behind.
             rows = self._finished[:_ROWS_AT_A_TIME]
             with contextlib.suppress(McpError):
-                await this_pass.session.request(ops.EndRows(this_pass.scope.run.id, rows))
-            stored = {row.id for row in rows}
-            self._finished = [row for row in self._finished if row.id not in stored]
+                await this_pass.session.request(ops.EndRows(run.id, rows))
+            del self._finished[: len(rows)]
+            left -= len(rows)
 
     async def finish(self, this_pass: Pass) -> None:
         if self._threads:

@@ -1,5 +1,7 @@
 """One request of a call while it is open, which hears of progress and of a legacy server's questions."""
 
+import time
+
 import msgspec
 
 from codemode_daemon.calls.parked import ParkedCalls
@@ -19,6 +21,7 @@ class OpenRequest:
         "context",
         "parked",
         "progress_token",
+        "sent_at",
         "task_id",
     )
 
@@ -29,6 +32,7 @@ class OpenRequest:
         self.context = context
         self.task_id: str | None = None
         self.progress_token = 0
+        self.sent_at = 0.0
         # Whether the server had stopped waiting when the answer to its latest question came.
         self.answered_too_late = False
         self._exchange: Exchange | None = None
@@ -36,23 +40,39 @@ class OpenRequest:
 
     async def exchange(self, method: str, params: Params, headers: Headers | None = None) -> msgspec.Raw:
         """Send a request, and wait for its result."""
-        connection = self.connection
-        exchange = self._exchange = connection.start(method, params, self, headers)
+        self.start(method, params, headers)
+        return await self.result()
+
+    def start(self, method: str, params: Params, headers: Headers | None = None) -> Exchange:
+        """Send a request. `result` or `close` must follow."""
+        self.sent_at = time.monotonic()
+        exchange = self._exchange = self.connection.start(method, params, self, headers)
         self.progress_token = exchange.id
+        return exchange
+
+    async def result(self) -> msgspec.Raw:
+        """Wait for the result of the request that has been started, and pass on its questions meanwhile."""
+        exchange = self._exchange
+        assert exchange
         self.context.clock.start()
         try:
             while not exchange.done:
                 await (self._answer_questions(exchange) if self._questions else exchange.changed())
             return await exchange.outcome() if exchange.error else exchange.result
         finally:
-            # It refers back to us, and the cycle would keep the result.
-            self._exchange = None
-            # The call first: a server that gets "cancel" for its question might carry on with a default.
-            connection.channel.cancel(exchange)
-            while self._questions:
-                self._questions.pop().answer({"action": "cancel"})
-            if connection.questions.held:
-                connection.questions.review()
+            self.close()
+
+    def close(self) -> None:
+        """Cancel the request unless it has been answered, and with it any question that it has open."""
+        # It refers back to us, and the cycle would keep the result.
+        exchange, self._exchange = self._exchange, None
+        # The call first: a server that gets "cancel" for its question might carry on with a default.
+        if exchange:
+            self.connection.channel.cancel(exchange)
+        while self._questions:
+            self._questions.pop().answer({"action": "cancel"})
+        if self.connection.questions.held:
+            self.connection.questions.review()
 
     async def _answer_questions(self, exchange: Exchange) -> None:
         questions = list(self._questions)

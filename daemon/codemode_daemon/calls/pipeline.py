@@ -8,15 +8,15 @@ from inspect import isfunction
 from codemode.delivery.outcome import attach
 from codemode.errors import McpError, McpNotFoundError
 from codemode.wire.operations import MakeCall
-from codemode.wire.receipts import Receipt
 from codemode_daemon.calls.journal import Journal
 from codemode_daemon.calls.parked import ParkedCalls
 from codemode_daemon.calls.replies import Reply
-from codemode_daemon.calls.stage import TOOL_CALL, Call, Context, Next, Stage, Target
+from codemode_daemon.calls.shortcut import Shortcut
+from codemode_daemon.calls.stage import Call, Context, Next, Stage, receipt_for
 from codemode_daemon.calls.stages.authorize import Authorize, screen
 from codemode_daemon.calls.stages.check_result import check_result
 from codemode_daemon.calls.stages.collect import Collect
-from codemode_daemon.calls.stages.deadline import Deadline
+from codemode_daemon.calls.stages.deadline import deadline
 from codemode_daemon.calls.stages.intend import intend
 from codemode_daemon.calls.stages.judge import judge
 from codemode_daemon.calls.stages.record import Record
@@ -39,6 +39,9 @@ log = logging.getLogger(__name__)
 # Bits, since an enum's operators would cost more than the stages that are skipped.
 _ALL, _IN_BATCH, _WITH_RETRIES, _TRACED, _IN_JOB, _IN_PLAN, _WITH_PROFILE = (1 << bit for bit in range(7))
 
+# The stages whose work `shortcut.py` does for a plain call.
+_SHORTCUT_COVERS = (Record, Withdraw, resolve, throttle, judge, deadline, check_result, Rounds, Send)
+
 
 class Pipeline:
     def __init__(self, journal: Journal, approvals: Approvals, parked: ParkedCalls, jobs: Jobs) -> None:
@@ -58,15 +61,29 @@ class Pipeline:
             (throttle, _ALL),
             (intend, _IN_JOB),
             (judge, _ALL),
-            (Deadline(), _ALL),
+            (deadline, _ALL),
             (check_result, _ALL),
             (Rounds(parked), _ALL),
             (Send(journal, parked), _ALL),
         ]
         self._chains: dict[int, Next] = {}
+        self._shortcut = Shortcut(journal, parked, self._answer)
+        # So that a stage which is added to the list above is never skipped.
+        self._barred_from_shortcut = 0
+        for stage, needed_by in self._stages:
+            if stage not in _SHORTCUT_COVERS and type(stage) not in _SHORTCUT_COVERS:
+                self._barred_from_shortcut |= needed_by
+
+    def serve_at_once(self, asked: MakeCall, caller: Caller) -> bool:
+        """`serve` a plain call by the shortcut, and return True. For any other call, do nothing."""
+        call = _call_in(asked)
+        if asked.input_responses or _kind_of(call, caller) & self._barred_from_shortcut:
+            return False
+        return self._shortcut.send(call, Context(caller, self.waits))
 
     def _run(self, call: Call, context: Context) -> Awaitable[Reply]:
-        if (kind := _kind_of(call, context.caller)) not in self._chains:
+        kind = _ALL if context.started else _kind_of(call, context.caller)
+        if kind not in self._chains:
             self._chains[kind] = chain([stage for stage, needed_by in self._stages if needed_by & kind])
         return self._chains[kind](call, context)
 
@@ -80,11 +97,13 @@ class Pipeline:
 
     async def serve(self, asked: MakeCall, caller: Caller) -> None:
         """Make a call, and answer `caller`; or, if the server asks questions, it and each one that takes its place."""
-        call = Call(asked.server, asked.tool, asked.method, asked.named, asked.options, asked.positional)
         if asked.input_responses:
-            await self._resume(call, caller, asked.input_responses)
-            return
-        context = Context(caller, self.waits)
+            await self._resume(_call_in(asked), caller, asked.input_responses)
+        else:
+            await self._answer(_call_in(asked), Context(caller, self.waits))
+
+    async def _answer(self, call: Call, context: Context) -> None:
+        """Run the stages, and tell the caller how the call ended."""
         try:
             reply = await self._run(call, context)
             context.caller.finish(receipt_for(reply, context.target, call.method), reply.raw)
@@ -115,9 +134,8 @@ class Pipeline:
             raise
 
 
-def receipt_for(reply: Reply, target: Target, method: str = TOOL_CALL) -> Receipt:
-    has_pages = method == TOOL_CALL and target.tool.has_pages
-    return Receipt(target.tool.labels, reply.outcome, has_pages, target.contract.table, reply.planned, reply.memory)
+def _call_in(asked: MakeCall) -> Call:
+    return Call(asked.server, asked.tool, asked.method, asked.named, asked.options, asked.positional)
 
 
 def _kind_of(call: Call, caller: Caller) -> int:

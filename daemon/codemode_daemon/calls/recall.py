@@ -8,8 +8,7 @@ from codemode.jobs.calls import Asked, Remembered
 from codemode.wire.operations import RecallCalls
 from codemode.wire.receipts import Answered, Memory
 from codemode_daemon.calls.journal import Journal, Status
-from codemode_daemon.calls.pipeline import receipt_for
-from codemode_daemon.calls.stage import TOOL_CALL, Call, Target
+from codemode_daemon.calls.stage import TOOL_CALL, Call, Target, receipt_for
 from codemode_daemon.calls.stages.authorize import denies_memory_of
 from codemode_daemon.calls.stages.remember import as_asked, as_reply
 from codemode_daemon.calls.stages.resolve import bound, locate
@@ -53,9 +52,7 @@ class Recall:
             server, tool = target.server.name, target.tool.shown.name
             for place in answers:
                 names = [*target.tool.unbound(rows[place].arguments)]
-                entry = self._journal.begin(
-                    caller.client, target.server.name, rows[place].shown, names, opened.job.name
-                )
+                entry = self._journal.begin(caller.client, server, tool, names, opened.job.name)
                 self._journal.end(entry, Status.REMEMBERED)
             await opened.commits.committed()
         return _reply(answers, target)

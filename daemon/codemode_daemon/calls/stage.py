@@ -15,6 +15,7 @@ from codemode.delivery.outcome import Outcome, State, attach
 from codemode.jobs.calls import Sending
 from codemode.wire.events import Progress, Waiting
 from codemode.wire.operations import CallOptions
+from codemode.wire.receipts import Receipt
 from codemode_daemon.calls.clock import Clock
 from codemode_daemon.calls.journal import JournalEntry
 from codemode_daemon.calls.replies import Reply
@@ -76,6 +77,15 @@ class Hold(Protocol):
     async def resume(self, *, urgently: bool) -> None: ...
 
 
+class StartedRequest(Protocol):
+    """A request that is with its server. `call` has the real names and final arguments."""
+
+    call: Call
+    connection: Connection
+    # By `time.monotonic`.
+    sent_at: float
+
+
 class Attempt:
     """One try of a call, from the moment that it may be sent."""
 
@@ -121,7 +131,7 @@ class Context:
 
     __slots__ = (
         *("_waited", "_waits", "attempt", "caller", "checks", "clock", "entry", "holds", "on_news"),
-        *("outlives_caller", "target", "tries"),
+        *("outlives_caller", "started", "target", "tries"),
     )
     # Each is set by the stage that its comment names, for the stages after it.
     entry: JournalEntry  # record
@@ -140,6 +150,8 @@ class Context:
         self.on_news: Callable[[], None] | None = None
         # A job's call goes on even if its caller does not.
         self.outlives_caller = False
+        # Set where the shortcut has sent the call, and with it `entry` and `target`. `Send` takes it out.
+        self.started: StartedRequest | None = None
         self._waits = waits or Waits()
 
     @contextlib.contextmanager
@@ -170,7 +182,8 @@ class Context:
                 await check()
 
     def progress(self, progress: float, total: float | None, message: str | None) -> None:
-        self.clock.restart()
+        if not self.started:
+            self.clock.restart()
         if self.on_news:
             self.on_news()
         event = Progress(progress, total, message and mask(message, self.target.server.name)[:2000])
@@ -185,6 +198,12 @@ class Context:
         """Drop what refers back to this. The cycles would keep the call's arguments until a collection."""
         self.checks.clear()
         self.on_news = None
+
+
+def receipt_for(reply: Reply, target: Target, method: str = TOOL_CALL) -> Receipt:
+    """What the caller is told beside a result."""
+    has_pages = method == TOOL_CALL and target.tool.has_pages
+    return Receipt(target.tool.labels, reply.outcome, has_pages, target.contract.table, reply.planned, reply.memory)
 
 
 Next = Callable[[Call, Context], Awaitable[Reply]]

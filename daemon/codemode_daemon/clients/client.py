@@ -1,6 +1,5 @@
 """One Agent as the daemon knows it, and one open request of it."""
 
-import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,6 +43,10 @@ class Client:
     used: dict[str, set[str]] = field(default_factory=dict)
 
 
+class Cancellable(Protocol):
+    def cancel(self) -> object: ...
+
+
 class Caller(Protocol):
     """Whoever waits for the answer to one request. Nothing below `ipc` knows more of a connection than this."""
 
@@ -70,5 +73,5 @@ class Caller(Protocol):
     def connected(self) -> bool:
         """Whether its link is open, also after this request has ended."""
 
-    def follow(self, task: asyncio.Task[Any] | None) -> None:
+    def follow(self, task: Cancellable | None) -> None:
         """Make `task` the one that answers this request, and is cancelled with it. With None, nothing is cancelled."""

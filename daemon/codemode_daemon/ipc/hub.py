@@ -52,7 +52,17 @@ class Hub:
     def accept(self, sock: socket.socket) -> None:
         self.links.add(Link(sock, self, Role.OWNER))
 
+    def dispatch_at_once(self, request: Request, head: Head) -> bool:
+        if head.kind != ops.MakeCall.kind or self._held is not None or not hasattr(request, "client"):
+            return False
+        try:
+            return self._pipeline.serve_at_once(read(ops.MakeCall, head.data), request)
+        except McpError:
+            # `dispatch` meets it too, and tells the caller.
+            return False
+
     async def dispatch(self, link: Link, request: Request, head: Head) -> None:
+        request.has_started = True
         try:
             if head.kind == ops.MakeCall.kind and self._held is not None:
                 self._held.append(request)

@@ -15,7 +15,7 @@ from codemode.system.outbox import Outbox
 from codemode.wire.events import Event, Progress
 from codemode.wire.failures import Failure
 from codemode.wire.frames import FrameError, FrameReader, Head, Kind, frame_start
-from codemode_daemon.clients.client import Client
+from codemode_daemon.clients.client import Cancellable, Client
 from codemode_daemon.policy.identity import Identity, Role
 from codemode_daemon.runtime.masking import stored_secrets_in
 
@@ -36,15 +36,15 @@ _MAX_BACKLOG = 2 * MAX_MESSAGE_BYTES
 class Request:
     """The `Caller` that is on a link."""
 
-    __slots__ = ("_link", "client", "done", "id", "identity", "task")
-    task: asyncio.Task[Any] | None
+    __slots__ = ("_link", "client", "done", "has_started", "id", "identity", "task")
+    task: Cancellable | None
     # Not before the link has been greeted.
     client: Client
 
     def __init__(self, link: Link, request_id: int) -> None:
         self._link = link
         self.id = request_id
-        self.done = False
+        self.done = self.has_started = False
         self.identity = link.identity
         if link.client:
             self.client = link.client
@@ -74,7 +74,7 @@ class Request:
     def connected(self) -> bool:
         return not self._link.closed
 
-    def follow(self, task: asyncio.Task[Any] | None) -> None:
+    def follow(self, task: Cancellable | None) -> None:
         self.task = task
 
     def cancel(self) -> None:
@@ -85,6 +85,9 @@ class Request:
 
 class LinkOwner(Protocol):
     def before_requests(self) -> None: ...
+
+    def dispatch_at_once(self, request: Request, head: Head) -> bool:
+        """Start a request that needs no task, and return True. Any other is left to `dispatch`."""
 
     async def dispatch(self, link: Link, request: Request, head: Head) -> None: ...
 
@@ -113,6 +116,7 @@ class Link:
         # Read since the queue was last empty.
         self._read_ahead_bytes = 0
         self._running: dict[int, Request] = {}
+        self._latest_task_id = -1
         self._credit = _WINDOW
         self._stall_timer: asyncio.TimerHandle | None = None
         self._answered = False
@@ -181,9 +185,7 @@ class Link:
         keeping_up = self._outbox.backlog_bytes < _PAUSE_AT_BACKLOG
         while self._queued and self._credit and keeping_up and len(self._running) < _MAX_RUNNING:
             self._credit -= 1
-            head = self._queued.popitem(last=False)[1]
-            request = self._running[head.id] = Request(self, head.id)
-            request.task = self._loop.create_task(self._owner.dispatch(self, request, head))
+            self._start(self._queued.popitem(last=False)[1])
         if self._queued and not self._stall_timer:
             self._answered = False
             self._stall_timer = self._loop.call_later(_STALL_S, self._check_stall, time.thread_time())
@@ -196,6 +198,15 @@ class Link:
                 self._loop.add_reader(self._socket, self._read)
             else:
                 self._loop.remove_reader(self._socket)
+
+    def _start(self, head: Head) -> None:
+        request = self._running[head.id] = Request(self, head.id)
+        # Requests start in the order in which they came, so none overtakes a task that has yet to run.
+        due = self._running.get(self._latest_task_id)
+        if (due is None or due.has_started) and self._owner.dispatch_at_once(request, head):
+            return
+        self._latest_task_id = head.id
+        request.task = self._loop.create_task(self._owner.dispatch(self, request, head))
 
     def _check_stall(self, worked_s: float) -> None:
         self._stall_timer = None

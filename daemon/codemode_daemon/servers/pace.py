@@ -60,6 +60,13 @@ class Pace:
     def pause_left_s(self) -> float:
         return self._paused_until - time.monotonic()
 
+    @property
+    def is_unlimited(self) -> bool:
+        """Whether a call may leave now, and need not be counted."""
+        if self._rate or self._learnt or self._waiting:
+            return False
+        return time.monotonic() >= max(self._paused_until, self._next)
+
     def take_if_due(self) -> bool:
         """Take a turn without waiting, if nobody is queued and one is due. Returns whether it did."""
         now = time.monotonic()

@@ -14,6 +14,10 @@ class Slots:
         self._limit = limit
         self._hand_out()
 
+    @property
+    def has_limit(self) -> bool:
+        return self._limit is not None
+
     def take_if_free(self) -> bool:
         free = not self._queue and (self._limit is None or self._taken < self._limit)
         self._taken += free

@@ -94,7 +94,7 @@ class Exchange:
     An `error` without `outcome_unknown` is either the server's answer, or proof that it never read the request.
     """
 
-    __slots__ = ("_waiter", "done", "error", "id", "listener", "method", "offset", "result")
+    __slots__ = ("_waiter", "done", "error", "id", "listener", "method", "offset", "on_change", "result")
 
     result: msgspec.Raw
     # Where it starts in a byte stream.
@@ -106,6 +106,8 @@ class Exchange:
         self.listener = listener
         self.done = False
         self.error: McpError | None = None
+        # Called in place of waking a task, where none waits.
+        self.on_change: Callable[[], None] | None = None
         self._waiter: asyncio.Future[None] | None = None
 
     @property
@@ -117,7 +119,9 @@ class Exchange:
         return self._waiter
 
     def wake(self) -> None:
-        if self._waiter and not self._waiter.done():
+        if self.on_change:
+            self.on_change()
+        elif self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
     async def outcome(self) -> msgspec.Raw:

@@ -102,6 +102,15 @@ class Connection:
         if self._retired and not self.users:
             self.close()
 
+    def begin_call(self) -> None:
+        """Count a call as under way, and keep the connection open for it, until `end_call`."""
+        self.calls += 1
+        self.__enter__()
+
+    def end_call(self) -> None:
+        self.calls -= 1
+        self.__exit__()
+
     def retire(self) -> None:
         """Close once the calls under way have finished."""
         self._retired = True

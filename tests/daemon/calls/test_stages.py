@@ -18,7 +18,7 @@ from codemode_daemon.calls.pipeline import chain
 from codemode_daemon.calls.stage import Call
 from codemode_daemon.calls.stages.authorize import Authorize
 from codemode_daemon.calls.stages.check_result import check_result
-from codemode_daemon.calls.stages.deadline import Deadline
+from codemode_daemon.calls.stages.deadline import deadline
 from codemode_daemon.calls.stages.judge import judge
 from codemode_daemon.calls.stages.record import Record
 from codemode_daemon.calls.stages.resolve import resolve
@@ -145,7 +145,7 @@ async def test_deadline_runs_only_from_the_start_of_the_clock_and_not_while_paus
 
     call = msgspec.structs.replace(CALL, options=CallOptions(timeout_ms=10))
     with pytest.raises(McpTimeoutError, match=r"0\.01 s") as late:
-        await Deadline()(send, call, context_for())
+        await deadline(send, call, context_for())
     assert send.went_on and late.value.outcome_unknown and not asyncio.current_task().cancelling()
 
 

@@ -3,32 +3,28 @@
 import asyncio
 
 from codemode.errors import McpTimeoutError
-from codemode_daemon.calls.clock import Clock, NewClocks
+from codemode_daemon.calls.clock import Clock
 from codemode_daemon.calls.replies import Reply
 from codemode_daemon.calls.stage import Call, Context, Next
 from codemode_daemon.transports.connection import LISTINGS
 
 
-class Deadline:
-    def __init__(self) -> None:
-        self._new_clocks = NewClocks()
-
-    async def __call__(self, send: Next, call: Call, context: Context, /) -> Reply:
-        entry = context.target.entry
-        quiet_ms = call.options.timeout_ms or (entry.listing_ms if call.method in LISTINGS else entry.timeout_ms)
-        clock = context.clock = Clock(quiet_ms, entry.max_total_ms, self._new_clocks)
-        context.holds.append(clock)
-        try:
-            return await send(call, context)
-        except asyncio.CancelledError:
-            if not clock.expired or clock.task.uncancel():
-                raise
-            raise McpTimeoutError(
-                f"{context.target.tool.name} {_why(clock, entry.max_total_ms)}.", outcome_unknown=True
-            ) from None
-        finally:
-            context.holds.remove(clock)
-            clock.pause()
+async def deadline(send: Next, call: Call, context: Context, /) -> Reply:
+    entry = context.target.entry
+    quiet_ms = call.options.timeout_ms or (entry.listing_ms if call.method in LISTINGS else entry.timeout_ms)
+    clock = context.clock = Clock(quiet_ms, entry.max_total_ms)
+    context.holds.append(clock)
+    try:
+        return await send(call, context)
+    except asyncio.CancelledError:
+        if not clock.expired or clock.task.uncancel():
+            raise
+        raise McpTimeoutError(
+            f"{context.target.tool.name} {_why(clock, entry.max_total_ms)}.", outcome_unknown=True
+        ) from None
+    finally:
+        context.holds.remove(clock)
+        clock.pause()
 
 
 def _why(clock: Clock, total_ms: float) -> str:

@@ -12,10 +12,10 @@ class Record:
         self._journal = journal
 
     async def __call__(self, send: Next, call: Call, context: Context, /) -> Reply:
-        job = call.options.run.job if call.options.run else None
-        entry = context.entry = self._journal.begin(
-            context.caller.client, call.server, call.tool, list(call.arguments), job
-        )
+        if not context.started:
+            job = call.options.run.job if call.options.run else None
+            names = list(call.arguments)
+            context.entry = self._journal.begin(context.caller.client, call.server, call.tool, names, job)
         status = Status.UNKNOWN
         try:
             reply = await send(call, context)
@@ -33,7 +33,7 @@ class Record:
             status = Status.REMEMBERED if reply.is_remembered else status_of(reply.outcome)
             return reply
         finally:
-            self._journal.end(entry, status)
+            self._journal.end(context.entry, status)
 
 
 def result_dropped() -> McpConnectionError:

@@ -4,6 +4,7 @@ import time
 from functools import partial
 
 from codemode.base.limits import MAX_DEPTH, too_deep
+from codemode.config.models import ServerEntry
 from codemode.delivery.outcome import UNKNOWN
 from codemode.errors import McpArgumentError, McpConnectionError, McpError, McpNotFoundError, McpPermissionError
 from codemode.jobs.calls import bind_for_job
@@ -16,8 +17,12 @@ from codemode_daemon.servers.server import Server
 
 
 async def resolve(send: Next, call: Call, context: Context, /) -> Reply:
-    locating = _locate_with_retries(call, context) if call.options.retries else locate(call, context.caller)
-    final, context.target = await locating
+    if context.started:
+        final = context.started.call
+    elif call.options.retries:
+        final, context.target = await _locate_with_retries(call, context)
+    else:
+        final, context.target = await locate(call, context.caller)
     entry, tool = context.entry, context.target.tool
     entry.server, entry.tool = final.server, tool.shown.name
     entry.argument_names = [*tool.unbound(final.arguments)]
@@ -57,8 +62,7 @@ async def locate(call: Call, caller: Caller) -> tuple[Call, Target]:
     if call.method != TOOL_CALL:
         target = Target(server, access.feature(server, call.method), entry)
         return Call(server.name, call.method, call.method, call.arguments, call.options), target
-    # A pin is worth nothing against a listing that the server has since changed without a word.
-    if not entry.pin and server.connection and server.catalog.is_current(server.connection):
+    if _listing_will_do(server, entry):
         try:
             return _bind(access, server, call)
         except (McpNotFoundError, McpArgumentError):
@@ -70,6 +74,23 @@ async def locate(call: Call, caller: Caller) -> tuple[Call, Target]:
     if entry.pin:
         access.check_pin(server, target.tool)
     return final, target
+
+
+def locate_at_once(call: Call, caller: Caller) -> tuple[Call, Target] | None:
+    """`locate` a tool's call without waiting. None means that `locate` would list the server, or raise."""
+    access = caller.client.access
+    try:
+        server = access.use(call.server, caller.environ)
+        if not _listing_will_do(server, server.usable_entry()):
+            return None
+        return None if too_deep(call.arguments) or too_deep(call.positional) else _bind(access, server, call)
+    except Exception:
+        return None
+
+
+def _listing_will_do(server: Server, entry: ServerEntry) -> bool:
+    # A pin is worth nothing against a listing that the server has since changed without a word.
+    return not entry.pin and server.connection is not None and server.catalog.is_current(server.connection)
 
 
 def _bind(access: Access, server: Server, call: Call) -> tuple[Call, Target]:

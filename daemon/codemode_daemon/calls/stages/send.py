@@ -33,18 +33,12 @@ class Send:
         target, undelivered, repeated, relisted = context.target, 0, False, False
         context.caller.client.used.setdefault(call.server, set()).add(target.tool.shown.name)
         while True:
-            if not (connection := target.server.connection):
-                context.clock.pause()
-                connection = await target.server.connect(context.caller.environ)
-            if wait_s := target.server.pace.count_request():
-                context.clock.pause()
-                await asyncio.sleep(wait_s)
-                continue
+            connection = context.started.connection if context.started else await _connection_for_next_round(context)
             headers = _parameter_headers(call, target) if connection.uses_headers and call.method == TOOL_CALL else None
+            if not context.started:
+                connection.begin_call()
             try:
-                connection.calls += 1
-                with connection:
-                    return await self._send_on(connection, call, context, headers)
+                return await self._send_on(connection, call, context, headers)
             except UndeliveredError:
                 undelivered += 1
                 if undelivered > _MAX_UNDELIVERED:
@@ -67,25 +61,22 @@ class Send:
                 if _parameter_headers(call, target) == headers:
                     raise
             finally:
-                connection.calls -= 1
+                connection.end_call()
 
     async def _send_on(self, connection: Connection, call: Call, context: Context, headers: Headers | None) -> Reply:
-        name, snapshot, before = (
-            context.target.tool.name,
-            context.target.server.catalog.snapshot,
-            context.attempt.delivery,
-        )
-        as_task = not connection.modern and snapshot and call.method == TOOL_CALL and call.tool in snapshot.needs_task
-        request = OpenRequest(self._parked, connection, call, context)
+        name, before = context.target.tool.name, context.attempt.delivery
+        started, context.started = context.started, None
+        request = started if isinstance(started, OpenRequest) else OpenRequest(self._parked, connection, call, context)
+        as_task = not started and needs_task(call, context.target, connection)
         if before is Delivery.NOT_SENT:
             self._journal.update(context.entry, Status.UNKNOWN)
         had_left, context.tries.has_left = context.tries.has_left, True
         context.attempt.delivery, context.attempt.connection = Delivery.MAY_HAVE_RUN, connection
         try:
             try:
-                raw = await request.exchange(
-                    call.method, _params(call) | {"task": {}} if as_task else _params(call), headers
-                )
+                if not started:
+                    request.start(call.method, params_of(call) | {"task": {}} if as_task else params_of(call), headers)
+                raw = await request.result()
             except McpError as error:
                 if _proved_by(error) is Delivery.NOT_SENT:
                     context.attempt.delivery, context.tries.has_left = before, had_left
@@ -112,6 +103,25 @@ class Send:
             # Starting afresh would do the work twice.
             context.notice(f"{name} stopped waiting, and finished without your answer. This is its result.")
         return reply
+
+
+async def _connection_for_next_round(context: Context) -> Connection:
+    """Connect if need be, and wait until the rate limit lets one more request leave."""
+    server = context.target.server
+    while True:
+        if not (connection := server.connection):
+            context.clock.pause()
+            connection = await server.connect(context.caller.environ)
+        if not (wait_s := server.pace.count_request()):
+            return connection
+        context.clock.pause()
+        await asyncio.sleep(wait_s)
+
+
+def needs_task(call: Call, target: Target, connection: Connection) -> bool:
+    """Whether a legacy server runs this tool only as a task."""
+    snapshot = target.server.catalog.snapshot
+    return bool(not connection.modern and snapshot and call.method == TOOL_CALL and call.tool in snapshot.needs_task)
 
 
 def _proved_by(error: McpError) -> Delivery:
@@ -142,7 +152,7 @@ async def _subscribe(call: Call, context: Context) -> Reply:
     return Reply(msgspec.Raw(b"{}"), Outline())
 
 
-def _params(call: Call) -> Params:
+def params_of(call: Call) -> Params:
     params = {"name": call.tool, "arguments": call.arguments} if call.method == TOOL_CALL else call.arguments
     params = params | {"_meta": call.meta} if call.meta else params
     return params | call.continuation if call.continuation else params

@@ -21,7 +21,10 @@ _WORTH_A_NOTICE_S = 10.0
 
 async def throttle(send: Next, call: Call, context: Context, /) -> Reply:
     slots, pace = context.target.server.slots, context.target.server.pace
-    waited = not slots.take_if_free()
+    if context.started:
+        # It was sent while there was no limit, and counts against any that has been set since.
+        slots.overdraw()
+    waited = not (context.started or slots.take_if_free())
     if waited:
         with context.waiting("slot"):
             await slots.take()
@@ -29,12 +32,12 @@ async def throttle(send: Next, call: Call, context: Context, /) -> Reply:
     context.holds.append(slot)
     sent_at = 0.0
     try:
-        if not pace.take_if_due():
+        if not (context.started or pace.take_if_due()):
             waited = True
             await _wait_for_turn(call, context)
         if waited:
             await context.recheck()
-        sent_at = time.monotonic()
+        sent_at = context.started.sent_at if context.started else time.monotonic()
         reply = await send(call, context)
         if reply.outcome.state is State.DONE:
             pace.accepted(sent_at)
