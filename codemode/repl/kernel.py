@@ -23,6 +23,7 @@ Message = dict[str, Any]
 Wrap = Callable[[list[str], Path], list[str]]
 
 _OUTPUTS = frozenset({"stream", "display_data", "update_display_data", "execute_result", "error", "clear_output"})
+_EXECUTE_DEFAULTS: Message = {"silent": False, "store_history": True, "user_expressions": {}, "stop_on_error": False}
 _START_S = 60
 _STOP_S = 2
 
@@ -103,6 +104,8 @@ class Kernel:
         )
         command = [sys.executable, "-P", "-m", "codemode_kernel", "-f", file, "--HistoryManager.enabled=False"]
         command += ["--KernelApp.debuggable=False", *self._arguments]
+        # ipykernel pauses before each reply, for frontends that do not wait for a cell's output as `execute` does.
+        command.append("--Kernel._execute_sleep=0")
         command.append("--KernelApp.outstream_class=codemode_kernel.capturing.CapturingStream")
         if self._stdin is None:
             command.append("--CodemodeKernel.reads_stdin=True")
@@ -188,6 +191,7 @@ class Kernel:
         code: str,
         on_output: Callable[[Message], None],
         on_input: Callable[[str, bool], Awaitable[str]] | None = None,
+        metadata: Message | None = None,
     ) -> Message:
         """Run a cell, and return the content of its reply. Raises KernelDiedError.
 
@@ -196,7 +200,10 @@ class Kernel:
         """
         self._on_output, self._on_input = on_output, on_input
         self._reply, self._idle = None, False
-        self._request = self._client.execute(code, allow_stdin=on_input is not None, stop_on_error=False)
+        content = _EXECUTE_DEFAULTS | {"code": code, "allow_stdin": on_input is not None}
+        message = self._client.session.msg("execute_request", content, metadata=metadata)
+        self._request = message["header"]["msg_id"]
+        self._client.shell_channel.send(message)
         quiet = 0
         # A flood of output can push the closing status off the wire, so silence after the reply ends the cell too.
         while self._reply is None or not (self._idle or quiet > 20):

@@ -214,12 +214,12 @@ class Runner:
             if refusal := await check(self.session, code):
                 return refusal, []
             kernel = await self._kernel()
-            await self.session.request(ops.BeginCell(name))
+            has_notices = await self.session.request(ops.BeginCell(name))
         except McpError as problem:
             return failed(type(problem).__name__, f"{problem}\nNothing in this cell was run."), []
         try:
             with self.workspace.running_a_cell():
-                error = await self._execute(kernel, code, seconds)
+                error = await self._execute(kernel, code, seconds, {ops.NO_NOTICES: not has_notices})
         finally:
             self._mailboxes.note_sender(kernel.latest_request)
             calls = await self._end_cell(name)
@@ -262,7 +262,7 @@ class Runner:
             self._note(f"Of this cell's calls, the first {len(ended.calls):,} are listed, and {ended.left_out:,} not.")
         return ended.calls
 
-    async def _execute(self, kernel: Kernel, code: str, seconds: float) -> CellError | None:
+    async def _execute(self, kernel: Kernel, code: str, seconds: float, metadata: Message) -> CellError | None:
         """Execute code until it ends, times out or is interrupted. Returns its error, or None if it succeeded."""
         stop = self._stop
         assert stop
@@ -270,7 +270,8 @@ class Runner:
             return failed("KeyboardInterrupt", "The cell was interrupted before it began. Nothing in it was run.")
         self._ran = self.has_variables = True
         self._traceback = []
-        running = asyncio.create_task(kernel.execute(code.encode(errors="replace").decode(), self._show))
+        sendable = code.encode(errors="replace").decode()
+        running = asyncio.create_task(kernel.execute(sendable, self._show, metadata=metadata))
         either: list[asyncio.Future[Any]] = [running, stop]
         deadline = self.monitor.clock() + seconds
         try:

@@ -608,8 +608,12 @@ class OpenProfileSocket(Op[None]):
     only: dict[str, list[str]] | None = None
 
 
-class BeginCell(Op[None]):
-    """This client's calls belong to this cell from now on."""
+# In the metadata of a kernel's `execute_request`: no notice waits, so the cell need not begin with `FetchNotices`.
+NO_NOTICES = "codemode/noNotices"
+
+
+class BeginCell(Op[bool]):
+    """This client's calls belong to this cell from now on. The result is whether notices wait for its kernel."""
 
     kind = "begin_cell"
     cell: Annotated[str, msgspec.Meta(max_length=40)]

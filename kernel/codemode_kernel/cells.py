@@ -60,7 +60,9 @@ class CellObserver(Observer):
         self._earlier_tasks = WeakSet(asyncio.all_tasks() if self._kernel else ())
         while self._held:
             super().notice(self._held.pop(0))
-        _fetch_notices()
+        metadata = self._kernel.get_parent("shell").get("metadata", {}) if self._kernel else {}
+        if not metadata.get(ops.NO_NOTICES):
+            _fetch_notices()
 
     def end(self, result: object) -> None:
         """Draw a cell's final progress after it has run, and warn of calls that were never awaited."""

@@ -61,9 +61,10 @@ class _Descriptor:
         """Write text to the stream, removing the marker of `drain` and signalling that it has arrived."""
         if threading.current_thread() is not compat.descriptor_reader(self._stream) or "\0" not in text:
             return self._write(text)
-        written = self._write(text.replace("\0", ""))
+        if unmarked := text.replace("\0", ""):
+            self._write(unmarked)
         self._passed.set()
-        return written
+        return len(text)
 
     def drain(self) -> None:
         self._passed.clear()

@@ -26,6 +26,10 @@ class Notices:
     def withdraw(self, text: str | None) -> None:
         self._waiting.pop(text or "", None)
 
+    @property
+    def are_waiting(self) -> bool:
+        return bool(self._waiting)
+
     def take(self) -> tuple[str, ...]:
         if not self._waiting:
             return ()

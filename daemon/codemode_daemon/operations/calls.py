@@ -82,8 +82,9 @@ class CallOperations:
         return records[-op.limit :]
 
     @handles(ops.BeginCell, Role.HOST)
-    async def begin_cell(self, op: ops.BeginCell, caller: Caller) -> None:
+    async def begin_cell(self, op: ops.BeginCell, caller: Caller) -> bool:
         caller.client.cell = RunningCell(op.cell)
+        return caller.client.notices.are_waiting
 
     @handles(ops.EndCell, Role.HOST)
     async def end_cell(self, op: ops.EndCell, caller: Caller) -> ops.CellCalls | None:
