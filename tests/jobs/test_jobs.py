@@ -177,6 +177,17 @@ def test_ctrl_c_lets_the_calls_under_way_finish(agent, ledger, shared_project):
         assert client.stdout.read().split() == ["done"] * 8 + ["notSent"] * 4
 
 
+def test_a_job_can_be_removed_from_a_full_disk(project, ledger):
+    agent = project.write({"crm": ledger.crm()}).agent().sync
+    agent.mcp.crm.charge.map([1, 2], job="old")
+    daemon = psutil.Process(project.daemon_pid)
+    limits = daemon.rlimit(psutil.RLIMIT_FSIZE)
+    daemon.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
+    project.cli("jobs", "remove", "old")
+    daemon.rlimit(psutil.RLIMIT_FSIZE, limits)
+    assert agent.jobs.list() == [] and not list(project.home.rglob("jobs/*"))
+
+
 def test_a_full_disk_sends_nothing(project, ledger):
     agent = project.write({"crm": ledger.crm()}).agent().sync
     with agent.job("j"):

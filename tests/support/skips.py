@@ -6,7 +6,7 @@ import sys
 from support.system import WINE
 
 LINUX_ONLY = {
-    "jobs/test_jobs.py::test_a_full_disk*": "only Linux can limit another process's files",
+    "jobs/test_jobs.py::test_*full_disk*": "only Linux can limit another process's files",
     "serve/test_few_variables.py::test_so_is_the_variable*": "only Linux finds its keyring by a variable",
     "sandbox/": "the sandbox needs Linux",
     "daemon/test_store.py::test_a_full_disk*": "only Linux can limit another process's files",

@@ -1,0 +1,67 @@
+"""A plain call is sent with no task. Whatever then happens to it, it ends as it would have in the pipeline."""
+
+import asyncio
+
+import pytest
+
+from codemode import McpInputRequiredError, McpTimeoutError, McpToolError
+from codemode_daemon.calls import pipeline
+from codemode_daemon.calls.stages.judge import judge
+
+
+@pytest.fixture
+def agent(configure, ledger):
+    """Its server runs and is listed, so the next call takes the shortcut."""
+    agent = configure({"s": ledger.server()})
+    agent.sync.mcp.s.echo("warm")
+    return agent
+
+
+async def outcomes(agent, count):
+    return [(record.tool, record.outcome) for record in await agent.journal(limit=count)]
+
+
+async def test_each_ending_has_one_entry_in_the_journal(agent, ledger):
+    await agent.mcp.s.write("a")
+    with pytest.raises(McpToolError):
+        await agent.mcp.s.fail()
+    await agent.mcp.s.work(0.3)
+    assert await outcomes(agent, 4) == [("echo", "ok"), ("write", "ok"), ("fail", "error"), ("work", "ok")]
+    assert ledger.lines("write") == ["write a"]
+
+
+async def test_a_question_and_progress_reach_the_caller(agent, ledger):
+    with pytest.raises(McpInputRequiredError) as asked:
+        await agent.mcp.s.order("tea")
+    await asked.value.retry({asked.value.requests[0].id: {"action": "decline"}})
+    reports = []
+    await agent.mcp.s.work.with_options(on_progress=lambda *report: reports.append(report))(0.3, 0.01)
+    assert ledger.lines("order") == ["order tea"] and reports
+
+
+async def test_a_call_that_was_taken_over_still_times_out(agent):
+    with pytest.raises(McpTimeoutError) as raised:
+        await agent.mcp.s.hold.with_options(timeout_ms=5000)("never")
+    assert raised.value.outcome_unknown
+
+
+async def test_calls_reach_the_server_in_the_order_of_their_start(agent, ledger):
+    # A call with `retries` needs a task, and the others need none.
+    tools = [agent.mcp.s.write.with_options(retries=int(row % 3 == 0)) for row in range(30)]
+    await asyncio.gather(*(tool(str(row)) for row, tool in enumerate(tools)))
+    assert ledger.lines("write") == [f"write {row}" for row in range(30)]
+
+
+async def test_a_limit_that_is_set_meanwhile_counts_the_call(configure, agent, ledger):
+    held = asyncio.ensure_future(agent.mcp.s.work(0.8))
+    await agent.mcp.s.work(0.3)
+    configure({"s": ledger.server(maxConcurrent=1)})
+    await agent.mcp.s.echo("waits")
+    assert held.done()
+
+
+def test_a_stage_that_the_shortcut_does_not_cover_closes_it(monkeypatch):
+    covered = [stage for stage in pipeline._SHORTCUT_COVERS if stage is not judge]
+    assert not pipeline.Pipeline(None, None, None, None)._barred_from_shortcut & pipeline._ALL
+    monkeypatch.setattr(pipeline, "_SHORTCUT_COVERS", covered)
+    assert pipeline.Pipeline(None, None, None, None)._barred_from_shortcut & pipeline._ALL
