@@ -18,7 +18,7 @@ def agent(configure, ledger):
 
 
 async def outcomes(agent, count):
-    return [(record.tool, record.outcome) for record in await agent.journal(limit=count)]
+    return [(record.tool, record.outcome) for record in await agent.calls(limit=count)]
 
 
 async def test_each_ending_has_one_entry_in_the_journal(agent, ledger):
@@ -45,11 +45,11 @@ async def test_a_call_that_was_taken_over_still_times_out(agent):
     assert raised.value.outcome_unknown
 
 
-async def test_calls_reach_the_server_in_the_order_of_their_start(agent, ledger):
-    # A call with `retries` needs a task, and the others need none.
-    tools = [agent.mcp.s.write.with_options(retries=int(row % 3 == 0)) for row in range(30)]
-    await asyncio.gather(*(tool(str(row)) for row, tool in enumerate(tools)))
-    assert ledger.lines("write") == [f"write {row}" for row in range(30)]
+async def test_no_call_overtakes_one_that_needs_a_task(agent):
+    tools = {"echo": agent.mcp.s.echo, "write": agent.mcp.s.write.with_options(retries=1)}
+    order = ["write", "echo", "echo"] * 10
+    await asyncio.gather(*(tools[name]("x") for name in order))
+    assert [tool for tool, _ in await outcomes(agent, 30)] == order
 
 
 async def test_a_limit_that_is_set_meanwhile_counts_the_call(configure, agent, ledger):
