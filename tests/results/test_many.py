@@ -2,12 +2,13 @@
 
 import gc
 import json
+import warnings
 import weakref
 
 import pandas
 import pytest
 
-from codemode import McpAmbiguousWarning, McpIncompleteWarning, McpToolError
+from codemode import McpAmbiguousWarning, McpFailureWarning, McpIncompleteWarning, McpToolError
 from support.results import records, text_result
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -60,7 +61,8 @@ async def test_concat_warns_of_rows_that_failed_and_of_results_that_were_cut(too
 
 @pytest.mark.parametrize("odd", ["The database is asleep.", {"error": "busy"}, {"refunds": ORDERS[3]}])
 async def test_concat_names_a_result_that_does_not_fit(tool, odd):
-    results = await tool(lambda id: {"orders": ORDERS[1]} if id == 1 else odd).map([1, 2])
+    with warnings.catch_warnings(action="ignore", category=McpFailureWarning):
+        results = await tool(lambda id: {"orders": ORDERS[1]} if id == 1 else odd).map([1, 2])
     with pytest.raises(ValueError, match=r"row 1 of s\.t\.map"):
         results.concat()
 
