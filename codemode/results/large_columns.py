@@ -48,7 +48,10 @@ def _is_surely_text(cell: str) -> bool:
 def _without(cells: Any, nulls: Any) -> Any:
     """Replace the cells that are in `nulls` by null."""
     is_null = compute.is_in(cells, pyarrow.array(list(nulls), cells.type))
-    return compute.if_else(is_null, None, cells) if compute.any(is_null).as_py() else cells
+    if not compute.any(is_null).as_py():
+        return cells
+    # Given None in place of an array of nulls, older versions of Arrow overwrite the end of a sliced column with zeros.
+    return compute.if_else(is_null, pyarrow.nulls(len(cells), cells.type), cells)
 
 
 def _text(cells: Any, spelling: Spelling) -> Any:

@@ -31,7 +31,7 @@ def test_stored_state_opens_whole(project, stored):
         shutil.copy(stored / name, state)
     (state / "trust").mkdir()
     (state / "trust" / f"{daemon.name}.json").write_text(
-        (stored / "trust.json").read_text().replace("CONFIG", str(project.config))
+        (stored / "trust.json").read_text().replace('"CONFIG"', json.dumps(str(project.config)))
     )
     with contextlib.closing(sqlite3.connect(daemon / "state.db")) as db, db:
         # Guard state is dropped after a month unused.

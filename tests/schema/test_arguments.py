@@ -107,7 +107,7 @@ class Model(pydantic.BaseModel):
 @pytest.mark.parametrize(
     ("value", "sent"),
     [
-        (Point(Path("a/b")), {"x": "a/b"}),
+        (Point(Path("a/b")), {"x": str(Path("a/b"))}),
         (Model(day="2026-01-02"), {"day": "2026-01-02"}),
         (pd.Timestamp("2026-01-02 03:04"), "2026-01-02T03:04:00"),
         (decimal.Decimal("1.10"), "1.10"),
