@@ -27,7 +27,8 @@ def _spellings(secret: str) -> set[str]:
     in_urls = {quote(secret, safe="", errors="replace"), quote_plus(secret, errors="replace")}
     once = {secret, *in_json, *in_urls, secret.replace("/", "\\/")}
     # A path is shown with the system's separator, and without doubled ones.
-    if len(as_path := str(PurePath(secret))) >= MIN_LENGTH:
+    as_path = str(PurePath(secret))
+    if len(as_path) >= MIN_LENGTH:
         once.add(as_path)
     # Text that is itself JSON gets quoted again: in a result, a repr or a page.
     again = (json.dumps, lambda text: json.dumps(text, ensure_ascii=False), repr)

@@ -142,7 +142,8 @@ def server_help(session: Session, server: str, wait_s: float) -> str:
     lines = [f"Server `{entry.name}`", "", *([entry.instructions.strip(), ""] if entry.instructions else [])]
     for tool in entry.tools:
         lines.append(one_line_signature(tool, entry.observed.get(tool.name), siblings=siblings))
-        lines += [f"    {one_line(tool.description, 110)}"] if tool.description else []
+        if tool.description:
+            lines.append(f"    {one_line(tool.description, 110)}")
     return inert("\n".join(lines))
 
 

@@ -21,7 +21,7 @@ _PLAIN_TYPES = frozenset({str, bool, type(None)})
 
 @dataclass
 class _Tool:
-    """What one client knows of a tool. It hears each warning once."""
+    """What one client knows of a tool. Each warning is given once."""
 
     parameters: Parameters | None = None
     has_warned_of_integers: bool = False

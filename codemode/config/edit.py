@@ -75,7 +75,8 @@ class Editor:
 
     def remove(self, name: str) -> None:
         """Remove every entry of that name, from every section."""
-        if name not in (names := self.names()):
+        names = self.names()
+        if name not in names:
             hint = suggestion(name, names) or " See `codemode servers list`."
             raise McpNotFoundError(f"{self.document.path} has no server `{name}`.{hint}", server=name)
         for section in self._sections():

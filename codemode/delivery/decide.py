@@ -133,7 +133,8 @@ def _ending_of(evidence: Evidence, answer: Answer) -> Ending:
     if answer.is_error and evidence.server_is_stopping:
         return Ending.ERROR_WHILE_STOPPING
     contract = evidence.contract
-    if contract.clauses and (verdict := contract.verdict(answer)):
+    verdict = contract.verdict(answer) if contract.clauses else None
+    if verdict:
         return _DECLARED[verdict]
     if answer.reported_state == State.UNKNOWN:
         return Ending.DECLARED_UNKNOWN

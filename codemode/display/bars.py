@@ -32,7 +32,12 @@ def plain_bar(bar: Bar) -> str:
 
 def _piece(bar: Bar) -> Piece:
     """Draw one progress bar, as plain text and as HTML."""
-    colour = BAD if bar.stopped else GOOD if bar.filled == 1 else BRAND
+    if bar.stopped:
+        colour = BAD
+    elif bar.filled == 1:
+        colour = GOOD
+    else:
+        colour = BRAND
     percent = round(100 * (1 if bar.filled is None else bar.filled))
     value = "" if bar.filled is None else f' aria-valuenow="{percent}"'
     fill = f"width:{percent}%;height:100%;background:{colour};opacity:{0.35 if bar.filled is None else 1}"

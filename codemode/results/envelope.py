@@ -256,8 +256,10 @@ class Envelope:
                 return
             skipped = (page - 1) * size
         counts = [total] if total else []
-        counts += self.with_role(Role.COUNT) if self._rows else []
-        counts += self._possible_totals() if self._rows and not total and self.more is None else []
+        if self._rows:
+            counts += self.with_role(Role.COUNT)
+        if self._rows and not total and self.more is None:
+            counts += self._possible_totals()
         yield from (str(fact) for fact in counts if count_in(fact.value) > skipped + self._rows)
 
     def _possible_totals(self) -> list[Fact]:

@@ -107,7 +107,8 @@ def _of_text(text: TextTable, layout: Layout) -> Table:
             raise _misfit(layout, f"it has {width:,} columns, and `header` names {len(header):,}")
         # Only a CSV can lack headings. One that begins with these very names has them.
         has_headings = text.format != "csv" or [cell.strip() for cell in rows[0]] == header
-        remarks += [", ".join(rows[0])] if has_headings and list(rows[0]) != header else []
+        if has_headings and list(rows[0]) != header:
+            remarks.append(", ".join(rows[0]))
         names, body = header, rows[1:] if has_headings else rows
     elif isinstance(header, str) or not header:
         names, body = list(range(width)), rows

@@ -41,10 +41,14 @@ class Notation:
                 return self.record(shape)
             case "object":
                 value = self(shape.parts[0]) if shape.parts else "Any"
-                return f"Mapping[str, {value}]" if self.checked else "dict" if value == "Any" else f"dict[str, {value}]"
+                if self.checked:
+                    return f"Mapping[str, {value}]"
+                return "dict" if value == "Any" else f"dict[str, {value}]"
             case "list":
                 item = self(shape.parts[0])
-                return f"Sequence[{item}]" if self.checked else "list" if item == "Any" else f"list[{item}]"
+                if self.checked:
+                    return f"Sequence[{item}]"
+                return "list" if item == "Any" else f"list[{item}]"
         return "Any"
 
     def _literals(self, values: tuple[Any, ...]) -> str:

@@ -81,7 +81,8 @@ class UserServer:
                 raise McpConnectionError("This server is shutting down, so the cell was not run. Try again soon.")
             if self.has_kernel:
                 return
-            if self._servers.kernels >= (most := self._servers.limits.max_kernels):
+            most = self._servers.limits.max_kernels
+            if self._servers.kernels >= most:
                 raise McpConnectionError(
                     f"All {most} kernels of this server are in use, so the cell was not run. Try again later."
                 )

@@ -80,7 +80,8 @@ class Users:
 
     def remove(self, name: str) -> None:
         with self._editing() as users:
-            if name not in (known := [user.name for user in users]):
+            known = [user.name for user in users]
+            if name not in known:
                 raise McpNotFoundError(f"There is no user `{name}`.{suggestion(name, known) or ' See `users list`.'}")
             del users[known.index(name)]
 

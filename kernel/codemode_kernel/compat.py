@@ -23,13 +23,15 @@ def missing_hooks(shell: Any) -> list[str]:
     """
     wanted = [(shell, name) for name in (INSPECT, "_get_exc_info", "_showtraceback", "run_ast_nodes")]
     # Before it kept what is printed, there was nothing to stop.
-    wanted += [(shell, "_tee")] if hasattr(shell.history_manager, "outputs") else []
+    if hasattr(shell.history_manager, "outputs"):
+        wanted.append((shell, "_tee"))
     wanted += [(threading, "_threading_atexits")]
     if kernel := getattr(shell, "kernel", None):
         wanted += [(kernel, CANCEL_ON_SIGINT)]
     if type(sys.stdout).__module__ == "ipykernel.iostream":
         wanted += [(sys.stdout, "_buffer_lock")]
-        wanted += [(sys.stdout, "watch_fd_thread")] if getattr(sys.stdout, "_should_watch", True) else []
+        if getattr(sys.stdout, "_should_watch", True):
+            wanted.append((sys.stdout, "watch_fd_thread"))
     return [name for owner, name in wanted if not hasattr(owner, name)]
 
 

@@ -33,7 +33,12 @@ class _Tally:
 
         calls = len(self.running) + self.done + self.failed
         if calls == 1:
-            state = "stopped" if self.failed else "done" if self.done else None
+            if self.failed:
+                state = "stopped"
+            elif self.done:
+                state = "done"
+            else:
+                state = ""
             words = [amount(*self.latest), self.message, state]
             return 1 if self.done else fraction(*self.latest), " · ".join(filter(None, words))
         under_way = sum(fraction(*reading) or 0 for reading in self.running.values())

@@ -130,7 +130,8 @@ def _related(error: BaseException | None, seen: set[int]) -> Iterator[BaseExcept
             seen.add(id(current))
             yield current
             queue += [current.__cause__, current.__context__]
-            queue += current.exceptions if isinstance(current, BaseExceptionGroup) else ()
+            if isinstance(current, BaseExceptionGroup):
+                queue += current.exceptions
 
 
 def _users_frames(entry: TracebackType | None) -> TracebackType | None:

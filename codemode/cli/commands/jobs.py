@@ -130,7 +130,13 @@ def settle(
         raise click.UsageError("Give one of --ran, --not-run and --skip.")
     if result is not None and not ran:
         raise click.UsageError("Only a call that ran has a --result.")
-    verdict: Verdict = "ran" if ran else "notRun" if not_run else "skip"
+    verdict: Verdict
+    if ran:
+        verdict = "ran"
+    elif not_run:
+        verdict = "notRun"
+    else:
+        verdict = "skip"
     body = None if result is None else as_tool_result("--result", result)
     ask_daemon(open_agent(starts_servers=False), ops.SettleCalls(name, list(ids), verdict, body, profile, user))
     note(f"Settled {count_of(len(set(ids)), 'call')}. Run the job again.")

@@ -115,7 +115,8 @@ def _serve_http(cells: CellOptions, given: dict[str, Any]) -> None:
     from codemode.serve.http import serve_http
     from codemode.serve.users import Users
 
-    if trust.needs_trust(found := found_config()):
+    found = found_config()
+    if trust.needs_trust(found):
         raise trust.distrust(found.path)
     (host, port), users = given["http"], Users(found.path)
     # Its users were made for this config, whatever other appears later.

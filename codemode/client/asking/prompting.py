@@ -22,7 +22,7 @@ def can_try_controls() -> bool:
     """Return whether a widget is worth trying: the cell is not blocking, and this front end has not failed to
     show one.
     """
-    # A cell that blocks hears nothing from most front ends.
+    # A cell that blocks receives no widget messages from most front ends.
     if BLOCKING.get() or not front_end.may_show_controls():
         return False
     return front_end.answers_controls(front_end.session()) is not False

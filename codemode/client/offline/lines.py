@@ -90,7 +90,8 @@ def read_lines(path: Path) -> list[Definition | Exchange]:
     lines: list[Line] = []
     for number, text in enumerate(texts, 1):
         try:
-            lines += [_checked(_decode(text), first=not lines)] if text.strip() else []
+            if text.strip():
+                lines.append(_checked(_decode(text), first=not lines))
         except (ValueError, RecursionError) as error:
             step = "Delete that line, or record again" if lines else "Name a file that `agent.record` wrote"
             raise McpConfigError(f"{path}, line {number}: {error}. {step}.") from None

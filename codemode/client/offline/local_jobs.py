@@ -72,7 +72,8 @@ class LocalJobs:
         match op:
             case ops.EndRun():
                 self._running.discard(op.run.job)
-                if op.complete and (notice := run.vetting.left_out()):
+                notice = run.vetting.left_out() if op.complete else None
+                if notice:
                     observer.current.notice(notice)
                 return run.job.end(op)
             case ops.BeginRows():

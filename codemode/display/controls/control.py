@@ -90,7 +90,7 @@ class Control:
             _ENDED.popleft().close()
 
     async def is_drawn(self) -> bool:
-        """Wait to learn whether the page draws it, and can be heard from. Await this on its own loop."""
+        """Wait to learn whether the page draws the widget and answers it. Await this on the control's own loop."""
         if self._widget:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._patience_s()):

@@ -107,7 +107,10 @@ class Account:
 
     async def _may_share(self) -> bool:
         """Return whether this entry has `scopes`, and the account's common sign-in is within them."""
-        if not self._scopes or (tokens := await self._common.get_tokens()) is None:
+        if not self._scopes:
+            return False
+        tokens = await self._common.get_tokens()
+        if tokens is None:
             return False
         # Issuers respell and add scopes, so the same request counts as the same grant.
         asked_the_same = set(tokens.requested_scopes) == set(self._scopes)

@@ -70,7 +70,8 @@ class Vault:
         await asyncio.to_thread(self._change, name, sealed)
 
     async def remove(self, name: str) -> None:
-        if name not in (known := self._read()):
+        known = self._read()
+        if name not in known:
             raise McpNotFoundError(f"There is no secret `{name}`.{suggestion(name, known) or ' See `secrets list`.'}")
         await asyncio.to_thread(self._change, name, None)
 

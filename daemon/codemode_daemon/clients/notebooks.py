@@ -37,17 +37,17 @@ class Notebook:
         self.label = label
         self.channel = HostChannel(emit, approvals=False, questions=False, traces=False)
 
-    def tell(self, errand: Errand) -> None:
-        self.channel.emit(NotebookAsked("", errand))
+    def tell(self, request: Errand) -> None:
+        self.channel.emit(NotebookAsked("", request))
 
-    async def ask(self, errand: Errand, timeout_s: float) -> list[SharedVariable]:
+    async def ask(self, request: Errand, timeout_s: float) -> list[SharedVariable]:
         """Send the notebook a request, and return the variables in its answer.
 
         Raises its error, or why it did not answer.
         """
         try:
             async with asyncio.timeout(timeout_s):
-                answer: FinishErrand | None = await self.channel.ask(lambda ticket: NotebookAsked(ticket, errand))
+                answer: FinishErrand | None = await self.channel.ask(lambda ticket: NotebookAsked(ticket, request))
         except TimeoutError:
             raise McpTimeoutError(
                 f"The notebook ({self.label}) is busy or frozen, and did not answer in {timeout_s:g} s. "
@@ -106,6 +106,6 @@ class Notebooks:
     async def all_closed(self) -> None:
         await self._none.wait()
 
-    def tell(self, errand: Errand) -> None:
+    def tell(self, request: Errand) -> None:
         for notebook in self.open.values():
-            notebook.tell(errand)
+            notebook.tell(request)

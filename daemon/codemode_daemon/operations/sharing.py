@@ -110,9 +110,9 @@ class SharingOperations:
         """Hand a file of the agent's values to the notebook that it last read from, or else to the latest."""
         state, notebooks = _notebook_state_of(caller), await self._notebooks.required()
         notebook = next((open_one for open_one in notebooks if open_one.id == state.last_read), notebooks[0])
-        errand = TakeValues(str(state.folder / op.file), secrets_given_to(caller.client.used))
+        request = TakeValues(str(state.folder / op.file), secrets_given_to(caller.client.used))
         await notebook.ask(ListVariables(""), _LOOK_S)
-        await notebook.ask(errand, _TRANSFER_S)
+        await notebook.ask(request, _TRANSFER_S)
 
     async def _offers(self, name: str | None) -> list[tuple[Notebook, SharedVariable]]:
         """Ask every notebook what it shares, or only about `name`. Returns each variable with its notebook."""

@@ -49,7 +49,8 @@ class SkillOperations:
     async def load(self, op: ops.LoadSkill, caller: Caller) -> str:
         """Return the source of a skill that the caller may run, and give the caller its labels."""
         author = _author(caller)
-        if path := (known := self._library.callable_by(author)).get(op.name):
+        known = self._library.callable_by(author)
+        if path := known.get(op.name):
             stored = self._library.read(path)
             if stored.header.sandboxed and not stored.accepted and caller.identity.role is not Role.SANDBOX:
                 raise McpPermissionError(

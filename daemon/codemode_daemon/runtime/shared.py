@@ -66,7 +66,8 @@ class SharedDocuments:
             with contextlib.suppress(OSError):
                 status = path.stat()
                 stamp = status.st_ino, status.st_mtime_ns
-                if self._seen.get(path) != stamp and (document := _read(path)):
+                document = _read(path) if self._seen.get(path) != stamp else None
+                if document:
                     self._seen[path], found[document.name] = stamp, bytes(document.body)
         return found
 

@@ -64,7 +64,13 @@ class Connector:
         what worked.
         """
         launch, store = self.launch, self.services.store
-        era = "modern" if launch.protocol == MODERN else "legacy" if launch.protocol in LEGACY else launch.protocol
+        era: str
+        if launch.protocol == MODERN:
+            era = "modern"
+        elif launch.protocol in LEGACY:
+            era = "legacy"
+        else:
+            era = launch.protocol
         greetings = [
             greeting for greeting in GREETINGS if launch.protocol not in LEGACY or greeting.version == launch.protocol
         ]
@@ -107,12 +113,14 @@ class Connector:
 
     async def _over_either_transport(self, era: str, greetings: Sequence[Greeting]) -> tuple[Channel, ServerInfo]:
         """Try Streamable HTTP. However that fails or stalls, try SSE, whose servers answer a POST in any way."""
-        attempts = [http := asyncio.create_task(self._open(era, greetings, sse=False))]
+        http = asyncio.create_task(self._open(era, greetings, sse=False))
+        attempts = [http]
         winner = None
         try:
             await asyncio.wait(attempts, timeout=_TRANSPORT_PATIENCE_S)
             if not http.done() or _may_be_sse(http.exception()):
-                attempts.append(sse := asyncio.create_task(self._open("legacy", greetings, sse=True)))
+                sse = asyncio.create_task(self._open("legacy", greetings, sse=True))
+                attempts.append(sse)
                 await asyncio.wait(attempts, return_when=asyncio.FIRST_COMPLETED)
                 if http.done() and _may_be_sse(http.exception()):
                     is_likely = _is_wrong_endpoint(http.exception())

@@ -193,7 +193,8 @@ class Registry:
         store = self._services.store
         for name in store.take_shared("pins"):
             server = self.servers.get(name)
-            if server and (pins := store.get("pins", name, list[McpTool])) is not None:
+            pins = store.get("pins", name, list[McpTool]) if server else None
+            if server and pins is not None:
                 server.catalog.pin(pins)
 
     def tools_changed(self, server: Server, before: list[McpTool]) -> None:

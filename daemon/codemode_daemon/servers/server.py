@@ -111,7 +111,9 @@ class Server:
     def state(self) -> ServerState:
         if self.connection:
             return ServerState.CONNECTED
-        return ServerState.CONNECTING if self._connecting else ServerState.ERROR if self.error else ServerState.IDLE
+        if self._connecting:
+            return ServerState.CONNECTING
+        return ServerState.ERROR if self.error else ServerState.IDLE
 
     @property
     def disabled(self) -> bool:
