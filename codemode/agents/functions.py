@@ -218,6 +218,7 @@ def _json(value: Any) -> str:
 
 
 def _block(value: Any) -> Any:
+    """Convert one value that a function returned into an MCP content block."""
     if isinstance(value, Image | Audio):
         return value.to_image_content() if isinstance(value, Image) else value.to_audio_content()
     if isinstance(value, _BLOCKS):
@@ -226,6 +227,7 @@ def _block(value: Any) -> Any:
 
 
 def by_name(tools: Iterable[FunctionTool]) -> dict[str, FunctionTool]:
+    """Index tools by name. Raises McpConfigError if two share one."""
     named: dict[str, FunctionTool] = {}
     for tool in tools:
         if named.setdefault(tool.name, tool) is not tool:

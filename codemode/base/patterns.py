@@ -57,6 +57,7 @@ class Names:
         return [name for name in self._ordered if "." in name]
 
     def _by(self, spelling: Callable[[str], str]) -> dict[str, list[str]]:
+        """Group the tools' names by what `spelling` makes of each."""
         found = defaultdict(list)
         for name in self.all.difference(FEATURES):
             found[spelling(name)].append(name)

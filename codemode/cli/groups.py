@@ -20,6 +20,7 @@ class LazyGroup(click.Group):
         return [*self.commands, *self._table]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Import a subcommand's module only when that command is asked for."""
         if cmd_name not in self._table:
             return self.commands.get(cmd_name)
         module = importlib.import_module(f"codemode.cli.commands.{self._table[cmd_name]}")
@@ -27,6 +28,7 @@ class LazyGroup(click.Group):
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        """Resolve a subcommand as usual, but suggest near names for an unknown one."""
         names = self.list_commands(ctx)
         if args[0] not in names and not args[0].startswith("-") and not ctx.resilient_parsing:
             ctx.fail(f"There is no command `{args[0]}`.{suggestion(args[0], names)}")

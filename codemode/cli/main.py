@@ -74,6 +74,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def _exit_code(error: errors.McpError) -> int:
+    """Return the process's exit code for an error."""
     # Only the server checks the name and arguments of a prompt or resource. A tool that answers so may have run.
     is_read = error.tool in ("prompts/get", "resources/read")
     if is_read and isinstance(error, errors.McpProtocolError) and error.code in _WRONG_REQUEST:

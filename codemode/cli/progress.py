@@ -27,6 +27,7 @@ class TerminalObserver(observer.Observer):
         self._drawn_at: float | None = None
 
     def progress(self, call: object, label: str, progress: float, total: float | None, message: str | None) -> None:
+        """Draw a progress bar on the terminal, at most once in `_REDRAW_S`."""
         from codemode.display.bars import Bar, amount, fraction, plain_bar
 
         if self._drawn_at is None or time.monotonic() - self._drawn_at >= _REDRAW_S:

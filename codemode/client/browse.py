@@ -111,6 +111,7 @@ def tool_names(session: Session, server: str) -> list[str]:
 
 
 def tool_in(entry: CatalogEntry, spelling: str) -> McpTool | None:
+    """Return the tool that a spelling means, or None if there is none or it is ambiguous."""
     tools = {tool.name: tool for tool in entry.tools or ()}
     try:
         return tools.get(names.resolve(spelling, tools) or "")

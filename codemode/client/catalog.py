@@ -34,6 +34,7 @@ async def search(session: Session, queries: Sequence[str], limit: int) -> Search
 
 
 def resolve(spelling: str, known: Collection[str]) -> str | None:
+    """Return the known name that a spelling means, or None. Raises McpNotFoundError if it is ambiguous."""
     try:
         return names.resolve(spelling, known)
     except names.AmbiguousNameError as error:

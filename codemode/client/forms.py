@@ -68,6 +68,7 @@ def _read(prompt: str) -> str:
 
 
 def _as_typed(default: Any, choices: list[tuple[Any, str]]) -> str:
+    """Write a field's default as a person would type it."""
     titles = {str(choice): title for choice, title in choices}
     return ", ".join(
         ("y" if value else "n") if isinstance(value, bool) else titles.get(str(value), str(value))
@@ -144,6 +145,7 @@ def parse(typed: str, spec: Schema) -> Any:
 
 
 def _choose(text: str, choices: list[tuple[Any, str]]) -> Any:
+    """Return the choice that was typed, by its title or value, ignoring case where that is unambiguous."""
     exact = [value for value, title in choices if text in (title, str(value))]
     alike = [value for value, title in choices if text.casefold() in (title.casefold(), str(value).casefold())]
     if exact or len(alike) == 1:

@@ -72,6 +72,7 @@ class Job:
         self._run.state = state
 
     async def __aenter__(self) -> Self:
+        """Begin a run of the job, and make it the scope of the calls in the block."""
         run = RunState(self.name, **self._settings)
         await _begin(self._session, run, resumes=False)
         run.on_count = _Bar(run).show if self._has_bar else None
@@ -246,6 +247,7 @@ async def once(session: Session, name: str, function: Callable[[], Any]) -> Any:
 
 
 async def _value_of(function: Callable[[], Any]) -> Any:
+    """Call `function`, and await its result if that is needed."""
     value = function()
     if isinstance(value, Awaitable):
         return run_elsewhere(value) if BLOCKING.get() else await value

@@ -84,6 +84,7 @@ def _floats_for_text(parameters: Parameters, positional: list[Any], named: dict[
 
 
 def _float_for_text(label: str, name: str) -> str:
+    """Write the warning that a float is being sent for a parameter that takes text."""
     return (
         f"{label} takes text for `{one_line(name, 80)}`, and is sent a float. If that is an id or a version from a "
         'table, it may have lost digits. Read its column as text: to_frame(layout={"types": {COLUMN: "text"}}).'

@@ -72,6 +72,7 @@ def key_text(key: object) -> str:
 
 
 def _plain(value: Any) -> str:
+    """Write a key's value as text, with each item of a list as text too."""
     if isinstance(value, str):
         return value
     if isinstance(value, list):

@@ -54,6 +54,7 @@ class PendingCall(Coroutine[Any, Any, T]):
         self._start().close()
 
     def __del__(self) -> None:
+        """Report a call that is discarded without ever having been awaited."""
         if not self._started:
             if self._coroutine:
                 self._coroutine.close()
@@ -95,6 +96,7 @@ class PendingPages(PendingCall[T], Generic[T, Item]):
         self._iterate = iterate
 
     def __aiter__(self) -> AsyncIterator[Item]:
+        """Switch from awaiting all the pages to iterating over them."""
         if self._started:
             raise RuntimeError(f"{self._label}(...) has been used already. Call it again.")
         self.close()

@@ -240,6 +240,7 @@ class Entered:
         _OPEN.add(self)
 
     def leave(self) -> None:
+        """Restore the earlier scope, with a notice if other processes made calls that this one did not cover."""
         _OPEN.discard(self)
         _CURRENT.set(self._before)
         if self._marker.remove():

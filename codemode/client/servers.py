@@ -163,6 +163,7 @@ class Servers(Mirrored):
 
 
 async def begin_sign_in(session: Session, op: ops.StartSignIn, *, open_browser: bool) -> SignIn:
+    """Start a sign-in, and open its address in the browser if asked."""
     flow = SignIn(session, op.server, await session.request(op))
     if flow.url and open_browser:
         _open_in_browser(flow.url)

@@ -15,6 +15,8 @@ _ADDRESS = Field("address", "If the browser ends on a page that does not load, p
 
 
 def sign_in_card(session: Session, server: str, url: str, typed: str) -> Card:
+    """Build the card with a sign-in's link, and a field for pasting the address that the browser ends on."""
+
     async def finish(entries: dict[str, Any]) -> None:
         await background.muted(session.request(ops.FinishSignIn(server, str(entries.get("address", "")))))
 

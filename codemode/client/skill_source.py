@@ -80,6 +80,7 @@ def _changed_defaults(
 
 
 def _global_names(table: symtable.SymbolTable) -> Iterator[str]:
+    """Yield the global names that a scope, or any scope inside it, uses."""
     for symbol in table.get_symbols():
         if symbol.is_global() and (symbol.is_referenced() or symbol.is_declared_global()):
             yield symbol.get_name()

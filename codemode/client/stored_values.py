@@ -20,6 +20,7 @@ def storable(what: str, value: Any) -> Any:
 
 
 def _with_data(value: Any) -> Any:
+    """Replace every McpToolResult inside a value with its `.data`."""
     if isinstance(value, McpToolResult):
         return value.data
     if type(value) is dict:

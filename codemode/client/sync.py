@@ -98,6 +98,7 @@ class Sync:
         self.__target = target
 
     def __getattr__(self, name: str) -> Any:
+        """Return the target's attribute, wrapped so that its calls block too."""
         # It must not pass for a coroutine function.
         if name == "_Sync__target" or name.startswith("_is_coroutine"):
             raise AttributeError(name)
@@ -114,6 +115,7 @@ class Sync:
         delattr(self.__target, name)
 
     def __iter__(self) -> Iterator[Any]:
+        """Iterate over the target, blocking for each item if it is an async iterable."""
         if not hasattr(type(self.__target), "__aiter__"):
             yield from self.__target
             return
@@ -126,6 +128,7 @@ class Sync:
         return _mirror(self.__target[name])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the target, and run any coroutine that it returns to its end."""
         # What it makes may have awaited methods of its own, which must block too.
         token = BLOCKING.set(True)
         try:

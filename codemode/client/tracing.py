@@ -51,6 +51,7 @@ class CallSpan:
         TraceContextTextMapPropagator().inject(self.carrier, trace.set_span_in_context(self._span))
 
     def name(self, server: str, tool: str) -> None:
+        """Give the span the exact names that the daemon has resolved."""
         self._span.set_attribute("codemode.server", server)
         if self._method == "tools/call":
             self._span.update_name(f"tools/call {tool}")

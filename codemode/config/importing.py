@@ -102,6 +102,7 @@ def _is_codemode_serve(entry: ServerEntry) -> bool:
 
 
 def _replaced(value: Any, pattern: re.Pattern[str], text: str) -> Any:
+    """Replace `pattern` with `text` in every string inside a value."""
     if isinstance(value, dict):
         return {key: _replaced(item, pattern, text) for key, item in value.items()}
     if isinstance(value, list):

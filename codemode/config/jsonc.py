@@ -79,6 +79,7 @@ def quote_odd_numbers(text: str) -> str:
 
 
 def _refuse_lost_backslashes(text: str) -> None:
+    """Raise JsoncError for a backslash that JSON5 would silently drop."""
     # JSON5 reads "\d+" as "d+", which nobody means.
     for token in tokens(text) if "\\" in text else ():
         for escape in _ESCAPE.finditer(token[0]):

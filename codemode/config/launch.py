@@ -130,6 +130,7 @@ def _existing(spelt: list[str], key: str, folder: Path, expand: Expander) -> tup
 
 
 def _without_scheme(path: str) -> str:
+    """Convert a `file:///` URL to a local path. Return any other text as it is."""
     if not path.startswith("file:///"):
         return path
     local = unquote(path.removeprefix("file://"))

@@ -206,6 +206,7 @@ class ServerEntry(Model):
     @field_validator("roots", mode="before")
     @classmethod
     def _roots_as_the_protocol_has_them(cls, value: object) -> object:
+        """Accept roots written as `{"uri": ...}`, as the protocol has them."""
         return (
             [root.get("uri", root) if isinstance(root, dict) else root for root in value]
             if isinstance(value, list)
@@ -228,6 +229,7 @@ class ServerEntry(Model):
 
     @model_validator(mode="after")
     def _confined_as_it_says(self) -> Self:
+        """Check that `runs` and `sandbox` agree with each other, and with the transport."""
         if self.runs == "sandbox" and self.url:
             raise ValueError('`runs` is "sandbox", which needs a `command`; a remote server runs elsewhere')
         if self.sandbox and self.runs != "sandbox":

@@ -83,6 +83,7 @@ def _read_alone(document: Document) -> Config:
 
 
 def _with_warnings(config: Config) -> Config:
+    """Add a notice for each likely typo in the config's profiles."""
     for name, profile in config.settings.profiles.items():
         if isinstance(profile, Profile):
             config.notices.extend(f"Profile `{name}`: {warning}" for warning in _typo_warnings(profile, config.servers))
@@ -159,6 +160,7 @@ def read_servers(
 
 
 def read_entry(name: str, raw: object) -> ServerEntry:
+    """Read one server's entry. Raises McpConfigError if it is wrong."""
     checked = _read(name, raw, OURS).checked
     if isinstance(checked, Broken):
         raise McpConfigError(checked.message, server=name)
@@ -218,6 +220,7 @@ def _read_profile(name: str, raw: object) -> Profile | Broken:
 
 
 def _explain(error: ValueError) -> str:
+    """Write up to five validation problems as sentences."""
     problems = (
         [_problem(detail) for detail in error.errors()[:5]] if isinstance(error, ValidationError) else [str(error)]
     )

@@ -17,6 +17,7 @@ def _marker(config: Path) -> Path:
 
 
 def is_trusted(config: Path) -> bool:
+    """Return whether `codemode trust` has left its marker for this config."""
     try:
         return bool(json.loads(_marker(config).read_bytes()) == {"format": FORMAT, "path": str(config)})
     except (OSError, ValueError):

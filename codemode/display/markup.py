@@ -35,6 +35,7 @@ def escape(text: str) -> str:
 
 
 def bundle(*pieces: Piece) -> Bundle:
+    """Join pieces into one notebook output, as plain text and HTML."""
     # The classes keep MathJax away from dollar signs.
     inner = "".join(piece.html for piece in pieces)
     return {

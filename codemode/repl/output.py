@@ -146,6 +146,7 @@ class Output:
                 self.write(f"{text}\n" if self._is_on_new_line() else f"\n{text}\n", omitted)
 
     def _add_printed(self, stream: str, text: str, omitted: int) -> None:
+        """Add printed text, on a new line if it comes from another stream than the last text did."""
         # Each stream is flushed by itself, even in mid-line. Joined, a 1 on stderr and a 2 on stdout would read 12.
         if stream != self._latest_stream and not self._is_on_new_line():
             self.write("\n")
@@ -156,6 +157,7 @@ class Output:
         return not self._length or (self._tail or self._head).endswith("\n")
 
     def _add_image(self, kind: str, encoded: str) -> None:
+        """Keep an image if it is within the limits, and otherwise count it as dropped."""
         if fits_a_model(kind, encoded, earlier=len(self._images)):
             self._images.append(CellImage(kind, base64.b64decode(encoded)))
         else:

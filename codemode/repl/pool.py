@@ -46,6 +46,7 @@ class ReplPool:
         await self.close()
 
     async def _start(self) -> Repl:
+        """Start a Repl and warm it up. It is closed again if that fails."""
         async with contextlib.AsyncExitStack() as stack:
             repl = await stack.enter_async_context(Repl(**self._options))
             await runner_of(repl).workspace.warm_up()

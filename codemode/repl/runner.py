@@ -111,6 +111,7 @@ class Runner:
         await self._transfer({}, parcels.pack(values))
 
     async def get(self, name: str) -> Any:
+        """Fetch a variable from the kernel, and learn the secrets that it may hold, so that displays mask them."""
         values = parcels.unpack(await self._transfer({"get": name}))
         if name not in values:
             raise McpArgumentError(f"The kernel did not send `{name}`. Reset it.")

@@ -48,6 +48,7 @@ class SavedOutputs:
         latest.write(text, omitted)
 
     def _append(self, kind: str, output: Output | dict[str, str]) -> None:
+        """Keep an output, up to `_MAX_OUTPUTS`. The cell's result is kept even past that."""
         if len(self._outputs) < _MAX_OUTPUTS or kind == "execute_result":
             self._outputs[_MAX_OUTPUTS:] = []
             self._outputs.append((kind, output))

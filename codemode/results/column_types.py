@@ -57,6 +57,7 @@ def as_sent(cells: Cells) -> "pandas.Series[Any]":
 
 
 def _whole_numbers(cells: Cells) -> "pandas.Series[Any]":
+    """Build an int64 column, or one of Python ints if they are too large."""
     try:
         return pandas.Series(numpy.array(cells, dtype="int64"))
     except OverflowError:

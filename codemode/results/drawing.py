@@ -46,6 +46,7 @@ class Media(NamedTuple):
         return Piece(str(self), f'<img alt="{self}" src="{source}" style="max-width:100%;display:block;margin:.3em 0">')
 
     def image_bundle(self) -> Bundle:
+        """Draw an image as an output of its own, or as HTML if it is no raster format."""
         return (
             {"text/plain": str(self), self.mime_type: self.encoded}
             if self.mime_type in _RASTER

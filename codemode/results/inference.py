@@ -157,6 +157,7 @@ def _way_to_cells(rows: Sequence[Any]) -> str:
 
 
 def _only_key(items: Sequence[Any]) -> Any:
+    """Return the key, if every item is an object with that one key; or None."""
     if not (items and isinstance(items[0], dict) and len(items[0]) == 1):
         return None
     keys = items[0].keys()

@@ -110,6 +110,7 @@ def _is_delimiter(value: Any) -> bool:
 
 
 def _is_pattern(value: Any) -> bool:
+    """Return whether a value is a valid regular expression with named groups."""
     try:
         return isinstance(value, str) and bool(re.compile(value).groupindex)
     except re.error:

@@ -44,6 +44,7 @@ def checked_paging(paging: object) -> dict[str, Any]:
 
 
 def _fits(key: str, value: object) -> bool:
+    """Return whether `value` has the right type for this key of the `paging` option."""
     if key == "unique":
         return isinstance(value, bool)
     if key == "maxPages":

@@ -31,6 +31,7 @@ def choices_of(spec: dict[str, Any]) -> list[tuple[Any, str]]:
 
 
 def _example_value(spec: dict[str, Any]) -> Any:
+    """Choose a value for an example answer: the default, the first choice, or a placeholder."""
     if "default" in spec:
         return spec["default"]
     if choices := choices_of(spec):
@@ -39,6 +40,7 @@ def _example_value(spec: dict[str, Any]) -> Any:
 
 
 def example_answer(request: McpInputRequest) -> dict[str, Any]:
+    """Build an example answer to a question, to show in its error message."""
     if request.mode == "url":
         return {"action": "accept"}
     fields = form_fields(request)

@@ -68,6 +68,7 @@ class Parameters:
 
 
 def _allows_more(schema: Schema) -> bool:
+    """Return whether a schema may accept properties other than those that it lists."""
     return (
         schema.get("additionalProperties", False) is not False
         or bool(schema.get("patternProperties"))

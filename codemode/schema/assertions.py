@@ -56,6 +56,7 @@ def _type(stated: Any, value: Any, budget: Budget) -> Complaint | None:
 
 
 def _is_among(options: list[Any], value: Any, budget: Budget) -> bool:
+    """Return whether a value equals one of the options, by JSON's rules."""
     if type(value) is str:
         budget.spend(len(options) * (1 + len(value) // 1000) // 50)
         return value in options

@@ -16,6 +16,7 @@ def canonical_json(value: Any) -> bytes:
 
 
 def _whole(value: Any) -> Any:
+    """Convert every whole float inside a value to an int, so that 7.0 and 7 are written alike."""
     if isinstance(value, dict):
         return {key: _whole(item) for key, item in value.items()}
     if isinstance(value, list):

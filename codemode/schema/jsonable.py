@@ -144,6 +144,7 @@ def _range_text(value: Any) -> str:
 
 
 def _advice(value: object) -> str:
+    """Say how to turn an argument that is not JSON into one that is."""
     if hasattr(type(value), "__await__"):
         return "add `await` before the call that made it"
     if type(value).__name__ == "McpToolResult":

@@ -139,6 +139,7 @@ class PortableSchema:
         return made
 
     def _property(self, key: str, schema: Any) -> Schema:
+        """Convert a property's schema, with a note of its real name if it has been renamed."""
         made = self._convert(schema)
         if self._alias(key) != key:
             _add_note(made, f"Stands for `{key}`.")

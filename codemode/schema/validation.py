@@ -188,6 +188,7 @@ class _Check:
         return self._inside(zip(range(len(value)), items, strict=False), value, seen) if type(value) is list else None
 
     def items(self, items: Any, value: Any, schema: Schema, seen: _Seen) -> _Fault | None:
+        """Check the `items` keyword."""
         # Before 2020, a list here meant what `prefixItems` does.
         if type(items) is list:
             return self.prefix_items(items, value, schema, seen)
@@ -210,12 +211,14 @@ class _Check:
         return _first(self._same(part, value, seen) for part in parts)
 
     def any_of(self, options: Any, value: Any, _: Schema, seen: _Seen) -> _Fault | None:
+        """Check the `anyOf` keyword."""
         if type(value) in (dict, list):
             # Each option that passes adds to `seen`.
             return _unless_some([self._passes(option, value, seen) for option in options], value)
         return _unless_some((self._passes(option, value, seen) for option in options), value)
 
     def one_of(self, options: Any, value: Any, _: Schema, seen: _Seen) -> _Fault | None:
+        """Check the `oneOf` keyword."""
         verdicts = [self._passes(option, value, seen) for option in options]
         if verdicts.count(True) > 1:
             return _Fault(("{!r} is valid under more than one of the given schemas", value))
@@ -227,6 +230,7 @@ class _Check:
         return None
 
     def condition(self, test: Any, value: Any, schema: Schema, seen: _Seen) -> _Fault | None:
+        """Check `if`, with its `then` or `else`. If the test cannot be judged, that is a doubt."""
         verdict = self._passes(test, value, seen)
         if verdict is not None:
             return self._same(schema.get("then" if verdict else "else", True), value, seen)

@@ -139,6 +139,7 @@ def _with_state(result: types.CallToolResult, state: State) -> types.CallToolRes
 
 
 def _definition(name: str, tool: McpTool) -> types.Tool:
+    """Build the definition of a tool that the host is given, with a simplified input schema."""
     # No output schema: a host would refuse, after the call had run, a result that breaks it.
     schema = PortableSchema(tool.input_schema, for_grammar=True).schema
     definition = types.Tool(name=name, title=tool.title, description=tool.description, input_schema=schema)

@@ -150,6 +150,7 @@ class McpHost:
         return requests
 
     def _queue_progress(self, progress: float, total: float | None, message: str) -> None:
+        """Queue progress for each open request; or, if there is none, keep it for the next."""
         if not self._open_requests:
             self._unsent_progress.append((progress, total, message))
         for open_request in self._open_requests:

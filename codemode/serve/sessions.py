@@ -46,6 +46,7 @@ def folder_of(config: Path, name: str) -> Path:
 
 
 def clear_away(folder: Path) -> None:
+    """Remove a session's socket, its record and its folder."""
     for file in (paths.socket_in(folder), folder / "session.json"):
         file.unlink(missing_ok=True)
     with contextlib.suppress(OSError):

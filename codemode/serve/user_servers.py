@@ -63,6 +63,7 @@ class UserServer:
             await self._close_runner()
 
     async def _close_runner(self) -> None:
+        """Cancel the user's cells, kill their kernel, and close the runner."""
         self.tools.cancel_cells()
         await self._runner.workspace.stop_kernel(gently=False)
         async with self._switching:

@@ -96,6 +96,7 @@ class CellObserver(Observer):
                 super().notice(f"{calls} of {label} did not run yet. Use `await` on each, `asyncio.gather` or `map`.")
 
     def notice(self, text: str) -> None:
+        """Show a notice, or hold it for the next cell if none is running."""
         # One that comes with a completion would be shown nowhere.
         if self._running:
             super().notice(text)

@@ -67,6 +67,9 @@ class _Descriptor:
         return len(text)
 
     def drain(self) -> None:
+        """Wait briefly until all that was written to the descriptor has been passed on, by writing a marker
+        after it.
+        """
         self._passed.clear()
         with contextlib.suppress(OSError):
             os.write(self._number, b"\0")
@@ -128,6 +131,7 @@ def _is_wanted(kind: str, item: object) -> bool:
 
 
 def _ends(text: str) -> str:
+    """Shorten a long text to its start and its end, and make it valid UTF-8."""
     half = _MAX_MESSAGE_CHARS // 2
     kept = text if len(text) <= _MAX_MESSAGE_CHARS else text[:half] + text[-half:]
     # Half of a surrogate pair, as in text that a server cut short, would cost the whole message.

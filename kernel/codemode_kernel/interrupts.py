@@ -96,6 +96,7 @@ class _Delivery:
             raise asyncio.CancelledError
 
     def _cancel(self) -> None:
+        """Cancel the cell's task, once."""
         if not (self._cancelled or self.over.is_set()):
             self._cancelled = True
             self._cell.cancel()

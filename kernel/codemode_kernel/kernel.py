@@ -33,6 +33,7 @@ class CodemodeKernel(IPythonKernel):
         return _own_input(prompt) if self.reads_stdin else super().raw_input(prompt)  # type: ignore[no-untyped-call]
 
     def do_history(self, *args: Any, **kwargs: Any) -> Any:
+        """Answer a history request, with the current session's real number in place of IPython's 0."""
         # In a range IPython calls the current session 0, and elsewhere by its number, which the protocol expects.
         reply = super().do_history(*args, **kwargs)  # type: ignore[no-untyped-call]
         assert self.shell
@@ -46,6 +47,7 @@ class KernelApp(IPKernelApp):
     debuggable = Bool(True, help="Offer the debugger, whose import is a fifth of the start.").tag(config=True)
 
     def init_sockets(self) -> None:
+        """Open the sockets, but exit if Jupyter asks for encryption that this ipykernel lacks."""
         # The kernelspec that comes with the package cannot know which ipykernel it will meet.
         file = Path(self.abs_connection_file)
         if not self.has_trait("curve_secretkey") and file.is_file() and "curve_secretkey" in file.read_text():

@@ -83,6 +83,7 @@ class _Board:
             self.flush()
 
     def flush(self) -> None:
+        """Draw at once, if a redraw is pending."""
         with self._lock:
             if self._timer:
                 self._timer.cancel()

@@ -39,6 +39,7 @@ def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def shield_output(output_thread: Any, *streams: Any) -> None:
+    """Keep interrupts from landing inside the output machinery, where they would corrupt or deadlock it."""
     # Before Python 3.13, an interrupt in `is_alive` marks the thread as dead. ipykernel then sends from
     # whichever thread prints, and messages get mixed.
     output_thread.schedule = uninterrupted(output_thread.schedule)

@@ -23,6 +23,7 @@ _user_option = click.option("--user", is_flag=True, help="Change your own config
 
 
 def _pairs(texts: tuple[str, ...], separator: str, option: str) -> dict[str, str]:
+    """Parse the NAME=VALUE or NAME:VALUE texts that were given to an option."""
     pairs = [text.partition(separator) for text in texts]
     if not all(name.strip() and found for name, found, _ in pairs):
         raise click.UsageError(f"{option} takes NAME{separator}VALUE.")
@@ -31,6 +32,7 @@ def _pairs(texts: tuple[str, ...], separator: str, option: str) -> dict[str, str
 
 class _NameFirst(click.Command):
     def parse_args(self, context: click.Context, words: list[str]) -> list[str]:
+        """Parse as usual, but refuse a command line that has no server's name before the `--`."""
         # Without a name before the "--", the command's first word would pass for one.
         command_length = len(words) - words.index("--") - 1 if "--" in words else 0
         rest = super().parse_args(context, words)
@@ -85,6 +87,7 @@ def add(
 
 
 def _applies_here(path: Path) -> bool:
+    """Return whether `path` is the config in use here, or one that it extends."""
     files = [found_config().path]
     with contextlib.suppress(McpConfigError):
         read_config(files[0], files.append)

@@ -80,6 +80,7 @@ def show(name: str, user: str | None, profile: str | None, accepted: bool, as_js
 
 
 def _show(skill: Skill) -> None:
+    """Print a skill's source for review, below what it calls and what has changed since."""
     facts = {"Calls": skill.tools, "Changed since": skill.changed, "Its author had received": skill.labels}
     say("\n".join([f"# {skill.path}", *(f"# {what}: {', '.join(items)}" for what, items in facts.items() if items)]))
     # A reviewer must see all that would run, so a control character is spelt out rather than dropped.

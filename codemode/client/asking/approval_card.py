@@ -33,6 +33,7 @@ class ApprovalCards:
         self._shown_in_full: set[str] = set()
 
     def cards(self, waiting: Sequence[ApprovalRequest], *, names_client: bool = False) -> list[Card]:
+        """Return a card for each group of similar requests. A plan always has a card of its own."""
         groups: dict[object, list[ApprovalRequest]] = {}
         for request in waiting:
             alike = (request.client, request.cell, request.server, request.tool, request.reason)
@@ -88,6 +89,7 @@ def calls_in(request: ApprovalRequest) -> list[ShownCall]:
 
 
 def title_of(calls: Sequence[ShownCall]) -> str:
+    """Write the question on an approval's card, such as "Allow 3 calls of crm.charge?"."""
     if len(calls) == 1:
         return f"Allow {calls[0].name}?"
     counts = Counter(call.name for call in calls)

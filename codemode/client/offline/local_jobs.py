@@ -29,6 +29,7 @@ class LocalJobs:
         self.lock = threading.RLock()
 
     def run(self, run: RunId) -> Run:
+        """Return this run, or raise if a later run of its job has replaced it."""
         found = self._runs.get(run.job)
         if found is None or found.number != run.number:
             raise superseded(run.job)

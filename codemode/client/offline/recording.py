@@ -211,6 +211,7 @@ class _Recorder:
         return msgspec.structs.replace(line, arguments=shown[0], answers=shown[1], result=shown[2])
 
     def _close_at_exit(self) -> None:
+        """Close the recording as Python exits. If a script has ended in an exception, it does not count as whole."""
         # Python sets this when a script ends in an exception. A kernel sets it whenever a cell has.
         self.is_whole &= not hasattr(sys, "last_value") or any(
             line.cell for same in self._written.values() for line in same

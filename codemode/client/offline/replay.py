@@ -245,6 +245,7 @@ def _fits(recorded: Any, given: Any) -> bool:
 
 
 def _written(call: Exchange) -> str:
+    """Describe a call on one line, for an error message."""
     arguments = ", ".join(f"{name}={value!r}" for name, value in call.arguments.items())
     answers = f", answered with {call.answers}" if call.answers else ""
     planned = ", in a plan" if call.planned else ""

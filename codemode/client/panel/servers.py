@@ -24,6 +24,7 @@ class ServersPart:
         self._addresses: dict[str, str | None] = {}
 
     async def refresh(self) -> None:
+        """Fetch the servers' states, and the address of each sign-in that is under way."""
         self._listing = await self._session.request(ops.ListServers())
         signing_in = [server.name for server in self._listing.servers if server.auth == "signingIn"]
         # Asking joins the sign-in that is under way.

@@ -86,6 +86,7 @@ class Share:
         await self._session.request(people.Share(self._id, f"{notebook} {os.getpid()}"), self._on_event)
 
     def _lost(self, error: McpError) -> None:
+        """Handle the loss of the daemon: fail the start if that is still awaited, and drop the waiting approvals."""
         if not self._ready.done():
             self._ready.set_exception(error)
         self._approvals = []
@@ -144,6 +145,7 @@ class Share:
         parcel_files.write(parts, path)
 
     def take(self, values: dict[str, Any]) -> None:
+        """Store the values that an agent has put, up to `_MAX_RESULTS` names."""
         if len(self.results.keys() | values.keys()) > _MAX_RESULTS:
             raise McpArgumentError(f"A notebook takes at most {_MAX_RESULTS:,} names. Put the values in one dict.")
         self.results.update(values)

@@ -65,6 +65,7 @@ def results_section(results: Mapping[str, Any]) -> Section:
 
 
 def _summary(name: str, value: Any) -> str:
+    """Describe a result briefly: a small number as itself, and anything else by its type and size."""
     if value is None or isinstance(value, float) or (isinstance(value, int) and value.bit_length() <= 64):
         return repr(value)
     variable = described(name, value)

@@ -80,6 +80,7 @@ def _rivals(text: str, first: Reading, readers: list[Reader]) -> Iterator[Doubt]
 
 
 def _is_rival(other: Reading, first: Reading) -> bool:
+    """Return whether another reading gives a different table, and explains the text at least as well."""
     if not (isinstance(other.value, TextTable) and isinstance(first.value, TextTable)):
         return False
     differs = other.value.format != first.value.format and other.value.names() != first.value.names()

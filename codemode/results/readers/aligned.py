@@ -17,6 +17,7 @@ Span = tuple[int, int]
 
 
 def read_aligned(text: str) -> Reading | None:
+    """Read a table whose columns are lined up with spaces, or return None."""
     if "  " not in text[:_FIRST_LINES_CHARS]:
         return None
     lines = text.rstrip().replace("\r\n", "\n").split("\n")

@@ -109,6 +109,7 @@ def _style(cell: str) -> str:
 
 
 def _differs_in_style(heading: str, cells: list[str], headings_have_one_style: bool) -> bool:
+    """Return whether a heading is written in another style than all the cells below it."""
     styles = set(map(_style, cells))
     if not styles or _style(heading) in styles or _style(heading) == "code":
         return False

@@ -70,6 +70,7 @@ class _Collector(HTMLParser):
             self.handle_data("\n")
 
     def handle_data(self, data: str) -> None:
+        """Add text to the open cell, or to the words between tables."""
         # Without a mark, ten to the third would be 103.
         if self._is_raised and self._cell and self._cell.parts and _EXPONENT.match(self._cell.parts[-1][-1:] + data):
             data = f"^{data}"

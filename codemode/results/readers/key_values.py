@@ -157,6 +157,7 @@ def _blocks(text: str, labels: list[str]) -> Iterator[list[str]]:
 
 
 def _starts_item(line: str, first_line: str) -> bool:
+    """Return whether a line with a bullet starts another record like the one on `first_line`."""
     item, first = FIELD.fullmatch(line), FIELD.fullmatch(first_line)
     if not (item and first and item["lead"].strip()):
         return False

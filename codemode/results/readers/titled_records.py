@@ -73,6 +73,7 @@ def _without_footer(
 
 
 def _title(line: str) -> str | None:
+    """Return the title on a line, or None if it has none or is a field."""
     match = _TITLE.fullmatch(line)
     if not match or FIELD.fullmatch(line):
         return None

@@ -79,6 +79,7 @@ class _Scanner:
         return None
 
     def broken(self, start: int) -> MalformedError:
+        """Build the error for data at `start` that is cut short or cannot be parsed."""
         line = self._text.count("\n", 0, start) + 1
         return MalformedError(
             f"The data that starts on line {line:,} is cut short, or is neither JSON nor plain Python values: "

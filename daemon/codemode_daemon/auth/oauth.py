@@ -164,6 +164,7 @@ class Account:
             return await (await self._in_use()).get_tokens() is not None
 
     async def is_signed_in(self) -> bool:
+        """Return whether there is a token that is authorized, and that the server has not refused."""
         with self._translated():
             auth = await self._in_use()
             tokens, status = await auth.get_tokens(), await auth.status()
@@ -294,6 +295,7 @@ class Account:
         return self._end(flow, None)
 
     async def wait(self) -> None:
+        """Wait for the latest sign-in to end, and raise its error if it failed."""
         if self._latest is None:
             raise self._sign_in_needed("has no sign-in under way")
         if error := await asyncio.shield(self._latest.outcome):
@@ -305,6 +307,7 @@ class Account:
             self._end(self.flow, self._sign_in_needed(late))
 
     def _end(self, flow: Flow, error: McpError | None) -> None:
+        """End a sign-in, if it is still the current one: stop its listener and timer, and set its outcome."""
         if self.flow is flow:
             self.flow = None
             flow.listener.close()

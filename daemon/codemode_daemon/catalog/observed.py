@@ -93,6 +93,7 @@ class ObservedShapes:
         self._replace({tool: shape for tool, shape in self.current().items() if tool not in tools})
 
     def _replace(self, shapes: dict[str, dict[str, Any]]) -> None:
+        """Store the observed shapes, if they have changed."""
         if shapes is not self._shapes and shapes != self._shapes:
             self._shapes = shapes
             if self._store:

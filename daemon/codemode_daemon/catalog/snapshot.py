@@ -76,6 +76,7 @@ class Catalog:
         return self.snapshot is None or self.snapshot.source != self.source or self._sealed
 
     def _get(self, kind: str, form: type[T]) -> T | None:
+        """Return a stored document about this server, reading it on first use."""
         if kind not in self._memory:
             self._memory[kind] = self._store.get(kind, self._name, form) if self._store else None
         value: T | None = self._memory[kind]

@@ -153,6 +153,7 @@ class Approvals:
             self._announce(pending)
 
     def _announce(self, pending: _Pending) -> None:
+        """Wake whoever watches the approvals, and update the sharing notebooks if they are concerned."""
         changed, self.changed = self.changed, asyncio.Event()
         changed.set()
         if pending.client.notebook:

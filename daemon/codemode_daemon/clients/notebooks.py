@@ -98,6 +98,7 @@ class Notebooks:
         return list(reversed(self.open.values()))
 
     async def required(self) -> list[Notebook]:
+        """Return the sharing notebooks. Raises McpNotFoundError if there is none."""
         notebooks = await self.expected()
         if not notebooks:
             raise McpNotFoundError(_NOBODY)

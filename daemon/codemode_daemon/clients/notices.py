@@ -31,6 +31,7 @@ class Notices:
         return bool(self._waiting)
 
     def take(self) -> tuple[str, ...]:
+        """Return the waiting notices, masked, and clear them."""
         if not self._waiting:
             return ()
         notices, self._waiting = self._waiting, {}

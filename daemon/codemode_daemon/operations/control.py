@@ -37,6 +37,7 @@ class ControlOperations:
 
     @handles(ops.Stop, Role.OWNER)
     async def stop(self, op: ops.Stop, caller: Caller) -> bool:
+        """Begin stopping the daemon. With `if_idle`, return False instead if it is in use."""
         if op.if_idle and (self._directory.clients or self._journal.running):
             return False
         asyncio.get_running_loop().call_soon(self.stopping.set)

@@ -29,6 +29,7 @@ class ServerOperations:
 
     @handles(ops.ListServers, Role.SANDBOX)
     async def servers(self, op: ops.ListServers, caller: Caller) -> McpServersResult:
+        """Return each server's status. With `check`, list them all first, to see which work."""
         registry, access = self._registry, caller.client.access
         failures = await relist_all(caller, list(access.servers().values())) if op.check else {}
         statuses = [await _status(caller, server, failures.get(name)) for name, server in access.servers().items()]

@@ -49,6 +49,7 @@ class SharingOperations:
 
     @handles(people.JoinNotebook, Role.HOST)
     async def join(self, op: people.JoinNotebook, caller: Caller) -> None:
+        """Let this client's kernel use what notebooks share, with `op.folder` for the files that carry values."""
         client = caller.client
         if client.notebook is None:
             client.notebook = NotebookState(Path(op.folder))

@@ -80,6 +80,7 @@ class SkillOperations:
 
     @handles(ops.AcceptSkill, Role.OWNER)
     async def accept(self, op: ops.AcceptSkill, caller: Caller) -> None:
+        """Accept a draft: store it as everyone's skill, without its labels, and delete the draft."""
         stored = self._as_listed(op.skill)
         self._library.write(None, op.skill.name, msgspec.structs.replace(stored.header, labels=[]), stored.source)
         if not stored.accepted:
@@ -126,6 +127,10 @@ class SkillOperations:
         )
 
     def _has_changed(self, name: str, tool: str, digest: str, caller: Caller) -> bool:
+        """Return whether a tool that a skill calls is gone or has changed.
+
+        It has not, if its server was never listed.
+        """
         server = caller.client.access.servers().get(name)
         if server is None:
             return True

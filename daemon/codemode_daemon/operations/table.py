@@ -64,6 +64,7 @@ def require(role: Role, kind: str, caller: Caller) -> None:
 
 
 def read(operation: type[O], data: Any) -> O:
+    """Convert a frame's data to an operation. Raises McpArgumentError if it does not fit."""
     try:
         op: O = msgspec.convert(data or {}, operation)
     except msgspec.ValidationError as error:

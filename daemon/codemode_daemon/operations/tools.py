@@ -50,6 +50,7 @@ class ToolOperations:
 
     @handles(ops.GetTool, Role.SANDBOX)
     async def tool(self, op: ops.GetTool, caller: Caller) -> CatalogEntry:
+        """Return one tool's entry from a fresh listing, with its observed shape."""
         access, server = caller.client.access, use(caller, op.server)
         await keep_trying(lambda: access.relist(server, caller.environ), op.retries)
         tool = access.tool(server, op.tool)

@@ -14,6 +14,7 @@ class Effect(IntEnum):
 
 
 def effect_of(tool: McpTool, *, declared_read_only: bool) -> Effect:
+    """Classify a tool as reading, writing or destroying. Without hints it destroys, as the protocol says."""
     hints = tool.annotations or {}
     if declared_read_only or hints.get("readOnlyHint") is True:
         return Effect.READ

@@ -37,6 +37,7 @@ async def wait_for_unstoppable(patience_s: float) -> None:
 
 
 def _finished(task: asyncio.Task[Any]) -> None:
+    """Forget a background task that has ended, and log any unexpected error."""
     _running.discard(task)
     error = None if task.cancelled() else task.exception()
     if error and not isinstance(error, McpError):

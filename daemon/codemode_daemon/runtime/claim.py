@@ -48,6 +48,7 @@ def claim_folder(config: Path) -> Path | None:
 
 
 def _runs_here(folder: Path) -> bool:
+    """Return whether the process in this folder's pid file is running on this machine."""
     try:
         return is_running(int((folder / "pid").read_text()))
     except (OSError, ValueError):

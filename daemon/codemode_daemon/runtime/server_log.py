@@ -120,6 +120,7 @@ def _cut(line: str) -> str:
 
 
 def remove_other_logs(folder: Path, kept: Iterable[ServerLog]) -> None:
+    """Delete the log files of all servers but those that are `kept`."""
     names = {log._path.name for log in kept if log._path}  # noqa: SLF001
     with contextlib.suppress(OSError):
         for path in folder.iterdir():

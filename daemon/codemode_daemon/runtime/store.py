@@ -108,6 +108,7 @@ class Store:
             return self._load(":memory:")
 
     def _set_aside(self) -> Path:
+        """Rename a damaged database, with its log files, and return its new path."""
         kept = self.path.with_name(f"{self.path.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}")
         for suffix in ("-wal", "-shm", ""):
             if os.path.exists(f"{self.path}{suffix}"):
@@ -223,6 +224,7 @@ class Store:
             self._give_space_back()
 
     def _give_space_back(self) -> None:
+        """Shrink the database if it has many free pages."""
         # This needs room for a copy. Without it, the free pages wait to be used again.
         with contextlib.suppress(sqlite3.Error):
             if self._db.execute("PRAGMA freelist_count").fetchone()[0] > _MAX_FREE_PAGES:

@@ -237,6 +237,7 @@ class Registry:
                 self.refresh()
 
     def _folders(self) -> set[str]:
+        """Return the folders to watch: those of the config, the files that it extends, and their links' targets."""
         extended = (file for file, stamp in self._extended_stamps.items() if stamp)
         return {
             os.path.dirname(path) for file in (self._config_path, *extended) for path in (file, os.path.realpath(file))

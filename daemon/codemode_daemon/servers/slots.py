@@ -44,6 +44,7 @@ class Slots:
         self._hand_out()
 
     def _hand_out(self) -> None:
+        """Give free slots to those who wait, in order."""
         while self._queue and (self._limit is None or self._taken < self._limit):
             turn = self._queue.popleft()
             if not turn.done():

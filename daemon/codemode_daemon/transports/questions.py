@@ -99,6 +99,7 @@ class QuestionRouter:
 
 
 def _related_task(params: Params) -> object:
+    """Return the id of the task that a server's question belongs to, or None."""
     try:
         return params["_meta"]["io.modelcontextprotocol/related-task"]["taskId"]
     except (LookupError, TypeError):

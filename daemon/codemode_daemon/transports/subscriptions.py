@@ -139,6 +139,7 @@ class Subscriptions:
                 del self._tasks[uri]
 
     async def _end_with_stream(self, uri: str, feed: Feed, stream: Exchange) -> None:
+        """End a feed when its stream ends: with the stream's error, or else as unsupported."""
         try:
             await stream.outcome()
         except McpError as error:

@@ -115,6 +115,7 @@ class WebChannel(Channel):
     def _post_stream(
         self, data: bytes, exchange: Exchange | None, headers: Headers
     ) -> contextlib.AbstractAsyncContextManager[httpx2.Response]:
+        """POST a message and open its response, with a limit on how often a refused token is renewed."""
         write_id = exchange.id if exchange and exchange.may_write else None
         # Where the session is what is refused, more new tokens would only make the issuer wary.
         renewals = 1 if self._has_session and self._served else 2
