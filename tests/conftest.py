@@ -2,11 +2,14 @@ import asyncio
 import gc
 import inspect
 import os
+import sys
 
 import pytest
 from hypothesis import settings
 
+from codemode.system import detaching
 from codemode.system.startup import start_quickly
+from support import forking
 from support.ledger import Ledger
 from support.project import Project
 from support.skips import reason_to_skip
@@ -25,6 +28,27 @@ def _never_the_users_own_state(tmp_path_factory):
         # The tests read their own files as UTF-8. What they start must manage with the system's code page.
         patch.delenv("PYTHONUTF8", raising=False)
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _fork_daemons_and_commands(request):
+    if sys.platform != "linux" or request.config.getoption("--cold"):
+        yield
+        return
+    with forking.fork_server() as address, pytest.MonkeyPatch.context() as patch:
+        patch.setenv(forking.ADDRESS, address)
+        patch.setattr(detaching, "start_detached", forking.start_detached)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _start_cold_if_marked(request, monkeypatch):
+    if request.node.get_closest_marker("cold"):
+        monkeypatch.delenv(forking.ADDRESS, raising=False)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cold", action="store_true", help="start every daemon and command as a new Python")
 
 
 @pytest.fixture

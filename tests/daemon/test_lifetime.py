@@ -14,6 +14,7 @@ from support.project import Project, alive, eventually
 from support.servers import unruly
 from support.system import WINDOWS, freeze, is_private, kill, thaw
 
+pytestmark = pytest.mark.cold
 CALL = "from codemode import agent; print(agent.sync.mcp.s.pid().text)"
 
 

@@ -14,6 +14,7 @@ import codemode
 from support.project import alive
 from support.servers import unruly
 
+pytestmark = pytest.mark.cold
 CALL = "from codemode import agent; print(agent.sync.mcp.s.pid().text)"
 
 

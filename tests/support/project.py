@@ -1,6 +1,7 @@
 """A folder with a config, its own CODEMODE_HOME, and the ways a user reaches it."""
 
 import contextlib
+import io
 import json
 import os
 import sqlite3
@@ -16,9 +17,11 @@ import psutil
 from codemode import Agent
 from codemode.client.control import daemon_status, running_configs, stop_daemon
 from codemode.system.folders import replace_file
+from support import forking
 from support.system import WINDOWS, browser_running
 
 BIN = Path(sysconfig.get_path("scripts"))
+CODEMODE = BIN / "codemode"
 
 
 def eventually(check, timeout_s=20):
@@ -76,22 +79,22 @@ class Project:
 
     def cli(self, *args, code=0, stdin=None, env=None, cwd=None):
         """Run `codemode`, and check its exit code unless `code` is None. In `env`, None unsets a variable."""
-        return self.run([BIN / "codemode", *args], code=code, stdin=stdin, env=env, cwd=cwd)
+        return self.run([CODEMODE, *args], code=code, stdin=stdin, env=env, cwd=cwd)
 
     def python(self, source, **options):
         return self.run([sys.executable, "-c", source], **options)
 
     def run(self, command, *, code=0, stdin=None, env=None, cwd=None):
         variables = {name: value for name, value in {**self.env, **(env or {})}.items() if value is not None}
-        done = subprocess.run(
-            list(map(str, command)),
-            input=stdin or "",
-            env=variables,
-            cwd=cwd or self.folder,
-            capture_output=True,
-            encoding="utf-8",
-            timeout=100,
-        )
+        words, cwd = list(map(str, command)), cwd or self.folder
+        if command[0] is CODEMODE and forking.can_fork(variables):
+            given = (stdin or "").encode()
+            status, *outputs = forking.run("codemode", words[1:], env=variables, cwd=cwd, stdin=given, timeout_s=100)
+            texts = [io.TextIOWrapper(io.BytesIO(output), "utf-8").read() for output in outputs]
+            done = subprocess.CompletedProcess(words, status, *texts)
+        else:
+            options = {"capture_output": True, "encoding": "utf-8", "timeout": 100}
+            done = subprocess.run(words, input=stdin or "", env=variables, cwd=cwd, **options)
         assert code is None or done.returncode == code, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
 
