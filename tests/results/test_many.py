@@ -2,7 +2,6 @@
 
 import gc
 import json
-import warnings
 import weakref
 
 import pandas
@@ -59,12 +58,18 @@ async def test_concat_warns_of_rows_that_failed_and_of_results_that_were_cut(too
     assert "1 of the 3 rows" in str(said[0].message) and "In row 2" in str(said[1].message)
 
 
-@pytest.mark.parametrize("odd", ["The database is asleep.", {"error": "busy"}, {"refunds": ORDERS[3]}])
+@pytest.mark.parametrize("odd", ["The database is asleep.", {"refunds": ORDERS[3]}])
 async def test_concat_names_a_result_that_does_not_fit(tool, odd):
-    with warnings.catch_warnings(action="ignore", category=McpFailureWarning):
-        results = await tool(lambda id: {"orders": ORDERS[1]} if id == 1 else odd).map([1, 2])
+    results = await tool(lambda id: {"orders": ORDERS[1]} if id == 1 else odd).map([1, 2])
     with pytest.raises(ValueError, match=r"row 1 of s\.t\.map"):
         results.concat()
+
+
+async def test_concat_warns_of_a_row_whose_result_looks_like_a_failure(tool):
+    with pytest.warns(McpFailureWarning):
+        results = await tool(lambda id: {"orders": ORDERS[1]} if id == 1 else {"error": "busy"}).map([1, 2])
+    with pytest.warns(McpIncompleteWarning, match="1 of the 2 rows"):
+        assert len(results.concat()) == 2
 
 
 async def test_concat_takes_a_path_or_a_layout(tool):

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from support.project import eventually
+
 WINDOWS = sys.platform == "win32"
 WINE = WINDOWS and "WINEDEBUG" in os.environ
 
@@ -18,7 +20,9 @@ def kill(pid):
 
 
 def freeze(pid):
-    psutil.Process(pid).suspend()
+    (process := psutil.Process(pid)).suspend()
+    # A signal takes effect a moment later, in which the process could still read a request.
+    eventually(lambda: WINDOWS or process.status() == psutil.STATUS_STOPPED)
 
 
 def thaw(pid):
