@@ -5,11 +5,10 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
-
-from support.project import eventually
 
 WINDOWS = sys.platform == "win32"
 WINE = WINDOWS and "WINEDEBUG" in os.environ
@@ -22,7 +21,8 @@ def kill(pid):
 def freeze(pid):
     (process := psutil.Process(pid)).suspend()
     # A signal takes effect a moment later, in which the process could still read a request.
-    eventually(lambda: WINDOWS or process.status() == psutil.STATUS_STOPPED)
+    while not WINDOWS and process.status() != psutil.STATUS_STOPPED:
+        time.sleep(0.001)
 
 
 def thaw(pid):
