@@ -85,3 +85,23 @@ def finish_executors() -> None:
     """Have each executor finish its queue and let its idle workers go, as it does at exit."""
     for hook in reversed(getattr(threading, "_threading_atexits", [])):
         hook()
+
+
+def spare_console_host(kernel: Any) -> None:
+    """Keep ipykernel from killing Windows' `conhost.exe` with the kernel's other children at shutdown.
+
+    That process hosts the kernel's hidden console. The kernel can die with it, before its exit handlers have run.
+    """
+    find_children = getattr(kernel, "_process_children", None)
+    if find_children:
+        kernel._process_children = lambda: [child for child in find_children() if not _is_console_host(child)]
+
+
+def _is_console_host(process: Any) -> bool:
+    # It is imported here, so that it does not slow the kernel's start.
+    import psutil
+
+    try:
+        return bool(process.name().lower() == "conhost.exe")
+    except psutil.Error:
+        return False

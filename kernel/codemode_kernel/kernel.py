@@ -12,6 +12,7 @@ from traitlets import Bool, Type
 
 from codemode.base.version import __version__
 from codemode.system.interrupts import wake_on_interrupts
+from codemode_kernel.compat import spare_console_host
 from codemode_kernel.shielding import shield_output
 
 # While a cell runs, the builtin is replaced by `raw_input`.
@@ -28,6 +29,7 @@ class CodemodeKernel(IPythonKernel):
         super().__init__(**kwargs)  # type: ignore[no-untyped-call]
         assert self.shell
         self.shell.extension_manager.load_extension("codemode_kernel")
+        spare_console_host(self)
 
     def raw_input(self, prompt: object = "") -> Any:
         return _own_input(prompt) if self.reads_stdin else super().raw_input(prompt)  # type: ignore[no-untyped-call]

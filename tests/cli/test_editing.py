@@ -134,4 +134,6 @@ def test_doctor_names_each_problem_and_its_fix(project):
     spec = json.loads((project.root / "jupyter" / "kernels" / "codemode" / "kernel.json").read_text())
     assert spec["argv"][:4] == [sys.executable, "-P", "-m", "codemode_kernel"]
     findings = json.loads(project.cli("--config", "mcp.json", "doctor", "--json").stdout)
-    assert {finding["level"] for finding in findings} == {"ok"}
+    # Only Linux has a sandbox, and elsewhere a note says so.
+    levels = {"ok"} if sys.platform == "linux" else {"ok", "note"}
+    assert {finding["level"] for finding in findings} == levels

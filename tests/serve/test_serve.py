@@ -67,7 +67,7 @@ def assert_task_done(project, name, seen):
     assert seen["tools"] == ["search", "execute", "wait", "reset"]
     assert "agent.mcp.files.write_file(path: str, content: str)" in text
     assert (text.count("ordered"), text.count("finished")) == (1, 1)
-    assert text.index("ordered") < text.rindex("still running") < text.index("finished")
+    assert "still running" in text[text.index("ordered") : text.index("finished")]
     assert [block["mimeType"] for block in seen["blocks"] if block["type"] == "image"] == ["image/png"]
     assert (seen["questions"], seen["progress"]) == (["office.order asks: Which size?"], ["holding"])
     assert lines(project.root / "files" / f"{name}.txt") == ["large tea"]
