@@ -72,7 +72,11 @@ def test_an_error_in_a_task_group_is_shown(cells):
 
 def test_nothing_waits_for_a_keyboard_or_misses_the_output(cells):
     assert "Nobody can type" in cells.error("input()").message
-    assert cells.text("import os, subprocess\n!cat\nsubprocess.run(['cat'])\n_ = os.write(1, b'raw')") == "raw"
+    reader = """import os, subprocess, sys
+!"{sys.executable}" -c "import sys; sys.stdin.read()"
+subprocess.run([sys.executable, "-c", "import sys; sys.stdin.read()"])
+_ = os.write(1, b"raw")"""
+    assert cells.text(reader) == "raw"
     assert cells.error("kept = 1\nexit()").name == "SystemExit"
     assert cells.text("kept") == "1"
 

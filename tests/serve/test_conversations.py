@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import os
+import textwrap
 
 import mcp_types as types
 import pytest
@@ -84,9 +84,8 @@ async def test_nothing_crosses_but_the_variables(connect, tmp_path, ways):
 
 
 async def test_late_output_and_files_go_to_their_own_conversation(connect, tmp_path):
-    late = (
-        f"async def late():\n    {after(tmp_path / 'go').replace(os.linesep, os.linesep + '    ')}\n    print('late')"
-    )
+    waiting = textwrap.indent(after(tmp_path / "go"), "    ")
+    late = f"async def late():\n{waiting}\n    print('late')"
     async with talking(connect, "legacy") as one, talking(connect, "legacy") as two:
         await execute(one.client, f"import asyncio\n{late}\ntask = asyncio.create_task(late())")
         await execute(one.client, "open('f.txt', 'w').write('x'); agent.send_file('f.txt')")

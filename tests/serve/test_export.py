@@ -25,7 +25,7 @@ FILES = {
             """
             print("adding")
             os.write(1, b"raw\\n")
-            subprocess.run(["cat"])
+            subprocess.run([sys.executable, "-c", "import sys; print(sys.stdin.read(), end=str())"])
             return a + b
 
         async def rows(count, /, **extra):

@@ -15,6 +15,7 @@ from codemode.serve.users import Users
 from support.hosts import execute, http_server, over_http, text_of
 from support.ledger import Ledger
 from support.project import alive, eventually
+from support.system import terminate
 
 CAREFUL = {"tools": {"crm.charge": {}}, "guards": [{"tool": "crm.charge", "action": "ask"}]}
 ONCE = {"tools": {"crm.*": {}}, "guards": [{"tool": "crm.enrich", "maxCalls": 1}]}
@@ -141,7 +142,7 @@ async def test_sigterm_lets_a_running_cell_finish(project, ledger):
             await client.list_tools()
             running = asyncio.ensure_future(execute(client, "await agent.mcp.crm.charge(900, hold=True)"))
             await asyncio.to_thread(ledger.wait_for, "charge 900")
-            server.terminate()
+            terminate(server)
             await asyncio.to_thread(eventually, lambda: health(server) == 503)
             assert "shutting down" in await execute(client, "1")
             await project.agent().mcp.crm.release()

@@ -12,6 +12,7 @@ from mcp import Client, MCPError, StdioServerParameters
 from support.office import lines, office
 from support.project import BIN, alive, eventually
 from support.servers import NODE_MODULES, npm
+from support.system import terminate
 
 SERVE = [str(BIN / "codemode"), "serve"]
 PROFILE = {"tools": {"office.record": {}, "office.order": {}}, "guards": [{"tool": "office.record", "action": "ask"}]}
@@ -247,8 +248,8 @@ def test_serve_and_its_busy_kernel_end_together(project, tmp_path, ending, sandb
             eventually((tmp_path / "started").exists, 60)
             family = psutil.Process(serve.pid).children(recursive=True)
             kernels = [child.pid for child in family if "codemode_kernel" in child.cmdline()]
-            serve.stdin.close() if ending == "close" else getattr(serve, ending)()
-            assert serve.wait(30) == (-9 if ending == "kill" else 0)
+            {"close": serve.stdin.close, "terminate": lambda: terminate(serve), "kill": serve.kill}[ending]()
+            assert (serve.wait(30) != 0) == (ending == "kill")
         finally:
             serve.kill()
         eventually(lambda: kernels and not any(map(alive, kernels)))

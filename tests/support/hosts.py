@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import subprocess
+import sys
 
 import anyio.from_thread
 import httpx2
@@ -12,6 +13,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from support.project import BIN
+from support.system import terminate
 
 
 def over_stdio(*options, **client_options):
@@ -33,6 +35,8 @@ async def over_http(url, token, **client_options):
 def http_server(project, *options):
     """Gives its process, which has the `url`."""
     command = [BIN / "codemode", "serve", "--http", "0", *map(str, options)]
+    if sys.platform != "linux":
+        command += ["--sandbox", "off"]
     with subprocess.Popen(command, env=project.env, stderr=subprocess.PIPE, text=True) as process:
         try:
             said = ""
@@ -42,7 +46,7 @@ def http_server(project, *options):
             process.url = line.split()[-1]
             yield process
         finally:
-            process.terminate()
+            terminate(process)
             said = process.communicate(timeout=60)[1]
         assert "Traceback" not in said and process.returncode == 0, said
 

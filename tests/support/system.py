@@ -10,12 +10,24 @@ from pathlib import Path
 
 import psutil
 
+from codemode.system.signals import ask_to_end
+
 WINDOWS = sys.platform == "win32"
 WINE = WINDOWS and "WINEDEBUG" in os.environ
 
 
 def kill(pid):
     psutil.Process(pid).kill()
+
+
+def terminate(process):
+    """Ask a Popen of `codemode` to exit in good order. On Windows, its own `terminate` would kill it."""
+    if not WINDOWS:
+        process.terminate()
+    elif process.poll() is None:
+        # codemode.exe is a launcher, and Python is its child.
+        for member in (process, *psutil.Process(process.pid).children(recursive=True)):
+            ask_to_end(member.pid)
 
 
 def freeze(pid):
