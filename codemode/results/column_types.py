@@ -12,7 +12,7 @@ from typing import Any
 import numpy
 import pandas
 
-from codemode.results.readers.cells import EXACT_DIGITS, numbers, significant_digits
+from codemode.results.cells import EXACT_DIGITS, numbers, significant_digits
 from codemode.results.readers.literals import literal_at
 
 CONVERSION_ERRORS = (ValueError, TypeError, ArithmeticError)

@@ -5,11 +5,11 @@ import operator
 from typing import Any
 
 from codemode.base.names import suggestion
+from codemode.results import cells as text_cells
+from codemode.results.cells import MisfitError, Spelling, spelling_of
 from codemode.results.column_types import CONVERSION_ERRORS, CONVERSIONS, as_sent, column
-from codemode.results.readers import cells as text_cells
-from codemode.results.readers.cells import MisfitError, Spelling, spelling_of
 from codemode.results.readers.large_csv import ArrowRows
-from codemode.results.readers.reading import quoted
+from codemode.results.reading import quoted
 from codemode.results.tables import Table
 from codemode.results.vocabulary import names_a_version
 

@@ -27,7 +27,7 @@ from codemode.results.objects import (
 )
 from codemode.results.readers import read_text
 from codemode.results.readers.headings import SAMPLE_ROWS, doubts_about_headings, is_figure
-from codemode.results.readers.reading import TextTable, quoted
+from codemode.results.reading import TextTable, quoted
 from codemode.results.tables import counts_up
 from codemode.results.vocabulary import describes_the_reply, is_identity, role, word
 

@@ -10,7 +10,7 @@ from codemode.results import paths
 from codemode.results import vocabulary as words
 from codemode.results.objects import own_fields
 from codemode.results.phrases import count_in, says_there_are_more
-from codemode.results.readers.reading import quoted
+from codemode.results.reading import quoted
 from codemode.results.tables import Table
 from codemode.results.unknown_keys import counts_all_rows, says_rows_are_left_out
 from codemode.results.vocabulary import Role, role, word

@@ -13,7 +13,7 @@ from codemode.results.layout import NO_LAYOUT, Doubt, Layout, checked_layout
 from codemode.results.objects import is_grid
 from codemode.results.parsing import Block, other_blocks, parse_result
 from codemode.results.readers.headings import doubts_about_totals
-from codemode.results.readers.reading import Reading, TextTable, quoted
+from codemode.results.reading import Reading, TextTable, quoted
 from codemode.results.tables import Table, apply_layout
 
 

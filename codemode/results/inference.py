@@ -26,7 +26,7 @@ from codemode.results.objects import (
     tells_of_pages,
 )
 from codemode.results.readers.headings import SAMPLE_ROWS, stands_over_figures
-from codemode.results.readers.reading import Stream, TextTable, quoted
+from codemode.results.reading import Stream, TextTable, quoted
 from codemode.results.tables import counts_up
 from codemode.results.vocabulary import is_common_heading, word
 

@@ -1,4 +1,4 @@
-"""Types the plainest columns of a large CSV inside Arrow. Any other is left to `readers/cells.py`."""
+"""Types the plainest columns of a large CSV inside Arrow. Any other is left to `cells.py`."""
 
 import re
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow
 from pyarrow import compute
 
-from codemode.results.readers.cells import BOOLEANS, EXACT_DIGITS, NULL_WORDS, NUMBER, Spelling, fits_a_float
+from codemode.results.cells import BOOLEANS, EXACT_DIGITS, NULL_WORDS, NUMBER, Spelling, fits_a_float
 
 _SAMPLE_CELLS = 1000
 _PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?$"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from codemode.results import vocabulary as words
-from codemode.results.readers.reading import TextTable
+from codemode.results.reading import TextTable
 from codemode.results.vocabulary import describes_the_reply, role, word
 
 Object = dict[Any, Any]

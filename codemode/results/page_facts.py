@@ -14,7 +14,7 @@ from codemode.results.layout import NO_LAYOUT, Layout
 from codemode.results.objects import own_fields
 from codemode.results.parsing import ProseError, parse_result
 from codemode.results.phrases import says_nothing_found
-from codemode.results.readers.reading import Reading, TextTable, quoted
+from codemode.results.reading import Reading, TextTable, quoted
 from codemode.results.tables import Table, apply_layout
 from codemode.results.tool_result import McpToolResult
 from codemode.results.vocabulary import Role, describes_the_reply, word

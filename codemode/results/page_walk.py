@@ -9,7 +9,7 @@ from codemode.results.page_count import PageCount
 from codemode.results.page_facts import Page, PageReader
 from codemode.results.page_parameters import PageParameters
 from codemode.results.paging_options import HOW
-from codemode.results.readers.reading import quoted
+from codemode.results.reading import quoted
 from codemode.results.tool_result import McpToolResult
 from codemode.results.vocabulary import Role, word
 

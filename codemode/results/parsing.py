@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from codemode.results.cells import records_of
 from codemode.results.layout import NO_LAYOUT, Doubt, Layout
 from codemode.results.readers import read_text
-from codemode.results.readers.cells import records_of
 from codemode.results.readers.quoted_fields import without_json_quotes
-from codemode.results.readers.reading import MalformedError, Reading, Stream, TextTable, gathered, quoted
+from codemode.results.reading import MalformedError, Reading, Stream, TextTable, gathered, quoted
 from codemode.results.vocabulary import LISTS, WRAPPERS, describes_the_reply, word
 
 Block = dict[str, Any]

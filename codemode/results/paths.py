@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from codemode.results.readers.cells import records_of
-from codemode.results.readers.reading import TextTable, quoted
+from codemode.results.cells import records_of
+from codemode.results.reading import TextTable, quoted
 
 _MAX_NAMED = 12
 # What `first_key` gives for a `*`.

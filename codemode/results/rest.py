@@ -4,8 +4,8 @@ import base64
 from typing import Any
 
 from codemode.base.limits import MAX_DEPTH
-from codemode.results.readers.cells import records_of
-from codemode.results.readers.reading import TextTable
+from codemode.results.cells import records_of
+from codemode.results.reading import TextTable
 from codemode.results.tables import Table
 
 _WORDS_KEY = "_text"

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from codemode.results import paths
+from codemode.results.cells import records_of
 from codemode.results.columns import columns_of
 from codemode.results.concatenation import warn_of_partial_results
 from codemode.results.envelope import Envelope
@@ -13,8 +14,7 @@ from codemode.results.finding import find_table, layout_for
 from codemode.results.frames import warn_of_doubts
 from codemode.results.layout import NO_LAYOUT, Layout, checked_layout
 from codemode.results.parsing import parse_result, plain_value
-from codemode.results.readers.cells import records_of
-from codemode.results.readers.reading import TextTable, stacked
+from codemode.results.reading import TextTable, stacked
 from codemode.results.tables import Table, apply_layout
 from codemode.results.tool_result import McpToolResult
 

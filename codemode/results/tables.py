@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from codemode.results import paths
+from codemode.results.cells import records_of
 from codemode.results.layout import Doubt, Layout
 from codemode.results.objects import all_of
 from codemode.results.parsing import parse_result
-from codemode.results.readers.cells import records_of
-from codemode.results.readers.reading import Reading, Stream, TextTable, column_names, quoted, ragged
+from codemode.results.reading import Reading, Stream, TextTable, column_names, quoted, ragged
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from codemode.results.cells import PADDED, infer_types, spelling_of
 from codemode.results.layout import Doubt
-from codemode.results.readers.cells import PADDED, infer_types, spelling_of
-from codemode.results.readers.reading import quoted
+from codemode.results.reading import quoted
 from codemode.results.tables import Table
 
 _SAMPLE_ROWS = 2000

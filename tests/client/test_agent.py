@@ -192,3 +192,5 @@ if __name__ == "__main__":
 def test_everyday_use_imports_nothing_heavy(agent, shared_project, code):
     loaded = shared_project.python(f"{code}; import sys; print(*sys.modules, file=sys.stderr)").stderr.split()
     assert "codemode" in loaded and not {"mcp", "pydantic", "asyncio", "IPython"} & set(loaded)
+    # The readers compile about a hundred regular expressions.
+    assert "codemode.results.readers" not in loaded

@@ -25,7 +25,7 @@ from codemode.results.page_facts import Page, PageReader
 from codemode.results.page_walk import Fetch, Steps
 from codemode.results.paging import Pager
 from codemode.results.paging_options import PagingOptionError, checked_paging
-from codemode.results.readers.reading import quoted
+from codemode.results.reading import quoted
 from codemode.results.tables import Table
 from codemode.results.tool_result import McpToolResult, as_page
 from codemode.schema.arguments import Parameters

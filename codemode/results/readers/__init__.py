@@ -1,7 +1,7 @@
 """Reads text as data. Each format has a reader, which returns None for text that is not in that format.
 
-Start with `read_text` here. `_READERS`, at the end, is the order in which formats are tried, and `reading.py` has what
-a reader returns.
+Start with `read_text` here. `_READERS`, at the end, is the order in which formats are tried. What a reader returns
+is in `results/reading.py`.
 """
 
 import contextlib
@@ -19,10 +19,10 @@ from codemode.results.readers.key_values import read_record, read_records
 from codemode.results.readers.lines import read_lines
 from codemode.results.readers.list_items import read_list_items
 from codemode.results.readers.numbered import read_numbered
-from codemode.results.readers.reading import MalformedError, Reading, TextTable, gathered
 from codemode.results.readers.titled_records import read_titled_records
 from codemode.results.readers.values import read_sentence, read_values
 from codemode.results.readers.yaml_values import read_declared_yaml, read_yaml
+from codemode.results.reading import MalformedError, Reading, TextTable, gathered
 
 _DELIMITERS = {"text/csv": ",", "csv": ",", "text/tab-separated-values": "\t", "tsv": "\t"}
 _YAML_TYPES = {"application/yaml", "application/x-yaml", "text/yaml", "yaml", "yml"}

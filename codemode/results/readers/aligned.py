@@ -3,8 +3,8 @@
 import itertools
 import re
 
-from codemode.results.readers.cells import NUMBER
-from codemode.results.readers.reading import MalformedError, Reading, TextTable, printed_table, quoted
+from codemode.results.cells import NUMBER
+from codemode.results.reading import MalformedError, Reading, TextTable, printed_table, quoted
 
 _CELL = re.compile(r"\S++(?: \S++)*+")
 _HEADING = re.compile(r"[^\W\d][\w()%/.-]*+(?: [\w()%/.-]++){0,2}")

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from codemode.base.limits import MAX_MESSAGE_BYTES
+from codemode.results.cells import NUMBER
 from codemode.results.layout import NO_LAYOUT, Doubt, Layout
 from codemode.results.phrases import is_about_the_rows
-from codemode.results.readers.cells import NUMBER
 from codemode.results.readers.grids import is_rule
 from codemode.results.readers.headings import PERIOD, SAMPLE_ROWS, doubts_about_headings, is_figure, stands_over_figures
 from codemode.results.readers.large_csv import read_large_csv
-from codemode.results.readers.reading import MalformedError, Reading, TextTable, quoted, ragged
+from codemode.results.reading import MalformedError, Reading, TextTable, quoted, ragged
 
 _DELIMITERS = "\t,;|"
 _MAX_TITLE_LINES = 5

@@ -9,10 +9,10 @@ import unicodedata
 from dataclasses import replace
 from typing import Any
 
+from codemode.results.cells import NUMBER
 from codemode.results.layout import Doubt
-from codemode.results.readers.cells import NUMBER
 from codemode.results.readers.markdown import cell_text, heading_text
-from codemode.results.readers.reading import (
+from codemode.results.reading import (
     MalformedError,
     Reading,
     TextTable,

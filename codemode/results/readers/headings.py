@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
+from codemode.results.cells import BOOLEANS, NULLS_AMONG_NUMBERS, NUMBER
 from codemode.results.layout import Doubt, Layout
-from codemode.results.readers.cells import BOOLEANS, NULLS_AMONG_NUMBERS, NUMBER
-from codemode.results.readers.reading import quoted
+from codemode.results.reading import quoted
 from codemode.results.vocabulary import is_common_heading
 
 SAMPLE_ROWS = 200

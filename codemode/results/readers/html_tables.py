@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 from typing import Any, NamedTuple
 
 from codemode.results.readers.grids import read_grids
-from codemode.results.readers.reading import MalformedError, Reading, TextTable, gathered, printed_table, quoted, ragged
+from codemode.results.reading import MalformedError, Reading, TextTable, gathered, printed_table, quoted, ragged
 
 # Markup from the start, or after a few words. Otherwise it is more likely a cell of some other format.
 _START = re.compile(r"""\s*+<|[^<,;|\t"{\[`]{0,300}+<table\b""", re.IGNORECASE)

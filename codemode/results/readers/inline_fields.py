@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from codemode.results.readers.reading import Reading, TextTable
+from codemode.results.reading import Reading, TextTable
 
 _BULLET = re.compile(r"\s*+(?:[-*•]\s++|\d++[.)]\s++)?")
 _KEY = r"(?:\*\*)?([^\W\d][\w.#-]{0,30}+(?: [\w.#-]{1,30}+){0,2})(?:\*\*)?(?::(?:\*\*)?(?: |$)|=)"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from codemode.results.layout import Doubt
 from codemode.results.phrases import counts_rows, is_about_the_rows, says_there_are_more
-from codemode.results.readers.reading import MalformedError, Reading, TextTable, quoted
+from codemode.results.reading import MalformedError, Reading, TextTable, quoted
 from codemode.results.vocabulary import PAGING_ROLES, Role, role
 
 FIELD = re.compile(

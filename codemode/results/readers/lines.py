@@ -3,7 +3,7 @@
 import re
 
 from codemode.results.layout import Layout
-from codemode.results.readers.reading import MalformedError, Reading, TextTable, quoted
+from codemode.results.reading import MalformedError, Reading, TextTable, quoted
 
 
 def read_lines(text: str, layout: Layout) -> Reading | None:

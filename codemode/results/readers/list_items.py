@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from codemode.results.readers.inline_fields import fields_on_a_line
 from codemode.results.readers.key_values import FIELD, doubts_about_inner_fields
-from codemode.results.readers.reading import Reading, TextTable, distinct
 from codemode.results.readers.titled_records import TITLE_COLUMN, without_bold
+from codemode.results.reading import Reading, TextTable, distinct
 
 _BULLET = re.compile(r"(?:[-*•]|\d{1,9}[.)]) ")
 _BRACKETED = re.compile(r"(?P<title>.*\S) \((?P<fields>[^()]++)\)")

@@ -2,7 +2,7 @@
 
 import re
 
-from codemode.results.readers.reading import MalformedError, Reading, TextTable, quoted
+from codemode.results.reading import MalformedError, Reading, TextTable, quoted
 
 _MARK = re.compile(r"^(?:\**+ ?(\d{1,9})\. row ?\**+|-\[ RECORD (\d{1,9}) \][-+]*+)\r?$", re.MULTILINE)
 _FOOTER = re.compile(r"\W*+(?:Result: )?(?:showing \w+ )?\d[\d,]* rows?\b.*", re.IGNORECASE)

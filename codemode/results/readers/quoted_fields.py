@@ -4,8 +4,8 @@ import json
 import re
 from dataclasses import replace
 
-from codemode.results.readers.cells import NUMBER
-from codemode.results.readers.reading import TextTable
+from codemode.results.cells import NUMBER
+from codemode.results.reading import TextTable
 
 _STRING = re.compile(r'"(?:[^"\\\n]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"')
 _NO_VALUE = ("", "null")

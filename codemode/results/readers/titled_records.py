@@ -3,7 +3,7 @@
 import re
 
 from codemode.results.readers.key_values import FIELD, doubts_about_inner_fields
-from codemode.results.readers.reading import Reading, TextTable
+from codemode.results.reading import Reading, TextTable
 
 _TITLE = re.compile(r"(?P<mark>#{1,6} (?:\d+[.)] )?|\d+[.)] |[-*•] |(?=\*\*))(?P<title>\S.*)")
 # Bold type marks a key wherever it stands, so a line may hold several fields.

@@ -12,7 +12,7 @@ from codemode.results.layout import Doubt, Layout
 from codemode.results.phrases import says_nothing_found
 from codemode.results.readers.key_values import FIELD
 from codemode.results.readers.literals import literal_at
-from codemode.results.readers.reading import MalformedError, Reading, Stream, distinct, gathered, quoted
+from codemode.results.reading import MalformedError, Reading, Stream, distinct, gathered, quoted
 from codemode.results.vocabulary import describes_the_reply
 
 # Unlike msgspec, it takes NaN, Infinity and raw control characters, and says where a value ends.

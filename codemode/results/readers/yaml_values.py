@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from codemode.base.limits import MAX_DEPTH
-from codemode.results.readers.cells import Spelling, convert, infer_types
-from codemode.results.readers.reading import MalformedError, Reading, quoted
+from codemode.results.cells import Spelling, convert, infer_types
+from codemode.results.reading import MalformedError, Reading, quoted
 
 # A list of mappings, or a list that is empty. Many a sentence is valid YAML, so nothing less counts as data.
 _LIST = re.compile(

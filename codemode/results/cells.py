@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from codemode.results.readers.reading import TextTable
+from codemode.results.reading import TextTable
 from codemode.results.vocabulary import names_a_version
 
 NULL_WORDS = frozenset({"NULL", "null", "NaN", "NaT", "<NA>"})
