@@ -1,4 +1,6 @@
-"""The steps of a call in the client, in order. Each does one job around `await send(call)`, which runs the rest.
+"""The client's middleware: the steps that a call passes through, in order, before it is sent.
+
+Each step does one job around `await send(call)`, which runs the rest.
 
 After the last, `sending.exchange` hands the call to the session, and so to the daemon, a fake or a replay.
 """
@@ -13,7 +15,7 @@ from codemode.base.text import inert
 from codemode.base.warning import warn_every_time
 from codemode.client import scopes, subprocesses, tracing
 from codemode.client.scopes import PlannedCall
-from codemode.client.sending import Call, Ended, exchange
+from codemode.client.sending import ClientCall, Ended, exchange
 from codemode.client.session import DaemonLostError
 from codemode.client.stored_values import as_tool_result
 from codemode.client.sync import BLOCKING, run_elsewhere
@@ -27,12 +29,12 @@ from codemode.wire.jobs import Finding, HeldWrite
 from codemode.wire.receipts import Memory
 from codemode.wire.spans import error_type, span_target
 
-Send = Callable[[Call], Awaitable[Ended]]
+Send = Callable[[ClientCall], Awaitable[Ended]]
 # A plan applies a call with these, as it was collected.
 _KEPT_IN_A_PLAN = ("key", "confirm", "contract")
 
 
-def run(call: Call) -> Awaitable[Ended]:
+def run(call: ClientCall) -> Awaitable[Ended]:
     """Take a call through the steps that it needs."""
     scope, wire = call.scope, call.wire
     if not (scope.run or scope.plan):
@@ -50,14 +52,16 @@ def run(call: Call) -> Awaitable[Ended]:
 
 @cache
 def _chain(needs: tuple[bool, ...]) -> Send:
-    steps = (collect_in_plan, count_in_row, count_in_job, confirm, outlast_daemon, trace)
+    """Compose the steps for which `needs` is true, around `exchange`. Each combination is built once."""
+    steps = (collect_in_plan, count_in_row, count_in_job, confirm, retry_on_new_daemon, trace)
     send: Send = exchange
     for step, is_needed in reversed(list(zip(steps, needs, strict=True))):
         send = partial(step, send) if is_needed else send
     return send
 
 
-async def collect_in_plan(send: Send, call: Call) -> Ended:
+async def collect_in_plan(send: Send, call: ClientCall) -> Ended:
+    """Add the call to the open plan, if the daemon says that it was collected rather than sent."""
     plan = call.scope.plan
     assert plan
     number = next(plan.numbers)
@@ -70,8 +74,8 @@ async def collect_in_plan(send: Send, call: Call) -> Ended:
     return ended
 
 
-async def count_in_row(send: Send, call: Call) -> Ended:
-    """Tell a row of `agent.map` how its writes end."""
+async def count_in_row(send: Send, call: ClientCall) -> Ended:
+    """Record on the current row of `agent.map` that a call is under way, and then how it ended."""
     row = call.scope.row
     assert row
     if not row.open:
@@ -88,8 +92,11 @@ async def count_in_row(send: Send, call: Call) -> Ended:
     return ended
 
 
-async def count_in_job(send: Send, call: Call) -> Ended:
-    """Count the call in its run, and tell the job which call its task made before it."""
+async def count_in_job(send: Send, call: ClientCall) -> Ended:
+    """Count the call's outcome in its job's run, and tell the job which call the same task made before it.
+
+    A failure that neither the job nor a row has stored is a "loose end", which keeps the run from finishing.
+    """
     run = call.scope.run
     assert run
     has_begun = call.sent or "input_responses" in call.options
@@ -97,7 +104,8 @@ async def count_in_job(send: Send, call: Call) -> Ended:
         run.require_open()
     # The rows of a map have no order.
     is_in_a_task = call.wire.batch is None
-    if is_in_a_task and (previous := scopes.previous_call(run)):
+    previous = scopes.previous_call(run) if is_in_a_task else 0
+    if previous:
         call = call.with_wire(after=previous)
     memory = None
     try:
@@ -106,15 +114,19 @@ async def count_in_job(send: Send, call: Call) -> Ended:
     except BaseException as error:
         memory, outcome = memory_of(error), outcome_of(error)
         # A row that is not sent stays in its map, and a question is counted once it is answered.
-        if not (isinstance(error, McpInputRequiredError) or (call.wire.batch and outcome.state is State.NOT_SENT)):
+        is_question = isinstance(error, McpInputRequiredError)
+        is_unsent_row = call.wire.batch and outcome.state is State.NOT_SENT
+        if not (is_question or is_unsent_row):
             run.count(outcome, None)
-            run.loose_ends += is_in_a_task and not (memory or call.scope.row)
+            if is_in_a_task and not (memory or call.scope.row):
+                run.loose_ends += 1
         raise
     finally:
         if memory and is_in_a_task:
             scopes.note_call(run, memory.call_id)
     run.count(ended.receipt.outcome, memory.time if memory else None)
-    run.loose_ends += is_in_a_task and ended.receipt.outcome.state is State.FAILED and not (memory or call.scope.row)
+    if is_in_a_task and ended.receipt.outcome.state is State.FAILED and not (memory or call.scope.row):
+        run.loose_ends += 1
     if memory and memory.changed and is_in_a_task:
         observer.current.notice(
             f"{call.label} with the key {call.wire.key!r:.80} was sent with other arguments in an earlier run, and is "
@@ -123,33 +135,44 @@ async def count_in_job(send: Send, call: Call) -> Ended:
     return ended
 
 
-async def confirm(send: Send, call: Call) -> Ended:
-    """Ask the caller's `confirm` whether a write that an earlier run left unknown did run, and go on accordingly."""
+async def confirm(send: Send, call: ClientCall) -> Ended:
+    """Resolve a write that an earlier run left unknown, by asking the caller's `confirm` function whether it ran.
+
+    The call is then sent to the daemon again, with that finding.
+    """
     try:
         ended = await send(call)
     except McpError as error:
-        if not (finding := await _finding(call, memory_of(error), error.add_note)):
+        finding = await _finding(call, memory_of(error), error.add_note)
+        if not finding:
             raise
     else:
-        if not (finding := await _finding(call, ended.receipt.memory, observer.current.notice)):
+        finding = await _finding(call, ended.receipt.memory, observer.current.notice)
+        if not finding:
             return ended
     return await send(call.with_wire(finding=finding))
 
 
-async def _finding(call: Call, memory: Memory | None, tell: Callable[[str], None]) -> Finding | None:
-    if memory is None or (held := memory.held) is None:
+async def _finding(call: ClientCall, memory: Memory | None, report: Callable[[str], None]) -> Finding | None:
+    """Run `confirm` if the job has held this call back, and return what it found.
+
+    Returns None if the call was not held, or if `confirm` failed, which is reported through `report`.
+    """
+    held = memory.held if memory else None
+    if held is None:
         return None
     try:
-        found = await _look(call, held)
+        found = await _run_confirm(call, held)
         if found is False or getattr(found, "failure", None):
             raise ValueError(f"it gave {found!r:.100}; only None means that the write did not run")
         return Finding(held.call_id, found is not None, as_tool_result("the value of `confirm`", found))
     except Exception as error:
-        tell(f"`confirm` failed, so this call of {call.label} stays unknown: {type(error).__name__}: {error}")
+        report(f"`confirm` failed, so this call of {call.label} stays unknown: {type(error).__name__}: {error}")
         return None
 
 
-async def _look(call: Call, held: HeldWrite) -> Any:
+async def _run_confirm(call: ClientCall, held: HeldWrite) -> Any:
+    """Call the user's `confirm` with the held write's arguments, outside the job, and return its value."""
     function = call.options["confirm"]
     # Outside the job, which would answer with what an earlier run saw.
     with scopes.inside(call.session, scopes.NO_SCOPE):
@@ -159,8 +182,11 @@ async def _look(call: Call, held: HeldWrite) -> Any:
         return found
 
 
-async def outlast_daemon(send: Send, call: Call) -> Ended:
-    """With `retries`, send a call to the next daemon, which takes it only if a repeat does no harm."""
+async def retry_on_new_daemon(send: Send, call: ClientCall) -> Ended:
+    """Send the call again if the daemon dies, up to `retries` times.
+
+    The new daemon accepts it only if a repeat does no harm.
+    """
     retries, first_loss = call.wire.retries, None
     while True:
         try:
@@ -177,12 +203,13 @@ async def outlast_daemon(send: Send, call: Call) -> Ended:
             raise
 
 
-async def trace(send: Send, call: Call) -> Ended:
+async def trace(send: Send, call: ClientCall) -> Ended:
+    """Wrap the call in a tracing span, which is renamed once the daemon has resolved the real names."""
     request = call.request
     method = request.get("method", "tools/call")
     span = tracing.CallSpan(method, request["server"], span_target(method, request["tool"], request.get("named", {})))
 
-    def hear(event: AnyEvent) -> None:
+    def handle_event(event: AnyEvent) -> None:
         if isinstance(event, Resolved):
             span.name(event.server, event.tool)
         elif call.on_event:
@@ -190,7 +217,7 @@ async def trace(send: Send, call: Call) -> Ended:
 
     failure = None
     try:
-        ended = await send(msgspec.structs.replace(call.with_wire(trace=span.carrier), on_event=hear))
+        ended = await send(msgspec.structs.replace(call.with_wire(trace=span.carrier), on_event=handle_event))
         failure = "tool_error" if ended.receipt.outcome.reason else None
         return ended
     except BaseException as error:
@@ -201,10 +228,12 @@ async def trace(send: Send, call: Call) -> Ended:
 
 
 def warn_of_failure(label: str, outcome: Outcome) -> None:
-    """For a result that counts as a failure."""
+    """Warn that a result counts as a failure, though the server did not mark it as an error."""
     if outcome.state is State.UNKNOWN:
-        said = "gave a result that looks like a failure, so it is unknown whether the write ran"
+        verdict = "gave a result that looks like a failure, so it is unknown whether the write ran"
+    elif outcome.advice:
+        verdict = "gave a result that looks like a failure"
     else:
-        said = "gave a result that looks like a failure" if outcome.advice else "failed"
+        verdict = "failed"
     advice = f"\n{outcome.advice}" if outcome.advice else ""
-    warn_every_time(inert(f"{label} {said}: {outcome.reason}{advice}"), McpFailureWarning)
+    warn_every_time(inert(f"{label} {verdict}: {outcome.reason}{advice}"), McpFailureWarning)

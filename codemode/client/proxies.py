@@ -38,11 +38,13 @@ _TO_LIST = "To list them, use `await agent.mcp.list()` or `await agent.mcp.SERVE
 
 
 def _refuse_probe(owner: object, name: str) -> None:
+    """Raise AttributeError for a name that IPython or pickle probes for, so that it is not taken for a tool."""
     if is_hook(name):
         raise AttributeError(f"{type(owner).__name__} has no attribute {name!r}. For that exact name, use [{name!r}].")
 
 
-def _text(name: object) -> str:
+def _checked_name(name: object) -> str:
+    """Return `name` if it is a string. Otherwise raise a TypeError that says how to list the names."""
     if not isinstance(name, str):
         raise TypeError(f"Servers and tools are named by strings, not by {type(name).__name__}. {_TO_LIST}")
     return name
@@ -79,7 +81,7 @@ class McpToolFunction(Mirrored):
         job: str | None = None,
         key: Key = None,
     ) -> Coroutine[Any, Any, McpResults]:
-        """One call for each row, with the results in order. See `.to_frame()`, `.states` and `.resume()` on them.
+        """Make one call for each row, with the results in order. See `.to_frame()`, `.states` and `.resume()`.
 
         rows        a DataFrame, or mappings; or a Series or list of values for the tool's only required parameter.
                     Empty cells are omitted
@@ -98,7 +100,7 @@ class McpToolFunction(Mirrored):
         return PendingCall(work, f"{self._server}.{self._name}.map")
 
     def pages(self, /, *args: Any, **kwargs: Any) -> PendingPages[McpResults, McpToolResult]:
-        """Every page of this tool's answer: `await` it for all, or take them one by one with `async for`.
+        """Fetch every page of this tool's answer: `await` it for all, or take them one by one with `async for`.
 
         It follows cursors, page numbers and offsets. Where it cannot tell, it raises McpPagingError.
         """
@@ -108,8 +110,11 @@ class McpToolFunction(Mirrored):
         return PendingPages(paging.resume, paging.each, f"{self._server}.{self._name}.pages")
 
     def with_options(self, **options: Unpack[McpCallOptions]) -> Self:
-        """This tool, with `timeout_ms`, `retries`, `retry_if`, `paging`, `on_progress`, `input_responses`, `check`,
-        `contract` or `read_only`; and for a job, `key`, `fresh` or `confirm`."""
+        """Return this tool with options set.
+
+        They are `timeout_ms`, `retries`, `retry_if`, `paging`, `on_progress`, `input_responses`, `check`, `contract`
+        and `read_only`; and for a job, `key`, `fresh` and `confirm`.
+        """
         return type(self)(self._session, self._server, self._name, self._options | read_options(options))
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
@@ -146,10 +151,11 @@ class McpServer(Mirrored):
         return self[tool](arguments or {}, options or {})
 
     def __getitem__(self, name: str) -> McpToolFunction:
-        stand_ins = self._session.stand_ins
-        if stand_ins and (patched := stand_ins.get((fold(self.name), fold(_text(name))))):
+        mocks = self._session.mocks
+        patched = mocks.get((fold(self.name), fold(_checked_name(name)))) if mocks else None
+        if patched:
             return patched[-1]  # type: ignore[no-any-return]
-        return McpToolFunction(self._session, self.name, _text(name))
+        return McpToolFunction(self._session, self.name, _checked_name(name))
 
     def __getattr__(self, name: str) -> McpToolFunction:
         _refuse_probe(self, name)
@@ -160,10 +166,11 @@ class McpServer(Mirrored):
         if name.startswith("_") or name in RESERVED_ON_SERVER:
             super().__setattr__(name, value)
         else:
-            self._session.stand_ins.setdefault((fold(self.name), fold(name)), []).append(value)
+            self._session.mocks.setdefault((fold(self.name), fold(name)), []).append(value)
 
     def __delattr__(self, name: str) -> None:
-        if patched := self._session.stand_ins.get((fold(self.name), fold(name))):
+        """Remove the latest mock from a tool's place, as `mock.patch` does when it ends."""
+        if patched := self._session.mocks.get((fold(self.name), fold(name))):
             patched.pop()
         else:
             super().__delattr__(name)
@@ -196,7 +203,7 @@ class Mcp(Mirrored, _Stubbed):  # type: ignore[misc, unused-ignore]
         self._session = session
 
     async def list(self) -> McpServersResult:
-        """The servers and their state. This starts none of them."""
+        """Return the servers and their state. This starts none of them."""
         return await self._session.request(ops.ListServers())
 
     async def reload(self) -> McpServersResult:
@@ -204,8 +211,8 @@ class Mcp(Mirrored, _Stubbed):  # type: ignore[misc, unused-ignore]
         return await self._session.request(ops.Reload())
 
     def server(self, name: str) -> McpServer:
-        """A server by its exact name, also one such as "list" that an attribute cannot reach."""
-        return McpServer(self._session, _text(name))
+        """Return a server by its exact name, also one such as "list" that an attribute cannot reach."""
+        return McpServer(self._session, _checked_name(name))
 
     def __getitem__(self, name: str) -> McpServer:
         return self.server(name)
@@ -234,7 +241,7 @@ class Mcp(Mirrored, _Stubbed):  # type: ignore[misc, unused-ignore]
 
 
 def help_of(proxy: McpToolFunction | McpServer, wait_s: float = browse.HELP_S) -> str:
-    """The help of a tool or a server. This is no method, since every attribute of a server is a tool."""
+    """Return the help of a tool or a server. This is no method, since every attribute of a server is a tool."""
     if isinstance(proxy, McpServer):
         return browse.server_help(proxy._session, proxy.name, wait_s)
     return browse.tool_help(proxy._session, proxy._server, proxy._name, wait_s)
@@ -261,4 +268,5 @@ VIEWS.update(dict.fromkeys((McpServersResult, McpToolsResult, McpToolChange), _v
 
 
 def _restore(kind: type, client: reference.Reference, *rest: Any) -> Any:
+    """Unpickle a proxy, on the session that it referred to."""
     return kind(reference.follow(client), *rest)

@@ -7,7 +7,7 @@ from codemode.client import chain, reference, scopes
 from codemode.client.lossy_numbers import warn_of_lossy_numbers
 from codemode.client.options import CALLBACKS, read_options, wire_options
 from codemode.client.scopes import Scope
-from codemode.client.sending import Call, Ended
+from codemode.client.sending import ClientCall, Ended
 from codemode.client.session import Session
 from codemode.client.sync import BLOCKING, run_blocking
 from codemode.display import observer
@@ -17,9 +17,12 @@ from codemode.wire import operations as ops
 
 
 async def send(session: Session, request: dict[str, Any], options: dict[str, Any], scope: Scope | None = None) -> Any:
-    """Make a call in the current scope, or in `scope`, and return its result."""
+    """Make a call in the current scope, or in `scope`, and return its result.
+
+    Warns if the result counts as a failure; in a row of `agent.map`, only once for each tool.
+    """
     scope = scope or scopes.current(session)
-    call = Call(session, request, options, wire_options(options, scope), scope)
+    call = ClientCall(session, request, options, wire_options(options, scope), scope)
     value, receipt = await make(call)
     if receipt.outcome.reason and not (scope.row and call.label in scope.row.warned_of):
         if scope.row:
@@ -28,7 +31,7 @@ async def send(session: Session, request: dict[str, Any], options: dict[str, Any
     return value
 
 
-async def make(call: Call) -> Ended:
+async def make(call: ClientCall) -> Ended:
     """Take a call through the chain. A question is raised as an McpInputRequiredError that can continue it."""
     if not call.sent:
         await warn_of_lossy_numbers(call.session, call.request)
@@ -40,7 +43,7 @@ async def make(call: Call) -> Ended:
 
 
 class Resume(NamedTuple):
-    """The call behind an McpInputRequiredError."""
+    """The call behind an McpInputRequiredError, which its `retry` and `ask` continue."""
 
     session: Session
     request: dict[str, Any]
@@ -55,6 +58,7 @@ class Resume(NamedTuple):
         return self._run(self._answer(answers))
 
     async def _answer(self, answers: Mapping[str, McpInputResponse]) -> Any:
+        """Send the answers to continue the waiting call, and tell `on_end` what comes of it."""
         # With no answers, the daemon would take this for a new call.
         if not answers:
             raise McpArgumentError("`retry` needs an answer for a request's id. The call is still waiting.")
@@ -72,6 +76,7 @@ class Resume(NamedTuple):
         return self._run(self._ask(error))
 
     async def _ask(self, error: McpInputRequiredError) -> Any:
+        """Ask the person here to answer each question, and continue the call until it has no more."""
         from codemode.client.asking.question_card import ask_person
 
         if observer.current.can_ask():
@@ -93,7 +98,7 @@ class Resume(NamedTuple):
                 error = further
 
     def attach(self, error: McpInputRequiredError, name: str = "error") -> None:
-        """Let `error` continue this call, and word its message: the question, then the line that answers it."""
+        """Let `error` continue this call, and write its message: the question, then the code that answers it."""
         from codemode.schema.answers import example_answer
         from codemode.schema.notation import literal, outline
         from codemode.schema.shape import read_shape
@@ -101,10 +106,14 @@ class Resume(NamedTuple):
         set_resume(error, self)
         start = name if self.blocking else f"await {name}"
         # Not the ids themselves, which are new each time that a notebook is run.
-        pairs = (f"{name}.requests[{at}].id: {literal(example_answer(it))}" for at, it in enumerate(error.requests))
+        pairs = (
+            f"{name}.requests[{index}].id: {literal(example_answer(request))}"
+            for index, request in enumerate(error.requests)
+        )
         answers = f"{{{', '.join(pairs)}}}"
         ask = f"\nOr, to fill in its form:\n    {start}.ask()" if observer.current.can_ask() else ""
-        forms = [outline(shape) for request in error.requests if (shape := read_shape(request.requested_schema)).fields]
+        shapes = [read_shape(request.requested_schema) for request in error.requests]
+        forms = [outline(shape) for shape in shapes if shape.fields]
         how = "To answer, put your own values in" + (f", as {' and '.join(forms)}" if forms else "")
         error.args = (f"{question_of(error)}\n{how}:\n    {start}.retry({answers}){ask}",)
 
@@ -117,21 +126,26 @@ class Resume(NamedTuple):
 
 
 def question_of(error: McpInputRequiredError) -> str:
-    """What the server asks, without the Python that answers it."""
-    if isinstance(resume := resume_of(error), Resume) and resume.question:
+    """Return what the server asks, without the Python that answers it."""
+    resume = resume_of(error)
+    if isinstance(resume, Resume) and resume.question:
         return resume.question
     return f"{error.server}.{error.tool} asks: " + "\n".join(request.message for request in error.requests)
 
 
 def set_blocking(outcome: object, blocking: bool) -> None:
-    """Have a question answered in the way that its call was written, where the call ran in the other way."""
-    if isinstance(outcome, McpInputRequiredError) and isinstance(resume := resume_of(outcome), Resume):
+    """Set whether answering this question blocks, where its call was written one way but ran the other."""
+    if not isinstance(outcome, McpInputRequiredError):
+        return
+    resume = resume_of(outcome)
+    if isinstance(resume, Resume):
         resume._replace(blocking=blocking).attach(outcome)
 
 
 def when_answered(error: McpInputRequiredError, on_end: Callable[[Any], None]) -> None:
-    """Have `on_end` told what comes of an answer: a result, the tool's error or a further question."""
-    if isinstance(resume := resume_of(error), Resume):
+    """Call `on_end` with whatever follows an answer: a result, the tool's error or a further question."""
+    resume = resume_of(error)
+    if isinstance(resume, Resume):
         set_resume(error, resume._replace(on_end=on_end))
 
 

@@ -29,7 +29,7 @@ _WITHDRAW_S = 1.0
 _SKIPPED = "It was settled as `skip`, so it was not sent, and has no result."
 
 
-class Call(msgspec.Struct, gc=False):
+class ClientCall(msgspec.Struct, gc=False):
     """One call, as the steps of `chain.py` pass it on."""
 
     session: Session
@@ -39,7 +39,7 @@ class Call(msgspec.Struct, gc=False):
     options: dict[str, Any]
     wire: ops.CallOptions
     scope: Scope
-    # Hears of the events that the exchange does not handle itself.
+    # Receives the events that the exchange does not handle itself.
     on_event: Callable[[AnyEvent], None] | None = None
     # Its first try, if a batch has sent that already. `exchange` takes it out.
     sent: list[SentRequest] | None = None
@@ -48,12 +48,12 @@ class Call(msgspec.Struct, gc=False):
     def label(self) -> str:
         return f"{self.request['server']}.{self.request['tool']}"
 
-    def with_wire(self, **changes: Any) -> Call:
+    def with_wire(self, **changes: Any) -> ClientCall:
         return msgspec.structs.replace(self, wire=msgspec.structs.replace(self.wire, **changes))
 
 
 class Ended(NamedTuple):
-    """What a call gives that raises nothing."""
+    """The value and the receipt of a call that raised nothing."""
 
     value: Any
     receipt: Receipt
@@ -72,47 +72,50 @@ class _ResourceReply(msgspec.Struct):
 _TOOL_REPLY = msgspec.json.Decoder(ToolReply)
 
 
-async def exchange(call: Call) -> Ended:
-    """Send a call, or the answers that continue one. Whatever it raises carries the call's outcome."""
+async def exchange(call: ClientCall) -> Ended:
+    """Send a call, or the answers that continue one, and read its result. Any error carries the call's outcome."""
     op = ops.MakeCall(**call.request, options=call.wire)
     if "input_responses" in call.options:
         op.input_responses = jsonable_argument("input_responses", call.options["input_responses"])
-    listener, has_worked = _Listener(call), False
+    handler, has_worked = _CallEvents(call), False
     try:
         if call.sent:
-            head, body = await call.session.follow(op, call.sent.pop(), listener.hear)
+            head, body = await call.session.follow(op, call.sent.pop(), handler.handle)
         else:
-            head, body = await call.session.exchange(op, listener.hear)
+            head, body = await call.session.exchange(op, handler.handle)
         has_worked = True
     except GeneratorExit:
         raise
     except BaseException as error:
-        if listener.has_failed or not isinstance(error, McpError):
-            listener.give_up(error)
+        if handler.has_failed or not isinstance(error, McpError):
+            handler.give_up(error)
         raise
     finally:
-        if listener.has_bar:
-            observer.current.finished(listener, has_worked)
+        if handler.has_bar:
+            observer.current.finished(handler, has_worked)
     receipt = msgspec.convert(head.data, Receipt)
     return Ended(PlannedResult(receipt.planned) if receipt.planned else read(call.request, receipt, body), receipt)
 
 
-class _Listener:
+class _CallEvents:
+    """Handles the daemon's events for one call: progress, waits, and questions for `retry_if`."""
+
     __slots__ = ("_call", "_ticket", "has_bar", "has_failed")
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: ClientCall) -> None:
         self._call = call
         self._ticket: str | None = None
         self.has_bar = False
         # Whether one of the caller's own functions has raised.
         self.has_failed = False
 
-    def hear(self, event: AnyEvent) -> Awaitable[None] | None:
+    def handle(self, event: AnyEvent) -> Awaitable[None] | None:
+        """Handle one event. Returns an awaitable if the user's callback has to be awaited."""
         try:
             if isinstance(event, Progress):
                 return self._report(event)
             if isinstance(event, RetryWanted):
-                return self._judge(event, self._call.options["retry_if"](_as_judged(event)))
+                return self._answer_retry(event, self._call.options["retry_if"](_error_for_retry_if(event)))
         except BaseException:
             self.has_failed = True
             raise
@@ -123,6 +126,7 @@ class _Listener:
         return None
 
     def _report(self, event: Progress) -> Awaitable[None] | None:
+        """Pass progress to the caller's `on_progress`, or else draw it as a bar."""
         if callback := self._call.options.get("on_progress"):
             outcome = callback(event.progress, event.total, event.message)
             return outcome if isinstance(outcome, Awaitable) else None
@@ -130,12 +134,16 @@ class _Listener:
         observer.current.progress(self, self._call.label, event.progress, event.total, event.message)
         return None
 
-    async def _judge(self, event: RetryWanted, verdict: object) -> None:
+    async def _answer_retry(self, event: RetryWanted, verdict: object) -> None:
+        """Tell the daemon whether the caller's `retry_if` wants another try."""
         wanted = await verdict if isinstance(verdict, Awaitable) else verdict
         await self._call.session.request(ops.JudgeRetry(event.ticket, bool(wanted)))
 
     def give_up(self, cause: BaseException) -> None:
-        """The caller has stopped waiting, as on an interrupt. Only the daemon's word makes that call not sent."""
+        """Attach an outcome to `cause`, after the caller has stopped waiting, as on an interrupt.
+
+        The call is "not sent" only if the daemon confirms that. Otherwise it is unknown.
+        """
         call = self._call
         if self._was_never_sent():
             attach(cause, NOT_SENT)
@@ -146,6 +154,7 @@ class _Listener:
             observer.current.abandoned(call.label, cause)
 
     def _was_never_sent(self) -> bool:
+        """Ask the daemon to withdraw a call that was waiting, and return whether it did."""
         if self._ticket is None:
             return False
         with contextlib.suppress(McpError):
@@ -153,8 +162,8 @@ class _Listener:
         return False
 
 
-def _as_judged(event: RetryWanted) -> McpError:
-    """What `retry_if` is given. A result that counts as a failure comes as an error that has a result's fields too."""
+def _error_for_retry_if(event: RetryWanted) -> McpError:
+    """Build the error that `retry_if` is given. For a failed result, it has the result's fields too."""
     error = event.failure.error()
     if "content" in vars(error) and event.failure.outcome:
         result = McpToolResult(vars(error)["content"], vars(error)["structured_content"])
@@ -163,7 +172,10 @@ def _as_judged(event: RetryWanted) -> McpError:
 
 
 def read(request: dict[str, Any], receipt: Receipt, body: bytes | msgspec.Raw) -> Any:
-    """The result in a reply's body."""
+    """Decode a reply's body into a tool's result, a resource's contents or a prompt.
+
+    Raises McpProtocolError, with an unknown outcome, if it is not valid.
+    """
     method = request.get("method")
     try:
         if method == READ_RESOURCE:

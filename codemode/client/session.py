@@ -53,6 +53,11 @@ class SentRequest(NamedTuple):
 
 
 class Session:
+    """One client of the daemon. It sends operations, and opens and reopens links as they are needed.
+
+    There is one `AsyncLink` for each event loop, and a pool of idle `Link`s for blocking calls.
+    """
+
     def __init__(
         self,
         config: str | os.PathLike[str] | None = None,
@@ -79,7 +84,7 @@ class Session:
         # The latest is asked first.
         self.interceptors: list[Interceptor] = []
         # By folded server and tool: the mocks that have been put in its place, the latest last.
-        self.stand_ins: dict[tuple[str, str], list[Any]] = {}
+        self.mocks: dict[tuple[str, str], list[Any]] = {}
         self._config: FoundConfig | None = None
         self._links: dict[asyncio.AbstractEventLoop, AsyncLink] = {}
         self._opening: dict[asyncio.AbstractEventLoop, asyncio.Task[AsyncLink]] = {}
@@ -99,7 +104,7 @@ class Session:
     @property
     def offline(self) -> bool:
         """Whether a replay or fakes stand in for the daemon."""
-        return any(it.offline for it in self.all_interceptors)
+        return any(interceptor.offline for interceptor in self.all_interceptors)
 
     @property
     def has_idle_link(self) -> bool:
@@ -107,6 +112,7 @@ class Session:
 
     @property
     def config(self) -> FoundConfig:
+        """The config in use. Until one is settled, it is looked for again, and a change drops the idle links."""
         known = self._config
         if known and (known.settled or self.profile_socket):
             return known
@@ -129,15 +135,17 @@ class Session:
             observer.current.notice(f"{self.config.path} applies from now on, in place of {before.path}.")
 
     async def request(self, op: Op[R], on_event: OnEvent | None = None) -> R:
+        """Send an operation to the daemon, and return its typed result."""
         return _result(op, await self.exchange(op, on_event))
 
     def request_blocking(self, op: Op[R], timeout_s: float | None = None) -> R:
+        """Send an operation without an event loop, and return its typed result."""
         if self.offline:
             return run_blocking(self.request(op))
         return _result(op, self._exchange_blocking(op, timeout_s, None))
 
     def exchange(self, op: Op[Any], on_event: OnEvent | None = None) -> Awaitable[Frame]:
-        """`request`, for an operation whose reply has a body."""
+        """Send an operation through any interceptors and approvals, and return the reply's frame, with its body."""
         forward: Forward = self._exchange_with_daemon
         for interceptor in self.all_interceptors:
             forward = partial(interceptor.exchange, forward=forward)
@@ -146,6 +154,7 @@ class Session:
         return forward(op, on_event)
 
     async def _exchange_with_daemon(self, op: Op[Any], on_event: OnEvent | None) -> Frame:
+        """Send an operation to the daemon. If the link is lost, try once more where that is safe."""
         if BLOCKING.get():
             return self._exchange_blocking(op, None, on_event)
         try:
@@ -158,6 +167,7 @@ class Session:
             raise self._lost(op, lost) from None
 
     def _exchange_blocking(self, op: Op[Any], timeout_s: float | None, on_event: OnEvent | None) -> Frame:
+        """Send an operation on a blocking link. If the link is lost, try once more where that is safe."""
         try:
             return self._request_blocking(op, timeout_s, on_event)
         except LinkLostError as lost:
@@ -189,10 +199,12 @@ class Session:
             link.close()
 
     def _raise_unless_repeatable(self, op: Op[Any], lost: LinkLostError) -> None:
+        """Raise for a lost link, unless the operation was never sent or can safely be sent again."""
         if lost.frozen or (lost.sent and not op.repeatable):
             raise self._lost(op, lost) from None
 
     def _lost(self, op: Op[Any], lost: LinkLostError) -> McpConnectionError:
+        """Build the error for a lost link. For a call that was sent, it says that the outcome is unknown."""
         if self.closed:
             what, advice = "This Agent was closed", "Make a new one."
         elif lost.frozen:
@@ -212,7 +224,7 @@ class Session:
         return not (self.all_interceptors or self._approvals or BLOCKING.get())
 
     async def async_link(self) -> AsyncLink:
-        """This event loop's link, open and told of our variables. Raises LinkLostError if it closed at once."""
+        """Return this event loop's link, opening it if needed. Raises LinkLostError if it closed at once."""
         import asyncio
 
         loop = asyncio.get_running_loop()
@@ -228,7 +240,7 @@ class Session:
         return link
 
     async def follow(self, op: Op[Any], sent: SentRequest, on_event: OnEvent | None) -> Frame:
-        """`exchange`, for a request that is already on a link."""
+        """Wait for the reply to a request that is already on a link, as `exchange` would have."""
         sent.inbox.take_over()
         try:
             return await self._receive(sent.link, sent.inbox, on_event)
@@ -241,6 +253,7 @@ class Session:
         return await self._receive(link, link.send(op.kind, op), on_event)
 
     async def _receive(self, link: AsyncLink, inbox: Inbox, on_event: OnEvent | None) -> Frame:
+        """Pass a request's events to `on_event` until its reply comes. Leaving early cancels the request."""
         try:
             while True:
                 head, body = await link.receive(inbox)
@@ -254,6 +267,7 @@ class Session:
     def _request_blocking(
         self, op: Op[Any], timeout_s: float | None, on_event: OnEvent | None, *, start: bool = True
     ) -> Frame:
+        """Send an operation on an idle or new blocking link, handle its events, and return its reply."""
         config = self.config
         link = self._take_idle_link() or self._open(config, start=start)
         try:
@@ -268,12 +282,14 @@ class Session:
             self._put_back(link, config)
 
     def _put_back(self, link: Link, config: FoundConfig) -> None:
+        """Return a blocking link to the pool, cancelling any open request; or close it if it is not wanted."""
         if self.closed or len(self._idle) >= _MAX_IDLE_LINKS or config.path != self.config.path:
             link.close()
         elif not link.busy or link.cancel():
             self._idle.append(link)
 
     def _open(self, config: FoundConfig, *, start: bool = True) -> Link:
+        """Open a blocking link and say hello. With `start`, a daemon is started if none is running."""
         if self.closed:
             raise McpConnectionError("This Agent is closed. Make a new one: `agent = codemode.Agent()`.")
         as_sent = dict(raw_environ())
@@ -300,6 +316,7 @@ class Session:
         return link
 
     async def _open_async(self, loop: asyncio.AbstractEventLoop, config: FoundConfig) -> AsyncLink:
+        """Open a link for this event loop, and close those of loops that have ended."""
         import asyncio
 
         from codemode.client.transport.async_link import AsyncLink
@@ -316,6 +333,7 @@ class Session:
         return link
 
     def _drop_links(self, *, keep_busy: bool) -> None:
+        """Close the idle links and those of event loops. With `keep_busy`, those with open requests stay open."""
         links, self._links = self._links, {}
         idle, self._idle = self._idle, []
         for link in idle:
@@ -357,6 +375,7 @@ after_fork(_after_fork)
 
 
 def _frames(link: Link, op: Op[Any], timeout_s: float | None) -> Any:
+    """Yield a request's frames from a blocking link, turning a timeout into McpTimeoutError."""
     try:
         yield from link.exchange(op.kind, op, timeout_s)
     except TimeoutError:
@@ -369,11 +388,13 @@ def _result(op: Op[R], reply: Frame) -> R:
 
 
 def _event(head: Head, on_event: OnEvent | None) -> Awaitable[None] | None:
+    """Show an event frame's notices, and pass its event to `on_event`."""
     handshake.pass_on_notices(head)
     return on_event(read_event(head.data)) if on_event and head.data is not None else None
 
 
 def _reply(head: Head, body: bytes) -> Frame:
+    """Show a reply's notices. Raise the error that it carries, or return it."""
     handshake.pass_on_notices(head)
     if head.kind == Kind.ERROR:
         raise msgspec.convert(head.data, Failure).error()
@@ -381,6 +402,7 @@ def _reply(head: Head, body: bytes) -> Frame:
 
 
 def _environ() -> dict[str, str]:
+    """Return the environment variables that can be sent as JSON."""
     # In the C locale, accented text is still undecoded here. What is no UTF-8 either cannot be sent.
     pairs = (
         (name, value.encode(errors="surrogateescape").decode(errors="surrogateescape"))

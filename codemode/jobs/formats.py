@@ -55,7 +55,7 @@ CREATE TABLE rows (
 
 
 def upgrade_from(found: int) -> str:
-    """The one transaction that brings a file to today's format. An empty file has format 0."""
+    """Return the SQL transaction that brings a file to the current format. An empty file has format 0."""
     steps = "".join((_FORMAT_1, _FORMAT_2)[found:])
     return f"BEGIN IMMEDIATE; {steps} {f'PRAGMA user_version = {FORMAT};' if steps else ''} COMMIT;"
 
@@ -81,7 +81,7 @@ class Details(msgspec.Struct, omit_defaults=True):
 
 
 class Aftermath(msgspec.Struct, omit_defaults=True):
-    """How a call ended that is not simply done."""
+    """How a call ended, where it was anything but a plain success."""
 
     outcome: Outcome
     # None where the ending's body is a result.
@@ -100,7 +100,7 @@ class Setting(msgspec.Struct, array_like=True, frozen=True):
 Target = dict[str, Setting]
 
 
-class Stop(msgspec.Struct, omit_defaults=True):
+class RunStop(msgspec.Struct, omit_defaults=True):
     """Why a run was stopped, and what `accept` then does."""
 
     run: int
@@ -137,7 +137,7 @@ class Facts(msgspec.Struct, omit_defaults=True):
     # By the name under which the job first met each server; and those names, by a server's present one.
     targets: dict[str, Target] = {}
     former_names: dict[str, str] = {}
-    stop: Stop | None = None
+    stop: RunStop | None = None
     accepted_calls: int = 0
     accepted_rows: int = 0
     # The highest id that a deleted call had.
@@ -145,10 +145,10 @@ class Facts(msgspec.Struct, omit_defaults=True):
 
 
 def key_of(*parts: Any) -> bytes:
-    """What a job knows a call by. For a plain call, the parts are its server, its tool and its final arguments."""
+    """Return the digest by which a job knows a call. For a plain call, the parts are server, tool and arguments."""
     return hashlib.sha256(canonical_json(list(parts))).digest()[:16]
 
 
 def idempotency_key(cycle: str, call_id: int, key: bytes) -> str:
-    """A UUID, since servers that limit the form of such a key ask for that one."""
+    """Derive a call's idempotency key. It is a UUID, since servers that limit the form ask for that one."""
     return str(uuid.UUID(bytes=key_of(cycle, call_id, key.hex()), version=4))

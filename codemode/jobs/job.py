@@ -8,7 +8,7 @@ import msgspec
 
 from codemode.errors import McpArgumentError, McpJobError, McpNotFoundError
 from codemode.jobs import targets
-from codemode.jobs.formats import ONCE, Facts, Stop, Stored, Target
+from codemode.jobs.formats import ONCE, Facts, RunStop, Stored, Target
 from codemode.jobs.store import JobStore
 from codemode.wire import operations as ops
 from codemode.wire.jobs import RunEnd, RunStart, Verdict
@@ -24,7 +24,7 @@ class JobName(NamedTuple):
 
     @property
     def options(self) -> list[str]:
-        """What picks it on the command line, beside its name."""
+        """The command-line options that pick this job, beside its name."""
         given = {"--profile": self.profile, "--user": self.user}
         return [word for option, value in given.items() if value is not None for word in (option, value)]
 
@@ -33,11 +33,16 @@ def _plain_command(*words: str) -> str:
     return " ".join(("codemode", *words))
 
 
-class Job:
+class StoredJob:
+    """One job's file, opened: its header and facts, its runs, and the commands that settle its calls."""
+
     def __init__(
         self, store: JobStore, full_name: JobName | None, command: Callable[..., str] = _plain_command
     ) -> None:
-        """Without `full_name`, the file says whose it is. `command` writes a command line for this job's config."""
+        """Load the job's header. Without `full_name`, the file says whose it is.
+
+        `command` writes a command line for this job's config.
+        """
         self.store = store
         self._command = command
         # The ids of the calls that are with their server.
@@ -56,6 +61,7 @@ class Job:
         self._last_id: int = max(store.read("SELECT coalesce(max(id), 0) FROM calls")[0][0], self.facts.last_id)
 
     def command(self, verb: str, *more: str) -> str:
+        """Write the `codemode jobs VERB` command line for this job, for use in messages."""
         return self._command("jobs", verb, self.name, *more, *self.full_name.options)
 
     def new_call_id(self) -> int:
@@ -72,7 +78,7 @@ class Job:
         self.store.keep(("UPDATE job SET facts = ?", (msgspec.json.encode(self.facts),)))
 
     def note_labels(self, labels: Collection[str]) -> None:
-        """Whoever reads what the job stores receives these."""
+        """Add guard labels to the job. Whoever reads what it stores receives them."""
         if not self.facts.labels.issuperset(labels):
             self.facts.labels.update(labels)
             self.save_facts()
@@ -80,7 +86,7 @@ class Job:
     # Runs
 
     def begin(self, op: ops.BeginRun) -> RunStart:
-        """Begin a run, or take up the latest one again."""
+        """Begin a run, or resume the latest one. Raises if a lasting stop has not been accepted."""
         if op.resumes and self.latest != op.run.number:
             raise superseded(self.name)
         facts = self.facts
@@ -104,6 +110,7 @@ class Job:
         return RunStart(resumes, facts.state, *self.unsettled())
 
     def write_header(self, run: int) -> None:
+        """Store the job's header, with `run` as its latest run."""
         began = time.time()
         self.store.write("DELETE FROM job")
         values = *self.full_name, run, began, msgspec.json.encode(self.facts), self.intents
@@ -111,6 +118,7 @@ class Job:
         self.latest, self.began = run, began
 
     def _start_afresh(self) -> None:
+        """Forget all calls and rows, and begin a new cycle of a recurring job."""
         for table in ("calls", "endings", "rows"):
             self.store.write(f"DELETE FROM {table}")
         self.facts.cycle, self.facts.accepted_rows = Facts().cycle, 0
@@ -128,12 +136,12 @@ class Job:
         return RunEnd(finished, unknown, failed)
 
     def unsettled(self) -> tuple[int, int]:
-        """How many writes are unknown, and how many calls have failed."""
+        """Return how many writes are unknown, and how many calls have failed."""
         counts = self.counts()
         return counts[Stored.SENT], counts[Stored.FAILED]
 
     def counts(self) -> dict[Stored, int]:
-        """By state. A call under way is in none, nor is a read that was lost: it is simply sent again."""
+        """Count the calls by state. Those under way are left out, as are lost reads, which are simply sent again."""
         query = (
             f"SELECT state, count(*) FROM calls WHERE tool != '{ONCE}' AND (writes OR state != 'sent') "
             f"AND id NOT IN ({self.ids_under_way}) GROUP BY state"
@@ -142,21 +150,25 @@ class Job:
 
     @property
     def ids_under_way(self) -> str:
+        """The ids of the calls under way, as a list for SQL's `IN (...)`."""
         return ",".join(map(str, self.under_way))
 
     # Stops
 
-    def stop(self, stop: Stop) -> NoReturn:
+    def stop(self, stop: RunStop) -> NoReturn:
         """Send no more writes in this run, and raise the error that says why."""
         self.facts.stop = stop
         self.save_facts()
         raise self.error_for(stop)
 
-    def error_for(self, stop: Stop) -> McpJobError:
+    def error_for(self, stop: RunStop) -> McpJobError:
         return McpJobError(f"Job `{self.name}` has stopped before its next write. {stop.reason}\n{stop.advice}")
 
     def name_for(self, server: str, target: Target, configured: Collection[str]) -> str:
-        """The name under which this job knows a server. Stops the run if that now leads somewhere else."""
+        """Return the name under which this job knows a server, following a rename in the config.
+
+        Stops the run if the server now leads somewhere else, or if one that the job wrote to has been replaced.
+        """
         facts = self.facts
         name = facts.former_names.get(server, server)
         present = {facts.former_names.get(other, other) for other in configured}
@@ -169,7 +181,8 @@ class Job:
             elif written_to := next(filter(self._has_writes, gone), None):
                 self._stop_for_rename(written_to, server)
         known = facts.targets.get(name, target)
-        if (changed := targets.differences(known, target)) and self._depends_on(name):
+        changed = targets.differences(known, target)
+        if changed and self._depends_on(name):
             changes = [targets.describe_change(setting, known, target) for setting in changed]
             self._stop_for_target(name, server, changes, target)
         if facts.targets.get(name) != target:
@@ -178,7 +191,7 @@ class Job:
         return name
 
     def _depends_on(self, server: str) -> bool:
-        """Whether the job remembers anything that may hold only for this server's earlier target."""
+        """Return whether the job remembers anything that may hold only for this server's earlier target."""
         query = "SELECT 1 FROM calls WHERE server = ? AND state IN ('done', 'sent') LIMIT 1"
         return bool(self.facts.state or self.store.read(query, (server,)))
 
@@ -187,25 +200,27 @@ class Job:
         return bool(self.store.read(query, (server,)))
 
     def _stop_for_rename(self, former: str, server: str) -> NoReturn:
+        """Stop the run, since a server that it wrote to is gone from the config and a new one is being called."""
         reason = f"It has written to `{former}`, which is gone from the config, and now calls `{server}`, which is new."
         advice = (
             f"If that is the same server, name it `{former}` again. If it is another, go on with "
             f"`{self.command('accept')}`: all calls to it are then new."
         )
-        self.stop(Stop(self.latest or 0, reason, advice, former))
+        self.stop(RunStop(self.latest or 0, reason, advice, former))
 
     def _stop_for_target(self, name: str, server: str, changes: list[str], target: Target) -> NoReturn:
+        """Stop the run, since the server's settings have changed and it may now lead elsewhere."""
         reason = f"`{server}` may lead to another place than in the job's earlier runs: {'; '.join(changes[:5])}."
         advice = (
             f"If it is the same place, go on with `{self.command('accept')}`: what is done stays done. "
             "If it is another, give the job another name, and everything is sent there."
         )
-        self.stop(Stop(self.latest or 0, reason, advice, name, target))
+        self.stop(RunStop(self.latest or 0, reason, advice, name, target))
 
-    # What a person tells it
+    # Commands from a person
 
     def accept(self) -> str | None:
-        """Let the next run pass what stopped the latest, and return what that was."""
+        """Clear what stopped the latest run, so that the next one passes it. Return the stop's reason, if any."""
         facts, stop = self.facts, self.facts.stop
         if stop is None:
             return None
@@ -232,6 +247,7 @@ class Job:
                 self.store.write("UPDATE calls SET state = ?, heard = 1 WHERE id = ?", (state.value, call_id))
 
     def _require_unsettled(self, call_id: int) -> None:
+        """Raise unless this call exists, is not under way, and is not already done."""
         found = self.store.read(f"SELECT state FROM calls WHERE id = ? AND tool != '{ONCE}'", (call_id,))
         if not found:
             raise McpNotFoundError(
@@ -244,25 +260,29 @@ class Job:
             raise McpArgumentError(f"Call {call_id} is {state}, so nothing was settled. Leave it out.")
 
     def mark_done(self, call_id: int, result: Any) -> None:
-        """With no `result`, the one that the server gave stands, if it gave one."""
+        """Mark a call as done, with `result`. Without one, keep the result that the server gave, if it gave one."""
         body = NO_RESULT if result is None else msgspec.json.encode(result)
         query = "SELECT body FROM endings WHERE id = ? AND json_extract(CAST(aftermath AS TEXT), '$.outcome') NOTNULL"
         query += " AND json_extract(CAST(aftermath AS TEXT), '$.failure') ISNULL"
-        if result is None and (given := self.store.read(query, (call_id,))):
-            body = given[0][0]
+        if result is None:
+            given = self.store.read(query, (call_id,))
+            if given:
+                body = given[0][0]
         self.store.write("UPDATE calls SET state = 'done', heard = 1, time = ? WHERE id = ?", (time.time(), call_id))
         self.store.write("INSERT OR REPLACE INTO endings VALUES (?, ?, NULL)", (call_id, body))
 
     def retry(self) -> int:
-        """Take every unknown write as not run, and return how many there were."""
+        """Mark every unknown write as not sent, so that the next run sends it. Return how many there were."""
         self.may_have_failures = True
         unknown = f"state = 'sent' AND writes AND id NOT IN ({self.ids_under_way})"
         return self.store.write(f"UPDATE calls SET state = 'notSent', heard = 1 WHERE {unknown}").rowcount
 
     def forget_reads(self) -> int:
+        """Delete the stored reads, so that the next run makes them afresh. Return how many there were."""
         return self._forget(f"NOT writes AND tool != '{ONCE}' AND id NOT IN ({self.ids_under_way})")
 
     def _forget(self, condition: str) -> int:
+        """Delete the calls that meet an SQL condition, with their endings. Return how many there were."""
         self.store.write(f"DELETE FROM endings WHERE id IN (SELECT id FROM calls WHERE {condition})")
         count = self.store.write(f"DELETE FROM calls WHERE {condition}").rowcount
         self.save_facts()
@@ -270,6 +290,7 @@ class Job:
 
 
 def superseded(name: str) -> McpArgumentError:
+    """Build the error for a run that a later run, or the job's removal, has replaced."""
     return McpArgumentError(
         f"Job `{name}` has been run again, or removed, since this run of it began. Nothing was sent. "
         "Run its code again from the top."

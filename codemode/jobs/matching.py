@@ -1,16 +1,16 @@
-"""Finds the stored call that a call of this run stands for. Each stored call stands for one call of a run."""
+"""Finds the stored call that matches a new one. Each stored call matches at most one call of a run."""
 
 from collections import Counter
 
 import msgspec
 
-from codemode.jobs.calls import ENTRY, Asked, Entry, Identity
-from codemode.jobs.job import Job
+from codemode.jobs.calls import SELECT_STORED_CALL, CallIdentity, IncomingCall, StoredCall
+from codemode.jobs.job import StoredJob
 from codemode.jobs.twins import holds_time_or_id, words_in
 
 _MAX_CURSORS = 2048
 _MAX_DOUBTFUL_WORDS = 200_000
-_HAS_LEFT = "state IN ('sent', 'done', 'skipped')"
+_WAS_SENT = "state IN ('sent', 'done', 'skipped')"
 _MAX_PLAIN_BYTES = 32 * 1024
 
 
@@ -23,8 +23,10 @@ class PlainCall(msgspec.Struct, gc=False):
     body: bytes
 
 
-class Matcher:
-    def __init__(self, job: Job, run: int) -> None:
+class CallMatcher:
+    """Matches one run's calls to stored calls. A stored call is marked as used by setting its `run`."""
+
+    def __init__(self, job: StoredJob, run: int) -> None:
         self._job = job
         self._store = job.store
         self._run = run
@@ -38,24 +40,32 @@ class Matcher:
         # The entry that was found last, if it was one of several identical ones; with another of those, if any.
         self._in_doubt: dict[int, int | None] = {}
 
-    def find(self, asked: Asked, identity: Identity) -> Entry | None:
+    def find(self, call: IncomingCall, identity: CallIdentity) -> StoredCall | None:
+        """Find the stored call that matches this one, without marking it as used.
+
+        With a key, that is the call of that key. For a resend, it is one whose result was never received. Otherwise it
+        is an identical call of an earlier run that this run has not used.
+        """
         if self._rollbacks != self._store.rollbacks:
             self._rollbacks, self._cursors, self._redone = self._store.rollbacks, {}, []
-        if asked.options.key is not None:
+        if call.options.key is not None:
             return self._first("key = ?", identity.key)
-        if asked.options.again and (unheard := self._unheard(identity.key)):
-            return unheard
-        return self._unused(asked, identity.key) if self.has_earlier_calls else None
+        if call.options.again:
+            lost = self._never_received(identity.key)
+            if lost:
+                return lost
+        return self._unused(call, identity.key) if self.has_earlier_calls else None
 
-    def use(self, entry: Entry, asked: Asked, identity: Identity) -> None:
+    def use(self, entry: StoredCall, call: IncomingCall, identity: CallIdentity) -> None:
+        """Mark a stored call as used by this run, so that no other call matches it."""
         self._store.write(
-            "UPDATE calls SET run = ?, heard = 1, row_id = ? WHERE id = ?", (self._run, asked.options.row, entry.id)
+            "UPDATE calls SET run = ?, heard = 1, row_id = ? WHERE id = ?", (self._run, call.options.row, entry.id)
         )
-        if asked.options.again:
+        if call.options.again:
             self._redone.append(entry.id)
 
     def take_plain(self, keys: list[bytes]) -> dict[bytes, PlainCall]:
-        """`find` and `use` for many rows of a map at once, where there is nothing to decide.
+        """Find and use the stored calls for many rows of a map at once, where there is nothing to decide.
 
         That is so if a key belongs to one row and to one stored call, which is done and has a small result.
         """
@@ -74,35 +84,40 @@ class Matcher:
         return plain
 
     def release_row(self, row_id: int, calls_key: str) -> None:
-        """A row is entered again in this run, as by `resume`. What it has done so far counts as an earlier run's."""
+        """Let a row's calls be matched again, as if an earlier run had made them. The row is being run again."""
         statement = "UPDATE calls SET run = ? WHERE row_key = ? AND row_id = ? AND run = ?"
         if self._store.write(statement, (-self._run, calls_key, row_id, self._run)).rowcount:
             self.has_earlier_calls, self._cursors = True, {}
 
-    def reread(self, call_id: int) -> Entry | None:
+    def reread(self, call_id: int) -> StoredCall | None:
         return self._first("id = ?", call_id)
 
-    def take_failed(self, asked: Asked, identity: Identity) -> Entry | None:
-        """An identical write that failed in an earlier run."""
+    def take_failed(self, call: IncomingCall, identity: CallIdentity) -> StoredCall | None:
+        """Find and use an identical write that failed in an earlier run."""
         entry = self._first("key = ? AND abs(run) != ? AND state = 'failed' AND writes", identity.key, self._run)
         if entry:
-            self.use(entry, asked, identity)
+            self.use(entry, call, identity)
         return entry
 
-    def _first(self, condition: str, *values: object) -> Entry | None:
-        found = self._store.read(f"{ENTRY} WHERE {condition} ORDER BY id LIMIT 1", values)
-        return Entry(*found[0]) if found else None
+    def _first(self, condition: str, *values: object) -> StoredCall | None:
+        """Return the oldest stored call that meets an SQL condition, or None."""
+        found = self._store.read(f"{SELECT_STORED_CALL} WHERE {condition} ORDER BY id LIMIT 1", values)
+        return StoredCall(*found[0]) if found else None
 
-    def _unheard(self, key: bytes) -> Entry | None:
-        """An identical call whose caller never heard its end."""
+    def _never_received(self, key: bytes) -> StoredCall | None:
+        """Find an identical call whose result its caller never received."""
         taken = ",".join(map(str, self._redone))
-        return self._first(f"key = ? AND (state = 'sent' OR NOT heard) AND {_HAS_LEFT} AND id NOT IN ({taken})", key)
+        return self._first(f"key = ? AND (state = 'sent' OR NOT heard) AND {_WAS_SENT} AND id NOT IN ({taken})", key)
 
-    def _unused(self, asked: Asked, key: bytes) -> Entry | None:
-        """Of several identical calls: the one that followed the same call as this one; or else the oldest."""
-        cursor, after = self._cursors.get(key, 0), asked.options.after
-        query = f"{ENTRY} WHERE key = ? AND id > ? AND run != ? AND {_HAS_LEFT} ORDER BY id LIMIT 2"
-        candidates = [Entry(*found) for found in self._store.read(query, (key, cursor, self._run))]
+    def _unused(self, call: IncomingCall, key: bytes) -> StoredCall | None:
+        """Find an identical call of an earlier run that this run has not used.
+
+        Of several, prefer the one that followed the same call as this one, and else take the oldest. If the choice is
+        in doubt, that is noted for `note_answer`.
+        """
+        cursor, after = self._cursors.get(key, 0), call.options.after
+        query = f"{SELECT_STORED_CALL} WHERE key = ? AND id > ? AND run != ? AND {_WAS_SENT} ORDER BY id LIMIT 2"
+        candidates = [StoredCall(*found) for found in self._store.read(query, (key, cursor, self._run))]
         if not candidates:
             return None
         chosen = oldest = candidates[0]
@@ -114,9 +129,9 @@ class Matcher:
         if oldest.after != after and after and has_identical:
             # The `+` keeps SQLite to the index of previous calls, since this key may have thousands.
             follower = self._first(
-                f"after = ? AND after > 0 AND +key = ? AND run != ? AND {_HAS_LEFT}", after, key, self._run
+                f"after = ? AND after > 0 AND +key = ? AND run != ? AND {_WAS_SENT}", after, key, self._run
             )
-            if follower is None and self._is_for_a_new_row(asked, key):
+            if follower is None and self._is_for_a_new_row(call, key):
                 return None
             chosen = follower or oldest
         if has_identical or chosen.after != after:
@@ -124,14 +139,17 @@ class Matcher:
             self._in_doubt = {chosen.id: other and other.id}
         return chosen
 
-    def _is_for_a_new_row(self, asked: Asked, key: bytes) -> bool:
-        """Whether this call is made once after each call of another tool, and now follows a new such call."""
+    def _is_for_a_new_row(self, call: IncomingCall, key: bytes) -> bool:
+        """Return whether this call belongs to a new row, and so must not take an earlier row's answer.
+
+        That is so if it is made once after each call of another tool, and now follows a new such call.
+        """
         query = "SELECT server, tool, arguments, made FROM calls WHERE id = ?"
-        previous = self._store.read(query, (asked.options.after,))
+        previous = self._store.read(query, (call.options.after,))
         if not previous or previous[0][3] != self._run:
             return False
         server, tool, arguments, _ = previous[0]
-        if (server, tool) == (asked.server, asked.shown) or holds_time_or_id(msgspec.json.decode(arguments)):
+        if (server, tool) == (call.server, call.shown) or holds_time_or_id(msgspec.json.decode(arguments)):
             return False
         before_others = self._store.read(
             "SELECT previous.server, previous.tool, previous.key FROM calls LEFT JOIN calls AS previous "
@@ -141,15 +159,18 @@ class Matcher:
         are_alike = all((other_server, other_tool) == (server, tool) for other_server, other_tool, _ in before_others)
         return are_alike and len({other_key for _, _, other_key in before_others}) == 2
 
-    def note_answer(self, entry: Entry, body: bytes) -> None:
-        """Keep what sets an answer apart from those of identical calls. A later write may carry it to the wrong row."""
+    def note_answer(self, entry: StoredCall, body: bytes) -> None:
+        """Remember the words that set this answer apart from those of identical calls, if the match was in doubt.
+
+        A later write that holds one of them may be carrying it to the wrong row.
+        """
         if entry.id not in self._in_doubt or len(self.doubtful_words) > _MAX_DOUBTFUL_WORDS:
             return
-        words = _words_of(body)
+        words = _words_in_body(body)
         if other := self._in_doubt.pop(entry.id):
-            words -= _words_of(self._store.read("SELECT body FROM endings WHERE id = ?", (other,))[0][0])
+            words -= _words_in_body(self._store.read("SELECT body FROM endings WHERE id = ?", (other,))[0][0])
         self.doubtful_words.update(dict.fromkeys(words, entry.id))
 
 
-def _words_of(body: bytes) -> set[str]:
+def _words_in_body(body: bytes) -> set[str]:
     return words_in(bytes(body).decode(errors="replace").replace("\\n", " "))

@@ -1,4 +1,4 @@
-"""A job and its calls, as they are shown."""
+"""Builds the summaries of a job and its calls that `codemode jobs` and `agent.jobs` show."""
 
 from datetime import datetime
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from codemode.jobs.formats import ONCE, Aftermath, Details, Stored
-from codemode.jobs.job import Job
+from codemode.jobs.job import StoredJob
 from codemode.jobs.vetting import Mask
 from codemode.wire.jobs import UNKEYED, JobCall, JobDetails, JobSummary
 
@@ -14,7 +14,8 @@ _CALLS_AT_A_TIME = 2000
 _SHOWN_AS = {Stored.SENT: "unknown", Stored.HANDLED: "failed"}
 
 
-def summary(job: Job, *, running: bool) -> JobSummary:
+def summary(job: StoredJob, *, running: bool) -> JobSummary:
+    """Summarise a job: its counts by state, and whether it has finished or stopped."""
     counts, facts = job.counts(), job.facts
     # A recurring job forgets the failures of earlier runs when it starts afresh.
     is_left = counts[Stored.SENT] or (not facts.recurring and (counts[Stored.FAILED] or counts[Stored.NOT_SENT]))
@@ -39,7 +40,8 @@ def summary(job: Job, *, running: bool) -> JobSummary:
     )
 
 
-def details(job: Job, mask: Mask, *, running: bool) -> JobDetails:
+def details(job: StoredJob, mask: Mask, *, running: bool) -> JobDetails:
+    """Return a job's summary, with its unknown and failed calls."""
     fields: dict[str, Any] = msgspec.structs.asdict(summary(job, running=running))
     unknown = _calls(job, mask, f"state = 'sent' AND id NOT IN ({job.ids_under_way})", sees_all=True)
     return JobDetails(
@@ -47,12 +49,13 @@ def details(job: Job, mask: Mask, *, running: bool) -> JobDetails:
     )
 
 
-def calls_after(job: Job, after: int, mask: Mask, *, sees_all: bool) -> list[JobCall]:
-    """Without `sees_all`, the arguments that a profile bound are left out."""
+def calls_after(job: StoredJob, after: int, mask: Mask, *, sees_all: bool) -> list[JobCall]:
+    """Return the next batch of calls after an id. Without `sees_all`, arguments that a profile bound are hidden."""
     return _calls(job, mask, f"id > {after:d}", sees_all=sees_all, limit=_CALLS_AT_A_TIME)
 
 
-def _calls(job: Job, mask: Mask, condition: str, *, sees_all: bool, limit: int = -1) -> list[JobCall]:
+def _calls(job: StoredJob, mask: Mask, condition: str, *, sees_all: bool, limit: int = -1) -> list[JobCall]:
+    """Read the stored calls that meet an SQL condition, with their secrets masked."""
     query = (
         "SELECT id, state, server, tool, arguments, time, coalesce(name, row_key), made, details, aftermath, "
         "iif(state = 'done' OR aftermath NOTNULL, NULL, body) FROM calls LEFT JOIN endings USING (id) "
@@ -62,8 +65,13 @@ def _calls(job: Job, mask: Mask, condition: str, *, sees_all: bool, limit: int =
     for call_id, state, server, tool, stored, when, key, made, extra, aftermath, words in job.store.read(query):
         arguments = msgspec.json.decode(stored)
         if not sees_all:
-            # Format 1 does not say which those were.
-            hidden = msgspec.json.decode(extra, type=Details).hidden if extra else arguments if made is None else ()
+            if extra:
+                hidden = msgspec.json.decode(extra, type=Details).hidden
+            elif made is None:
+                # Format 1 does not say which arguments were bound, so all are hidden.
+                hidden = list(arguments)
+            else:
+                hidden = []
             arguments = {name: value for name, value in arguments.items() if name not in hidden}
         shown_state = "underWay" if call_id in job.under_way else _SHOWN_AS.get(state, state)
         error = _why(aftermath) if aftermath else words and bytes(words).decode(errors="replace")
@@ -73,6 +81,7 @@ def _calls(job: Job, mask: Mask, condition: str, *, sees_all: bool, limit: int =
 
 
 def _why(stored: bytes) -> str | None:
+    """Return the message or reason in a stored Aftermath."""
     aftermath = msgspec.json.decode(stored, type=Aftermath)
     return aftermath.failure.message if aftermath.failure else aftermath.outcome.reason
 

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from codemode.errors import McpArgumentError
-from codemode.jobs.formats import Stop
-from codemode.jobs.job import Job
-from codemode.jobs.matching import Matcher
+from codemode.jobs.formats import RunStop
+from codemode.jobs.job import StoredJob
+from codemode.jobs.matching import CallMatcher
 from codemode.jobs.twins import Earlier, Likeness, Twin, Twins
 from codemode.jobs.vetting import Mask, describe_difference
 from codemode.schema.canonical import canonical_json
@@ -19,8 +19,10 @@ from codemode.wire.jobs import UNKEYED, RowEnd, RowInput, RowStart
 _HAS_WRITTEN = "EXISTS (SELECT 1 FROM calls WHERE row_key = calls_key AND writes AND state IN ('sent', 'done'))"
 
 
-class Rows:
-    def __init__(self, job: Job, run: int, matcher: Matcher, mask: Mask) -> None:
+class StoredRows:
+    """The stored rows of `agent.map`, for one run. A `step` is the name of one map within the job."""
+
+    def __init__(self, job: StoredJob, run: int, matcher: CallMatcher, mask: Mask) -> None:
         self._matcher = matcher
         self._job = job
         self._store = job.store
@@ -30,6 +32,7 @@ class Rows:
         self._unkeyed: dict[str, Twins | None] = {}
 
     def calls_key(self, row_id: int | None) -> str | None:
+        """Return the key under which a row's calls are stored, or None for a call that is in no row."""
         if row_id is None:
             return None
         found = self._store.read("SELECT calls_key FROM rows WHERE id = ?", (row_id,))
@@ -41,10 +44,12 @@ class Rows:
         return [self._begin(step, row) for row in rows]
 
     def _begin(self, step: str, row: RowInput) -> RowStart:
+        """Find or add a row, mark it as part of this run, and return its stored value if it has finished."""
         content = canonical_json(row.content)
         query = "SELECT id, content, value, time, calls_key FROM rows WHERE step = ? AND key = ?"
         found = self._store.read(query, (step, row.key))
-        if not found and (twin := self._unkeyed_twin(step, row)):
+        twin = None if found else self._unkeyed_twin(step, row)
+        if twin:
             self._store.write("UPDATE rows SET key = ? WHERE id = ?", (row.key, twin.id))
             found = self._store.read(query, (step, row.key))
         if not found:
@@ -65,7 +70,7 @@ class Rows:
         return RowStart(row_id, True, before != content, msgspec.json.decode(value), when)
 
     def _unkeyed_twin(self, step: str, row: RowInput) -> Twin | None:
-        """The earlier row that this one is, if the user has only now said what a row's key is."""
+        """Find the earlier row without a key that this one surely is, if the user has only now given rows a key."""
         if row.key.startswith(UNKEYED):
             return None
         if step not in self._unkeyed:
@@ -78,15 +83,19 @@ class Rows:
 
     def vet(self, step: str) -> None:
         """Stop the run if a row that has yet to begin looks like an earlier one, which this run does not have."""
-        if (twins := self._twins(step, _HAS_WRITTEN)) is None:
+        twins = self._twins(step, _HAS_WRITTEN)
+        if twins is None:
             return
         query = f"SELECT content FROM rows WHERE step = ? AND run = ? AND value ISNULL AND NOT {_HAS_WRITTEN}"
         for (stored,) in self._store.read(query, (step, self._run)):
             content = msgspec.json.decode(stored)
-            if (twin := twins.find(content, self._load)) and (earlier := self._load(twin.id)):
+            twin = twins.find(content, self._load)
+            earlier = self._load(twin.id) if twin else None
+            if twin and earlier:
                 self._stop(earlier.arguments, content, twin.likeness)
 
     def _stop(self, before: Any, now: Any, likeness: Likeness) -> None:
+        """Stop the run, saying how the new row differs from the earlier one that it resembles."""
         job = self._job
         difference = describe_difference(self._mask(before, ""), self._mask(now, ""))
         reason = f"A new row looks like one of an earlier run, and would repeat its writes: {difference}."
@@ -95,24 +104,31 @@ class Rows:
         )
         advice = f"{what_to_do}. To run such rows as new ones, run `{job.command('accept')}`."
         [(last_row,)] = self._store.read("SELECT max(id) FROM rows WHERE run != ?", (self._run,))
-        job.stop(Stop(self._run, reason, advice, up_to_row=last_row))
+        job.stop(RunStop(self._run, reason, advice, up_to_row=last_row))
 
     def _twins(self, step: str, condition: str) -> Twins | None:
-        unmet, met = (partial(self._earlier, step, condition, is_met) for is_met in (False, True))
-        return Twins(unmet, met) if next(unmet(), None) else None
+        """Index the earlier rows that this run has not matched, or return None if there are none."""
+        unmatched, matched = (partial(self._earlier, step, condition, is_matched) for is_matched in (False, True))
+        return Twins(unmatched, matched) if next(unmatched(), None) else None
 
-    def _earlier(self, step: str, condition: str, is_met: bool) -> Iterator[Earlier]:
+    def _earlier(self, step: str, condition: str, is_matched: bool) -> Iterator[Earlier]:
+        """Yield the rows that this run has matched, or those that it has not, of those that meet `condition`."""
         # One that was met under a new key does not show that its content is the same on every run.
-        condition += " AND key = calls_key" if is_met else ""
+        if is_matched:
+            condition += " AND key = calls_key"
         query = f"SELECT id, made, content FROM rows WHERE step = ? AND (run = ?) = ? AND id > ? AND {condition}"
-        for row_id, run, content in self._store.scan(query, (step, self._run, is_met, self._job.facts.accepted_rows)):
+        for row_id, run, content in self._store.scan(
+            query, (step, self._run, is_matched, self._job.facts.accepted_rows)
+        ):
             yield Earlier(row_id, run, msgspec.json.decode(content))
 
     def _load(self, row_id: int) -> Earlier | None:
+        """Load an earlier row, or return None if this run has matched it by now."""
         found = self._store.read("SELECT made, content FROM rows WHERE id = ? AND run != ?", (row_id, self._run))
         return Earlier(row_id, found[0][0], msgspec.json.decode(found[0][1])) if found else None
 
     def end(self, rows: list[RowEnd]) -> None:
+        """Store the values of finished rows, and mark the failures that their functions caught as handled."""
         for row in rows:
             value = msgspec.json.encode(row.value)
             self._store.write("UPDATE rows SET value = ?, time = ? WHERE id = ?", (value, time.time(), row.id))

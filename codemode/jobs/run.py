@@ -1,7 +1,7 @@
 """One pass through a job's code, and what becomes of each of its calls.
 
-Ask `claim` for the stored call that a call stands for. If that is under way, wait. Then `judge` gives the answer from
-memory, raises the error that holds the call back, or says to send it.
+First `claim` finds the stored call that matches the new one. If that is under way, wait. Then `judge` returns the
+answer from memory, raises the error that holds the call back, or says to send it.
 """
 
 from collections.abc import Callable
@@ -13,11 +13,19 @@ from codemode.base.text import one_line
 from codemode.delivery.decide import Delivery, Evidence, decide
 from codemode.delivery.outcome import READ_DONE, UNKNOWN, WRITE_DONE, Ending, Outcome, State, attach
 from codemode.errors import McpArgumentError, McpConnectionError, McpError
-from codemode.jobs.calls import ENTRY, Asked, Entry, Identity, Remembered, Sending, key_in_use
+from codemode.jobs.calls import (
+    SELECT_STORED_CALL,
+    CallIdentity,
+    IncomingCall,
+    Remembered,
+    Sending,
+    StoredCall,
+    key_in_use,
+)
 from codemode.jobs.formats import ONCE, Aftermath, Details, Stored, idempotency_key
-from codemode.jobs.job import NO_RESULT, Job
-from codemode.jobs.matching import Matcher
-from codemode.jobs.rows import Rows
+from codemode.jobs.job import NO_RESULT, StoredJob
+from codemode.jobs.matching import CallMatcher
+from codemode.jobs.rows import StoredRows
 from codemode.jobs.vetting import Mask, Vetting
 from codemode.schema.canonical import canonical_json
 from codemode.wire import operations as ops
@@ -33,146 +41,157 @@ def _unmasked(value: Any, server: str) -> Any:
     return value
 
 
-def _differ(stored_arguments: dict[str, Any], asked: Asked) -> bool:
-    return canonical_json(stored_arguments) != canonical_json(asked.arguments)
+def _differ(stored_arguments: dict[str, Any], call: IncomingCall) -> bool:
+    """Return whether a call's arguments differ from the stored ones."""
+    return canonical_json(stored_arguments) != canonical_json(call.arguments)
 
 
 class Run:
-    """What it has used is marked in the file, so that another daemon can carry it on."""
+    """One run of a job. What it has used is marked in the file, so that another daemon can carry it on."""
 
-    def __init__(self, job: Job, number: int, notify: Callable[[str], None], mask: Mask = _unmasked) -> None:
+    def __init__(self, job: StoredJob, number: int, notify: Callable[[str], None], mask: Mask = _unmasked) -> None:
         self.job = job
         self.number = number
         self._mask = mask
         self._store = job.store
-        self._matcher = Matcher(job, number)
-        self.rows = Rows(job, number, self._matcher, mask)
+        self._matcher = CallMatcher(job, number)
+        self.rows = StoredRows(job, number, self._matcher, mask)
         self.vetting = Vetting(job, number, self._matcher, notify, mask)
 
-    def identify(self, asked: Asked) -> Identity:
-        return Identity.of(asked, self.rows.calls_key(asked.options.row))
+    def identify(self, call: IncomingCall) -> CallIdentity:
+        return CallIdentity.of(call, self.rows.calls_key(call.options.row))
 
-    def claim(self, asked: Asked, identity: Identity) -> Entry | None:
-        """Take the stored call that this one stands for. No other call of this run gets it."""
-        if finding := asked.options.finding:
+    def claim(self, call: IncomingCall, identity: CallIdentity) -> StoredCall | None:
+        """Find the stored call that matches this one, and mark it as used so that no other call of this run gets it."""
+        if finding := call.options.finding:
             return self._settled_by(finding, identity)
-        entry = self._matcher.find(asked, identity) or self.vetting.adopt(asked, identity)
+        entry = self._matcher.find(call, identity) or self.vetting.adopt(call, identity)
         if entry:
-            self._matcher.use(entry, asked, identity)
+            self._matcher.use(entry, call, identity)
         return entry
 
-    def after_waiting(self, asked: Asked, identity: Identity, entry: Entry) -> Entry | None:
-        """`claim`, once the entry that it gave is no longer under way."""
+    def after_waiting(self, call: IncomingCall, identity: CallIdentity, entry: StoredCall) -> StoredCall | None:
+        """Read a claimed call again, now that it has ended. If it failed and has no key, claim another instead."""
         ended = self._matcher.reread(entry.id)
-        if ended and (ended.state not in _TO_SEND_AGAIN or asked.options.key is not None):
+        if ended and (ended.state not in _TO_SEND_AGAIN or call.options.key is not None):
             return ended._replace(run=entry.run)
-        return self.claim(asked, identity)
+        return self.claim(call, identity)
 
-    def _settled_by(self, finding: Finding, identity: Identity) -> Entry | None:
-        found = self._store.read(f"{ENTRY} WHERE id = ? AND key = ?", (finding.call_id, identity.key))
+    def _settled_by(self, finding: Finding, identity: CallIdentity) -> StoredCall | None:
+        """Settle an unknown write by what the caller's `confirm` found, and return its updated entry."""
+        found = self._store.read(f"{SELECT_STORED_CALL} WHERE id = ? AND key = ?", (finding.call_id, identity.key))
         if not found:
             raise McpArgumentError("This call changed while its `confirm` ran, and was not sent. Run the job again.")
-        entry = Entry(*found[0])
+        entry = StoredCall(*found[0])
         if entry.state == Stored.SENT and entry.id not in self.job.under_way:
             self.job.settle([entry.id], "ran" if finding.ran else "notRun", finding.result)
         settled = self._matcher.reread(entry.id)
         # As it was before this run took it.
         return settled and settled._replace(run=0)
 
-    def recall(self, asked: Asked) -> Remembered | None:
-        """The answer to a call that is simply done. Any other is left as it is."""
-        identity = self.identify(asked)
-        entry = self._matcher.find(asked, identity) or self.vetting.adopt(asked, identity)
+    def recall(self, call: IncomingCall) -> Remembered | None:
+        """Answer a call from memory if its stored match is simply done. Otherwise change nothing, and return None."""
+        identity = self.identify(call)
+        entry = self._matcher.find(call, identity) or self.vetting.adopt(call, identity)
         if entry is None or entry.state != Stored.DONE or entry.run == self.number:
             return None
-        self._matcher.use(entry, asked, identity)
-        return self._answer(asked, entry, self._has_changed(asked, entry))
+        self._matcher.use(entry, call, identity)
+        return self._answer(call, entry, self._has_changed(call, entry))
 
-    def recall_plain(self, rows: list[Asked]) -> list[Remembered | None]:
-        """`recall` for many rows of a map, in two statements. Ask `recall` about each that this gives None for."""
-        keys = [Identity.of(asked, None).key for asked in rows]
+    def recall_plain(self, rows: list[IncomingCall]) -> list[Remembered | None]:
+        """Answer many rows of a map from memory, in two SQL statements. Ask `recall` about each that gets None."""
+        keys = [CallIdentity.of(call, None).key for call in rows]
         plain = self._matcher.take_plain(keys)
         answers: list[Remembered | None] = []
-        for asked, key in zip(rows, keys, strict=True):
-            if call := plain.get(key):
-                changed = asked.options.key is not None and _differ(msgspec.json.decode(call.arguments), asked)
-                outcome = WRITE_DONE if asked.writes else READ_DONE
-                answers.append(Remembered(call.body, outcome, Memory(call.id, call.time, changed)))
+        for call, key in zip(rows, keys, strict=True):
+            if stored := plain.get(key):
+                changed = call.options.key is not None and _differ(msgspec.json.decode(stored.arguments), call)
+                outcome = WRITE_DONE if call.writes else READ_DONE
+                answers.append(Remembered(stored.body, outcome, Memory(stored.id, stored.time, changed)))
             else:
                 answers.append(None)
         return answers
 
-    def vet(self, asked: Asked) -> None:
+    def vet(self, call: IncomingCall) -> None:
         """Stop the run now if this row of a batch would stop it later."""
-        identity = self.identify(asked)
-        if not self._matcher.find(asked, identity):
-            self.vetting.check(asked, identity, in_batch=True)
+        identity = self.identify(call)
+        if not self._matcher.find(call, identity):
+            self.vetting.check(call, identity, in_batch=True)
 
     def judge(
-        self, asked: Asked, identity: Identity, entry: Entry | None, *, at_once: bool = True
+        self, call: IncomingCall, identity: CallIdentity, entry: StoredCall | None, *, at_once: bool = True
     ) -> Remembered | Sending:
-        """Raises McpError for a call that is held back. Unless `at_once`, it may raise TooEarlyError."""
+        """Decide what becomes of a call, given the stored call that it has claimed: answer it, or send it.
+
+        Raises McpError for a call that is held back. Unless `at_once`, it may raise TooEarlyError.
+        """
         if entry is None:
-            if not self.job.facts.resend_failed and (failed := self._matcher.take_failed(asked, identity)):
-                return self._as_it_ended(asked, failed, changed=False)
-            self.vetting.check(asked, identity, at_once=at_once)
-            return Sending(self.job, self.number, asked, identity, None)
-        changed = self._has_changed(asked, entry)
+            failed = None if self.job.facts.resend_failed else self._matcher.take_failed(call, identity)
+            if failed:
+                return self._repeat_ending(call, failed, changed=False)
+            self.vetting.check(call, identity, at_once=at_once)
+            return Sending(self.job, self.number, call, identity, None)
+        changed = self._has_changed(call, entry)
         if changed and entry.run == self.number and entry.state not in _TO_SEND_AGAIN:
-            raise key_in_use(asked)
-        if entry.state == Stored.SENT and asked.writes:
-            entry = self._under_todays_contract(asked, entry)
+            raise key_in_use(call)
+        if entry.state == Stored.SENT and call.writes:
+            entry = self._settle_by_contract(call, entry)
         if entry.state == Stored.DONE:
-            return self._answer(asked, entry, changed)
+            return self._answer(call, entry, changed)
         if entry.state == Stored.SKIPPED:
             return Remembered(NO_RESULT, _SKIPPED, Memory(entry.id, entry.time))
-        if self._is_held(asked, identity, entry):
-            return self._as_it_ended(asked, entry, changed=changed)
-        return Sending(self.job, self.number, asked, identity, entry)
+        if self._is_held(call, identity, entry):
+            return self._repeat_ending(call, entry, changed=changed)
+        return Sending(self.job, self.number, call, identity, entry)
 
-    def _has_changed(self, asked: Asked, entry: Entry) -> bool:
-        return asked.options.key is not None and _differ(self._arguments_of(entry), asked)
+    def _has_changed(self, call: IncomingCall, entry: StoredCall) -> bool:
+        """Return whether a call with a key has other arguments than when it was stored."""
+        return call.options.key is not None and _differ(self._arguments_of(entry), call)
 
-    def _arguments_of(self, entry: Entry) -> dict[str, Any]:
+    def _arguments_of(self, entry: StoredCall) -> dict[str, Any]:
         [(stored,)] = self._store.read("SELECT arguments FROM calls WHERE id = ?", (entry.id,))
         return msgspec.json.decode(stored, type=dict[str, Any])
 
-    def _answer(self, asked: Asked, entry: Entry, changed: bool) -> Remembered:
+    def _answer(self, call: IncomingCall, entry: StoredCall, changed: bool) -> Remembered:
+        """Return the stored result of a call that is done."""
         [(body,)] = self._store.read("SELECT body FROM endings WHERE id = ?", (entry.id,))
         self._matcher.note_answer(entry, body)
-        return Remembered(body, WRITE_DONE if asked.writes else READ_DONE, Memory(entry.id, entry.time, changed))
+        return Remembered(body, WRITE_DONE if call.writes else READ_DONE, Memory(entry.id, entry.time, changed))
 
-    def _is_held(self, asked: Asked, identity: Identity, entry: Entry) -> bool:
-        if not asked.writes:
+    def _is_held(self, call: IncomingCall, identity: CallIdentity, entry: StoredCall) -> bool:
+        """Return whether a write must not be sent again: it may have run, or it failed and failures are not resent."""
+        if not call.writes:
             return False
         if entry.state == Stored.SENT:
-            return not (asked.options.again or self._has_same_idempotency_key(asked, identity, entry))
+            return not (call.options.again or self._has_same_idempotency_key(call, identity, entry))
         return entry.state == Stored.FAILED and abs(entry.run) != self.number and not self.job.facts.resend_failed
 
-    def _has_same_idempotency_key(self, asked: Asked, identity: Identity, entry: Entry) -> bool:
-        """Whether it would now be sent with the very key that it was sent with before."""
-        if (parameter := asked.contract.idempotency_key) is None:
+    def _has_same_idempotency_key(self, call: IncomingCall, identity: CallIdentity, entry: StoredCall) -> bool:
+        """Return whether the write would now be sent with the same idempotency key as before, which makes that safe."""
+        parameter = call.contract.idempotency_key
+        if parameter is None:
             return False
         [(details,)] = self._store.read("SELECT details FROM calls WHERE id = ?", (entry.id,))
         before = self._arguments_of(entry).get(parameter)
         if before is None and details:
             before = msgspec.json.decode(details, type=Details).idempotency_key
-        now = asked.arguments.get(parameter, idempotency_key(self.job.facts.cycle, entry.id, identity.key))
+        now = call.arguments.get(parameter, idempotency_key(self.job.facts.cycle, entry.id, identity.key))
         return before is not None and bool(before == now)
 
-    def _ending_of(self, entry: Entry) -> tuple[bytes, Aftermath | None]:
+    def _ending_of(self, entry: StoredCall) -> tuple[bytes, Aftermath | None]:
+        """Return a stored call's body, and its Aftermath if it has one."""
         found = self._store.read("SELECT body, aftermath FROM endings WHERE id = ?", (entry.id,))
         body, aftermath = found[0] if found else (b"", None)
         return body, aftermath and msgspec.json.decode(aftermath, type=Aftermath)
 
-    def _under_todays_contract(self, asked: Asked, entry: Entry) -> Entry:
+    def _settle_by_contract(self, call: IncomingCall, entry: StoredCall) -> StoredCall:
         """Settle an unknown write by its stored answer, if a contract now says what that means."""
         _, aftermath = self._ending_of(entry)
-        if not (aftermath and aftermath.answer and asked.contract.clauses):
+        if not (aftermath and aftermath.answer and call.contract.clauses):
             return entry
         if aftermath.outcome.ending is Ending.ERROR_WHILE_STOPPING:
             return entry
-        outcome = decide(Evidence(Delivery.ANSWERED, answer=aftermath.answer, contract=asked.contract))
+        outcome = decide(Evidence(Delivery.ANSWERED, answer=aftermath.answer, contract=call.contract))
         if outcome.ending is Ending.DECLARED_DONE:
             as_result = {"content": [{"type": "text", "text": aftermath.answer.text}]}
             self.job.mark_done(entry.id, as_result if aftermath.failure else None)
@@ -187,11 +206,11 @@ class Run:
             return entry._replace(state=Stored.FAILED)
         return entry
 
-    def _as_it_ended(self, asked: Asked, entry: Entry, *, changed: bool) -> Remembered:
-        """Give, or raise, what the earlier run got. Nothing is sent."""
+    def _repeat_ending(self, call: IncomingCall, entry: StoredCall, *, changed: bool) -> Remembered:
+        """Return or raise what the earlier run got for this call, without sending it."""
         body, aftermath = self._ending_of(entry)
         is_unknown = entry.state == Stored.SENT
-        sent_with = {name: value for name, value in self._arguments_of(entry).items() if name not in asked.hidden}
+        sent_with = {name: value for name, value in self._arguments_of(entry).items() if name not in call.hidden}
         # Within one run, the server may still be at work on it, and a look would prove nothing.
         held = HeldWrite(entry.id, sent_with) if is_unknown and abs(entry.run) != self.number else None
         memory = Memory(entry.id, entry.time, changed, held)
@@ -199,7 +218,7 @@ class Run:
             return Remembered(body, aftermath.outcome, memory)
         outcome = aftermath.outcome if aftermath else Outcome(Ending.TURNED_DOWN)
         if is_unknown:
-            error = self._unknown(asked, entry, sent_with, body if outcome.answered and aftermath else b"")
+            error = self._unknown_write_error(call, entry, sent_with, body if outcome.answered and aftermath else b"")
             outcome = outcome if outcome.state is State.UNKNOWN else UNKNOWN
         elif aftermath and aftermath.failure:
             error = aftermath.failure.error()
@@ -209,12 +228,15 @@ class Run:
         note_memory(error, memory)
         raise error
 
-    def _unknown(self, asked: Asked, entry: Entry, arguments: dict[str, Any], answer: bytes) -> McpError:
-        job, shown = self.job, one_line(msgspec.json.encode(self._mask(arguments, asked.server)).decode(), 200)
-        said = one_line(answer.decode(errors="replace").partition("\n")[0], 200)
-        ending = f"and was answered: {said}" if answer else "and never heard how it ended."
+    def _unknown_write_error(
+        self, call: IncomingCall, entry: StoredCall, arguments: dict[str, Any], answer: bytes
+    ) -> McpError:
+        """Build the error for a write that was sent before and may have run, with the commands that settle it."""
+        job, shown = self.job, one_line(msgspec.json.encode(self._mask(arguments, call.server)).decode(), 200)
+        first_line = one_line(answer.decode(errors="replace").partition("\n")[0], 200)
+        ending = f"and was answered: {first_line}" if answer else "and never heard how it ended."
         error = McpConnectionError(
-            f"Job `{job.name}` has sent {asked.server}.{asked.shown} with {shown} before, {ending}"
+            f"Job `{job.name}` has sent {call.server}.{call.shown} with {shown} before, {ending}"
         )
         error.add_note(
             f"Find out whether it ran, and say so: `{job.command('settle', str(entry.id), '--ran')}`, or with "
@@ -223,15 +245,15 @@ class Run:
         return error
 
     def once(self, op: ops.Once) -> OnceValue:
-        """Give the value that an earlier run stored in this place, or store this run's."""
-        asked = Asked("", ONCE, ONCE, {"name": op.name}, False, ops.CallOptions(row=op.row, after=op.after))
-        identity = self.identify(asked)
+        """Serve `agent.once`: return the value that an earlier run stored in this place, or store this run's."""
+        call = IncomingCall("", ONCE, ONCE, {"name": op.name}, False, ops.CallOptions(row=op.row, after=op.after))
+        identity = self.identify(call)
         if op.store:
-            sending = Sending(self.job, self.number, asked, identity, None)
+            sending = Sending(self.job, self.number, call, identity, None)
             sending.begin()
-            sending.end_with_result(READ_DONE, msgspec.json.encode(op.value), None, heard=True)
+            sending.end_with_result(READ_DONE, msgspec.json.encode(op.value), None, received=True)
             return OnceValue(True, op.value)
-        entry = self.claim(asked, identity)
+        entry = self.claim(call, identity)
         if entry is None:
             return OnceValue(False)
-        return OnceValue(True, msgspec.json.decode(self._answer(asked, entry, False).body))
+        return OnceValue(True, msgspec.json.decode(self._answer(call, entry, False).body))

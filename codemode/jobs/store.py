@@ -47,6 +47,7 @@ class JobStore:
             raise
 
     def _prepare(self) -> None:
+        """Lock the file, refuse a newer format, set the pragmas, and upgrade an older format."""
         self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
         found = self._db.execute("PRAGMA user_version").fetchone()[0]
         if found > formats.FORMAT:
@@ -65,7 +66,7 @@ class JobStore:
         self._db.executescript(formats.upgrade_from(found))
 
     def problem(self, error: OSError | sqlite3.Error) -> McpConfigError:
-        """The error that a user is shown for a failure of the disk or the database."""
+        """Build the error that a user is shown for a failure of the disk or the database."""
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code == sqlite3.SQLITE_BUSY:
             return JobBusyError("This job is running on another machine that has this home. Wait for it to end.")
@@ -86,13 +87,14 @@ class JobStore:
             raise self._roll_back(error) from None
 
     def scan(self, query: str, values: Sequence[Any] = ()) -> Iterator[Any]:
-        """`read`, for more rows than should be in memory at once."""
+        """Yield a query's rows one by one, where there are too many for `read` to hold in memory."""
         try:
             yield from self._db.execute(query, values)
         except sqlite3.Error as error:
             raise self._roll_back(error) from None
 
     def write(self, statement: str, values: Sequence[Any] = ()) -> sqlite3.Cursor:
+        """Run a statement in the open transaction, beginning one if needed."""
         try:
             if not self._db.in_transaction:
                 self._begin()
@@ -101,6 +103,7 @@ class JobStore:
             raise self._roll_back(error) from None
 
     def _begin(self) -> None:
+        """Begin a transaction, and first replay the `keep` statements of any that was lost."""
         self._db.execute("BEGIN")
         self.on_transaction()
         self._kept, self._lost = self._lost, []
@@ -108,7 +111,10 @@ class JobStore:
             self._db.execute(*statement)
 
     def keep(self, *statements: Statement) -> None:
-        """`write` what has already happened, such as a call's ending. If that fails, each later transaction tries."""
+        """Write something that has already happened, such as a call's ending.
+
+        Unlike with `write`, it is not lost in a rollback: each later transaction tries it again.
+        """
         try:
             for statement in statements:
                 self.write(*statement)
@@ -122,7 +128,7 @@ class JobStore:
         return self._db.in_transaction
 
     def commit(self) -> None:
-        """After this, what was written survives this process. To survive a power cut, the log must be synced too."""
+        """Commit, so that what was written survives this process. For a power cut, the log must be synced too."""
         if self._lost:
             self.write("SELECT 1")
         try:
@@ -132,6 +138,7 @@ class JobStore:
         self._kept = []
 
     def _roll_back(self, error: sqlite3.Error) -> McpConfigError:
+        """Roll back after an error, set the `keep` statements aside for later, and return the error to raise."""
         with contextlib.suppress(sqlite3.Error):
             self._db.rollback()
         self.rollbacks += 1

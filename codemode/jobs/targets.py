@@ -19,7 +19,10 @@ _ONE_WORD = re.compile(r"[\w.+=-]+")
 
 
 def target_of(launch: Launch, project: Path, mask: Callable[[str], str]) -> Target:
-    """`project` is the folder that relative paths start in. It may be renamed, and is then still the same place."""
+    """Digest the settings that decide where a server's calls go.
+
+    `project` is the folder that relative paths start in. It may be renamed, and is then still the same place.
+    """
     target = {}
     for name, value in _settings(launch):
         value = value.replace(str(project), ".")
@@ -29,6 +32,8 @@ def target_of(launch: Launch, project: Path, mask: Callable[[str], str]) -> Targ
 
 
 def _settings(launch: Launch) -> Iterator[tuple[str, str]]:
+    """Yield the name and value of each setting of a launch, with credentials taken out."""
+
     def plain(name: str, value: str) -> str:
         is_stored_token = value in launch.stored_secrets and _ONE_WORD.fullmatch(value)
         if "://" not in value and (is_stored_token or is_secret_name(name)):
@@ -45,16 +50,18 @@ def _settings(launch: Launch) -> Iterator[tuple[str, str]]:
     own_env = {name: value for name, value in launch.env.items() if name not in BASIC_VARIABLES}
     for section, values in (("env", own_env), ("headers", launch.headers)):
         for name, value in values.items():
-            if (kept := plain(name, value)) != _CREDENTIAL:
+            kept = plain(name, value)
+            if kept != _CREDENTIAL:
                 yield f"{section}.{name}", kept
 
 
 def _option_of(before: str, argument: str) -> str:
-    """The option whose value `argument` is, if it is one."""
+    """Return the option whose value `argument` is, or "" if it is none's."""
     return before if before.startswith("-") and "=" not in before and not argument.startswith("-") else ""
 
 
 def _without_credential(pair: re.Match[str]) -> str:
+    """Replace the value in a `name=value` match if its name says that it is a secret."""
     if is_secret_name(pair[1]):
         return f"{pair[1]}{pair[2]}{_CREDENTIAL}"
     # A value may hold more pairs, as that of `--url=https://host?token=X` does.
@@ -62,13 +69,14 @@ def _without_credential(pair: re.Match[str]) -> str:
 
 
 def differences(before: Target, now: Target) -> list[str]:
-    """The names of the settings that differ."""
+    """Return the names of the settings that differ."""
     digests_before = {name: setting.digest for name, setting in before.items()}
     digests_now = {name: setting.digest for name, setting in now.items()}
     return [name for name in {**before, **now} if digests_before.get(name) != digests_now.get(name)]
 
 
 def describe_change(name: str, before: Target, now: Target) -> str:
+    """Say how one setting has changed, as in "url was A, and is now B"."""
     was, is_now = (target[name].shown if name in target else "not set" for target in (before, now))
     return (
         f"{name} was {was}, and is now {is_now}" if was != is_now else f"{name} has changed, in a part that is masked"

@@ -34,6 +34,8 @@ _DISTINCT_SHARE = 0.8
 
 
 class Likeness(Enum):
+    """The way in which a new write resembles an earlier one."""
+
     SPELLING = auto()
     TIME_OR_ID = auto()
     SHARED_ARGUMENT = auto()
@@ -41,6 +43,8 @@ class Likeness(Enum):
 
 
 class Earlier(NamedTuple):
+    """A write, or a row, of an earlier run."""
+
     id: int
     run: int
     arguments: Any
@@ -49,6 +53,8 @@ class Earlier(NamedTuple):
 
 
 class Twin(NamedTuple):
+    """An earlier write that a new one seems to repeat."""
+
     id: int
     likeness: Likeness
     # It is the only one of its run that holds such a time or id, as "the run began at" is.
@@ -58,11 +64,12 @@ class Twin(NamedTuple):
 
 
 def fields_of(value: Any) -> Fields:
-    """Every value in some arguments, as text, so that 7 and "7" are equal."""
+    """Flatten some arguments into a path and a text for each value, so that 7 and "7" are equal."""
     return dict(_walk(value, ""))
 
 
 def _walk(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    """Yield the dotted path and the text of each plain value inside `value`."""
     if isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _walk(item, f"{path}.{name}" if path else str(name))
@@ -77,11 +84,12 @@ def words_in(text: str) -> set[str]:
 
 
 def holds_time_or_id(arguments: Any) -> bool:
+    """Return whether any argument contains a time or a random-looking id."""
     return any(_VOLATILE.search(text, 0, _MAX_VALUE_CHARS) for text in fields_of(arguments).values())
 
 
 def differ_by_accident(first: Any, second: Any) -> bool:
-    """Whether two writes' arguments differ in nothing but times, random ids and the types of their values."""
+    """Return whether two writes' arguments differ only in times, random ids and the types of their values."""
     return _outline(fields_of(first)).digest == _outline(fields_of(second)).digest
 
 
@@ -97,6 +105,7 @@ class _Outline(NamedTuple):
 
 
 def _outline(fields: Fields) -> _Outline:
+    """Replace the times and random ids in some fields with marks, and digest what is left."""
     taken_out: list[tuple[str, str]] = []
     times: list[str] = []
     masked = {}
@@ -113,7 +122,7 @@ def _outline(fields: Fields) -> _Outline:
 
 
 def _could_be_now(written: str) -> bool:
-    """False for a date, or a number of seconds since 1970, that is days away."""
+    """Return whether a time could be that of the run itself: False for a date or timestamp that is days away."""
     try:
         if seconds := re.fullmatch(r"(\d{10})\d*(?:\.\d+)?", written):
             return abs(int(seconds[1]) - time.time()) < _RECENT_S
@@ -125,16 +134,16 @@ def _could_be_now(written: str) -> bool:
 
 
 class Twins:
-    """The earlier writes of one tool, or the earlier rows of one map, that the present run has not met.
+    """An index of the earlier writes of one tool, or rows of one map, that this run has not matched.
 
-    `unmet` and `met` each give their writes anew whenever they are called, since there may be too many to keep.
+    `unmatched` and `matched` each give their writes anew whenever they are called, since there may be too many to keep.
     """
 
-    def __init__(self, unmet: Callable[[], Iterable[Earlier]], met: Callable[[], Iterable[Earlier]]) -> None:
-        self._unmet = unmet
-        self._shared, self._paths = _shared_fields(unmet, met)
+    def __init__(self, unmatched: Callable[[], Iterable[Earlier]], matched: Callable[[], Iterable[Earlier]]) -> None:
+        self._unmatched = unmatched
+        self._shared, self._paths = _shared_fields(unmatched, matched)
         # A time or id in these fields is data: it came again unchanged.
-        self._steady_kinds = {_outline(self._own(fields_of(write.arguments))).kind for write in met()}
+        self._steady_kinds = {_outline(self._distinguishing(fields_of(write.arguments))).kind for write in matched()}
         self._by_spelling: dict[int, list[int]] = {}
         self._by_values: dict[int, list[tuple[int, int]]] = {}
         self._by_outline: dict[int, list[tuple[int, int]]] = {}
@@ -142,16 +151,17 @@ class Twins:
         self._sizes: Counter[tuple[int, frozenset[str]]] = Counter()
         self._outlines: dict[tuple[int, frozenset[str]], set[int]] = {}
         self._by_word: dict[tuple[str, str], list[int]] | None = None
-        for write in unmet():
+        for write in unmatched():
             self._add(write)
 
-    def _own(self, fields: Fields) -> Fields:
-        """The fields that tell one of the earlier writes from another."""
+    def _distinguishing(self, fields: Fields) -> Fields:
+        """Return the fields that tell one earlier write from another, leaving out those that all share."""
         return {path: text for path, text in fields.items() if path in self._paths and path not in self._shared}
 
     def _add(self, write: Earlier) -> None:
+        """Index an earlier write by its exact fields, its values, its outline, and its times and ids."""
         fields = fields_of(write.arguments)
-        outline = _outline(self._own(fields))
+        outline = _outline(self._distinguishing(fields))
         self._by_spelling.setdefault(hash(frozenset(fields.items())), []).append(write.id)
         self._by_values.setdefault(hash(tuple(sorted(fields.values()))), []).append((write.id, hash(frozenset(fields))))
         self._by_outline.setdefault(outline.digest, []).append((write.id, write.run))
@@ -161,7 +171,11 @@ class Twins:
         self._outlines.setdefault((write.run, outline.kind), set()).add(outline.digest)
 
     def find(self, arguments: Any, load: Callable[[int], Earlier | None]) -> Twin | None:
-        """The twin of a new write. `load` gives an earlier one, unless the run has met it by now."""
+        """Find the earlier write that a new one would repeat, or return None.
+
+        First look for the same values under other types or names, and then for the same outline. `load` returns an
+        earlier write, unless the run has matched it by now.
+        """
         fields = fields_of(arguments)
         renamed = self._by_values.get(hash(tuple(sorted(fields.values()))), ())
         respelt = [
@@ -170,31 +184,38 @@ class Twins:
         ]
         if found := next(filter(load, respelt), None):
             return Twin(found, Likeness.SPELLING)
-        own = self._own(fields)
+        own = self._distinguishing(fields)
         outline = _outline(own)
         alike = self._by_outline.get(outline.digest, [])
         # One that has a time or id in common with it, which no other has, is the same row.
         for value in outline.taken_out:
             sharing = self._by_value_taken_out.get(hash((outline.digest, value)), [])
-            if len(sharing) == 1 < len(alike) and (earlier := load(sharing[0])):
+            is_unique = len(sharing) == 1 and len(alike) > 1
+            earlier = load(sharing[0]) if is_unique else None
+            if earlier:
                 return self._compare(fields, outline, earlier, tells_rows_apart=True)
         # Dropped for good, or each new write would walk past them again.
         while alike and not load(alike[-1][0]):
             alike.pop()
-        if not (alike and (earlier := load(alike[-1][0]))):
+        earlier = load(alike[-1][0]) if alike else None
+        if not earlier:
             return None
         group = earlier.run, outline.kind
         tells_rows_apart = len(self._outlines.get(group, ())) >= _DISTINCT_SHARE * self._sizes[group]
         return self._compare(fields, outline, earlier, tells_rows_apart=tells_rows_apart)
 
     def _compare(self, fields: Fields, outline: _Outline, earlier: Earlier, *, tells_rows_apart: bool) -> Twin | None:
+        """Decide whether an earlier write with the same outline is really a twin of the new one, and of what kind.
+
+        `tells_rows_apart` means that an outline is enough to identify a row.
+        """
         before = fields_of(earlier.arguments)
         whole = _outline(fields)
         only_times_or_ids = _outline(before).digest == whole.digest
         is_lone = only_times_or_ids and self._is_lone(earlier, outline)
-        if self._own(before) == self._own(fields):
+        if self._distinguishing(before) == self._distinguishing(fields):
             # If it has no field of its own, nothing says that it is the same row.
-            if not (self._own(fields) or (only_times_or_ids and whole.has_time)):
+            if not (self._distinguishing(fields) or (only_times_or_ids and whole.has_time)):
                 return None
             likeness = Likeness.TIME_OR_ID if only_times_or_ids else Likeness.SHARED_ARGUMENT
             return Twin(earlier.id, likeness, is_lone, tells_rows_apart)
@@ -206,19 +227,20 @@ class Twins:
         return Twin(earlier.id, Likeness.TIME_OR_ID, is_lone, tells_rows_apart)
 
     def _is_lone(self, earlier: Earlier, outline: _Outline) -> bool:
+        """Return whether this was the only write of its run with times or ids in these fields."""
         return self._sizes[earlier.run, outline.kind] == 1
 
     def find_swapped(
         self, arguments: Any, doubtful: Mapping[str, int], load: Callable[[int], Earlier | None]
     ) -> Twin | None:
-        """The twin of a write that may hold another task's answer.
+        """Find the twin of a write that may hold another task's answer.
 
         `doubtful` has the words of the answers that identical calls got, each with the id of its call.
         """
         if self._by_word is None:
             self._by_word = {}
-            for write in self._unmet():
-                for placed in _placed_words(self._own(fields_of(write.arguments))):
+            for write in self._unmatched():
+                for placed in _placed_words(self._distinguishing(fields_of(write.arguments))):
                     self._by_word.setdefault(placed, []).append(write.id)
         words = _placed_words(fields_of(arguments))
         for placed in words:
@@ -238,6 +260,7 @@ class Twins:
 
 
 def _placed_words(fields: Fields) -> set[tuple[str, str]]:
+    """Return each word of each field, paired with the field's path."""
     return {(path, word) for path, text in fields.items() for word in words_in(text)}
 
 
@@ -246,7 +269,7 @@ def _all_in(placed: Collection[tuple[str, str]], words: Collection[str]) -> bool
 
 
 def _shared_fields(*groups: Callable[[], Iterable[Earlier]]) -> tuple[Fields, set[str]]:
-    """The fields that are the same in all of two or more writes; and the paths of all fields."""
+    """Return the fields that are the same in all of two or more writes, and the paths of all fields."""
     shared: Fields = {}
     paths: set[str] = set()
     count = 0

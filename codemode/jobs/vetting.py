@@ -1,4 +1,4 @@
-"""Looks at each write that a job has no memory of, and stops the run if it seems to repeat an earlier one."""
+"""Checks each write that a job has no memory of, and stops the run if it seems to repeat an earlier one."""
 
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from codemode.base.text import one_line
+from codemode.base.text import count_of, one_line
 from codemode.delivery.outcome import Ending, Outcome, attach
 from codemode.errors import McpJobError
-from codemode.jobs.calls import Asked, Entry, Identity
-from codemode.jobs.formats import Stop, key_of
-from codemode.jobs.job import Job
-from codemode.jobs.matching import Matcher
+from codemode.jobs.calls import CallIdentity, IncomingCall, StoredCall
+from codemode.jobs.formats import RunStop, key_of
+from codemode.jobs.job import StoredJob
+from codemode.jobs.matching import CallMatcher
 from codemode.jobs.twins import Earlier, Likeness, Twin, Twins, changed_paths, differ_by_accident, fields_of
 
 # Takes the secrets of a server out of a JSON value.
@@ -37,75 +37,90 @@ class TooEarlyError(Exception):
 
 
 class Vetting:
-    def __init__(self, job: Job, run: int, matcher: Matcher, notify: Callable[[str], None], mask: Mask) -> None:
+    """Checks one run's new writes against the earlier writes that it has not matched."""
+
+    def __init__(
+        self, job: StoredJob, run: int, matcher: CallMatcher, notify: Callable[[str], None], mask: Mask
+    ) -> None:
         self._job = job
         self._store = job.store
         self._run = run
         self._matcher = matcher
         self._notify = notify
         self._mask = mask
-        # By server and tool, and by whether only calls without a key count. None where no earlier write is unmet.
+        # By server and tool, and by whether only calls without a key count. None where all earlier writes are matched.
         self._twins: dict[tuple[str, str, bool], Twins | None] = {}
-        self._told: set[tuple[str, str]] = set()
+        self._notified: set[tuple[str, str]] = set()
         self._had_rows = bool(job.store.read("SELECT 1 FROM calls WHERE row_key NOTNULL AND made != ? LIMIT 1", (run,)))
 
-    def adopt(self, asked: Asked, identity: Identity) -> Entry | None:
-        """The earlier call that this one stands for, if the user has since given it a key, or put it in a row."""
-        has_key = asked.options.key is not None
-        if not self._matcher.has_earlier_calls or not (
-            has_key or (identity.row_key is not None and not self._had_rows)
-        ):
+    def adopt(self, call: IncomingCall, identity: CallIdentity) -> StoredCall | None:
+        """Find the earlier call that this one is, if the user has since given it a key or put it in a row.
+
+        The stored call is updated to its new identity.
+        """
+        has_key = call.options.key is not None
+        is_newly_in_a_row = identity.row_key is not None and not self._had_rows
+        if not (self._matcher.has_earlier_calls and (has_key or is_newly_in_a_row)):
             return None
         in_its_row = [identity.row_key] if identity.row_key is not None and self._had_rows else []
-        plain_key = key_of(asked.server, asked.tool, asked.arguments, *in_its_row)
+        plain_key = key_of(call.server, call.tool, call.arguments, *in_its_row)
         query = "SELECT id FROM calls WHERE key = ? AND run != ? ORDER BY id LIMIT 1"
         found = next((call_id for (call_id,) in self._store.read(query, (plain_key, self._run))), None)
-        if found is None and has_key and asked.writes and (twin := self._twin_of(asked, identity)):
-            found = twin.id if twin.is_certain and twin.likeness is not Likeness.SWAPPED_ANSWER else None
+        if found is None and has_key and call.writes:
+            twin = self._twin_of(call, identity)
+            if twin and twin.is_certain and twin.likeness is not Likeness.SWAPPED_ANSWER:
+                found = twin.id
         if found is None:
             return None
         self._store.write(
             "UPDATE calls SET key = ?, name = ?, row_key = ? WHERE id = ?",
-            (identity.key, asked.options.key, identity.row_key, found),
+            (identity.key, call.options.key, identity.row_key, found),
         )
         return self._matcher.reread(found)
 
-    def check(self, asked: Asked, identity: Identity, *, in_batch: bool = False, at_once: bool = True) -> None:
-        """Raise McpJobError if a new write may not be sent."""
+    def check(
+        self, call: IncomingCall, identity: CallIdentity, *, in_batch: bool = False, at_once: bool = True
+    ) -> None:
+        """Raise McpJobError if a new write seems to repeat an earlier one.
+
+        A lone write, or a next step after a finished run, only gives a notice and is sent.
+        """
         job = self._job
-        if not asked.writes:
+        if not call.writes:
             return
-        if (stop := job.facts.stop) and stop.run == self._run:
+        stop = job.facts.stop
+        if stop and stop.run == self._run:
             raise job.error_for(stop)
         # A call that is known to have failed is no new one.
         if not self._matcher.has_earlier_calls or self._store.read(
             "SELECT 1 FROM calls WHERE key = ? AND state IN ('failed', 'notSent', 'handled') LIMIT 1", (identity.key,)
         ):
             return
-        if identity.row_key is not None and asked.options.key is None:
-            self._check_in_row(asked, identity.row_key, at_once)
-        if not (twin := self._twin_of(asked, identity)):
+        if identity.row_key is not None and call.options.key is None:
+            self._check_in_row(call, identity.row_key, at_once)
+        twin = self._twin_of(call, identity)
+        if not twin:
             return
-        difference = self._difference(asked, twin.id)
+        difference = self._difference(call, twin.id)
         is_a_next_step = twin.likeness is Likeness.SHARED_ARGUMENT and job.facts.had_finished
-        if in_batch or asked.options.batch or not (twin.is_lone or is_a_next_step):
+        if in_batch or call.options.batch or not (twin.is_lone or is_a_next_step):
             job.stop(
-                Stop(
+                RunStop(
                     self._run,
-                    self._reason(asked, twin, difference),
+                    self._reason(call, twin, difference),
                     self._advice(twin.likeness),
                     up_to_call=job.last_call_id,
                 )
             )
-        if (asked.server, asked.shown) not in self._told:
-            self._told.add((asked.server, asked.shown))
+        if (call.server, call.shown) not in self._notified:
+            self._notified.add((call.server, call.shown))
             self._notify(
-                f"Job `{job.name}` sends {asked.server}.{asked.shown} again. It differs from an earlier run's: "
+                f"Job `{job.name}` sends {call.server}.{call.shown} again. It differs from an earlier run's: "
                 f"{difference}. To send it only once, give it `with_options(key=...)`."
             )
 
-    def _reason(self, asked: Asked, twin: Twin, difference: str) -> str:
-        name = f"{asked.server}.{asked.shown}"
+    def _reason(self, call: IncomingCall, twin: Twin, difference: str) -> str:
+        name = f"{call.server}.{call.shown}"
         if twin.likeness is Likeness.SHARED_ARGUMENT:
             return f"The finished rows of {name} differ from this run's, and would be resent: {difference}."
         return f"A new call of {name} looks like an earlier run's call {twin.id}, and would repeat it: {difference}."
@@ -113,76 +128,82 @@ class Vetting:
     def _advice(self, likeness: Likeness) -> str:
         return f"{_ADVICE[likeness]} To send such calls as new ones, run `{self._job.command('accept')}`."
 
-    def _check_in_row(self, asked: Asked, row_key: str, at_once: bool) -> None:
-        """Hold a row back that has already made a write with this tool, which it has not come to in this run."""
+    def _check_in_row(self, call: IncomingCall, row_key: str, at_once: bool) -> None:
+        """Hold a row back if it wrote with this tool in an earlier run, and this run has not matched that write."""
         job = self._job
-        unmet = self._store.read(
+        unmatched = self._store.read(
             f"SELECT id, row_id, arguments FROM calls WHERE row_key = ? AND server = ? AND tool = ? "
             f"AND {_MAY_HAVE_RUN} AND run != ? AND id > ? AND name ISNULL",
-            (row_key, asked.server, asked.shown, self._run, job.facts.accepted_calls),
+            (row_key, call.server, call.shown, self._run, job.facts.accepted_calls),
         )
-        for call_id, row_id, arguments in unmet:
+        for call_id, row_id, arguments in unmatched:
             # Another map of the job may have rows with the same keys.
-            if row_id == asked.options.row or differ_by_accident(msgspec.json.decode(arguments), asked.arguments):
+            if row_id == call.options.row or differ_by_accident(msgspec.json.decode(arguments), call.arguments):
                 if not at_once:
                     raise TooEarlyError
                 reason = (
-                    f"This row has called {asked.server}.{asked.shown} in an earlier run, as call {call_id}, and would "
-                    f"now do so again: {self._difference(asked, call_id)}."
+                    f"This row has called {call.server}.{call.shown} in an earlier run, as call {call_id}, and would "
+                    f"now do so again: {self._difference(call, call_id)}."
                 )
                 advice = (
                     "If it is the same write, give it `with_options(key=...)`, or keep the value with `agent.once`. "
                     f"To send it as a new one, run `{job.command('accept')}`."
                 )
                 if job.facts.stop is None:
-                    job.facts.stop = Stop(0, reason, advice, up_to_call=job.last_call_id)
+                    job.facts.stop = RunStop(0, reason, advice, up_to_call=job.last_call_id)
                     job.save_facts()
                 error = McpJobError(f"Job `{job.name}` holds a row back. {reason}\n{advice}")
                 attach(error, Outcome(Ending.REFUSED))
                 raise error
 
-    def _twin_of(self, asked: Asked, identity: Identity) -> Twin | None:
+    def _twin_of(self, call: IncomingCall, identity: CallIdentity) -> Twin | None:
+        """Find the unmatched earlier write that this new one seems to repeat, or return None."""
         if identity.row_key is not None and self._had_rows:
-            return self._only_write_of_its_row(asked, identity.row_key) if asked.options.key is not None else None
+            return self._only_write_of_its_row(call, identity.row_key) if call.options.key is not None else None
         # Two calls with different keys are different, however alike they look.
-        only_plain = asked.options.key is not None or identity.row_key is not None
-        which = asked.server, asked.shown, only_plain
+        only_plain = call.options.key is not None or identity.row_key is not None
+        which = call.server, call.shown, only_plain
         if which not in self._twins:
-            unmet, met = (partial(self._earlier, *which, is_met) for is_met in (False, True))
-            self._twins[which] = Twins(unmet, met) if next(unmet(), None) else None
-        if (twins := self._twins[which]) is None:
+            unmatched, matched = (partial(self._earlier, *which, is_matched) for is_matched in (False, True))
+            self._twins[which] = Twins(unmatched, matched) if next(unmatched(), None) else None
+        twins = self._twins[which]
+        if twins is None:
             return None
         # An identical call is no twin: the matcher has found it to be another task's.
         load, doubtful = partial(self._load, identity.key), self._matcher.doubtful_words
-        swapped = twins.find_swapped(asked.arguments, doubtful, load) if doubtful else None
-        return swapped or twins.find(asked.arguments, load)
+        swapped = twins.find_swapped(call.arguments, doubtful, load) if doubtful else None
+        return swapped or twins.find(call.arguments, load)
 
-    def _only_write_of_its_row(self, asked: Asked, row_key: str) -> Twin | None:
-        unmet = self._store.read(
+    def _only_write_of_its_row(self, call: IncomingCall, row_key: str) -> Twin | None:
+        """Return the row's unmatched earlier write with this tool. It is certain only if there is just one."""
+        unmatched = self._store.read(
             f"SELECT id FROM calls WHERE row_key = ? AND row_id = ? AND server = ? AND tool = ? AND {_MAY_HAVE_RUN} "
             "AND run != ? AND id > ? AND name ISNULL",
-            (row_key, asked.options.row, asked.server, asked.shown, self._run, self._job.facts.accepted_calls),
+            (row_key, call.options.row, call.server, call.shown, self._run, self._job.facts.accepted_calls),
         )
-        return Twin(unmet[0][0], Likeness.TIME_OR_ID, is_certain=len(unmet) == 1) if unmet else None
+        return Twin(unmatched[0][0], Likeness.TIME_OR_ID, is_certain=len(unmatched) == 1) if unmatched else None
 
-    def _earlier(self, server: str, tool: str, only_plain: bool, is_met: bool) -> Iterator[Earlier]:
+    def _earlier(self, server: str, tool: str, only_plain: bool, is_matched: bool) -> Iterator[Earlier]:
+        """Yield a tool's earlier writes that this run has matched, or those that it has not."""
         condition = f"server = ? AND tool = ? AND {_MAY_HAVE_RUN} AND made IS NOT ? AND (run = ?) = ? AND id > ?"
         if only_plain:
             condition += " AND name ISNULL AND row_key ISNULL"
-        values = server, tool, self._run, self._run, is_met, self._job.facts.accepted_calls
+        values = server, tool, self._run, self._run, is_matched, self._job.facts.accepted_calls
         return map(_as_earlier, self._store.scan(f"{_EARLIER} WHERE {condition}", values))
 
     def _load(self, unless_key: bytes, call_id: int) -> Earlier | None:
+        """Load an earlier write, unless this run has matched it or it has the key `unless_key`."""
         found = self._store.read(f"{_EARLIER} WHERE id = ? AND run != ? AND key != ?", (call_id, self._run, unless_key))
         return _as_earlier(found[0]) if found else None
 
-    def _difference(self, asked: Asked, call_id: int) -> str:
+    def _difference(self, call: IncomingCall, call_id: int) -> str:
+        """Describe how a call's arguments differ from a stored call's, with secrets masked."""
         [(stored,)] = self._store.read("SELECT arguments FROM calls WHERE id = ?", (call_id,))
-        before, now = (self._mask(value, asked.server) for value in (msgspec.json.decode(stored), asked.arguments))
-        return describe_difference(before, now, asked.hidden)
+        before, now = (self._mask(value, call.server) for value in (msgspec.json.decode(stored), call.arguments))
+        return describe_difference(before, now, call.hidden)
 
     def left_out(self) -> str | None:
-        """The notice for a run that made new writes, and never came to some of the earlier ones."""
+        """Return a notice if this run made new writes but never repeated some of the earlier ones; or None."""
         plain = f"{_MAY_HAVE_RUN} AND name ISNULL AND row_key ISNULL"
         if not self._matcher.has_earlier_calls:
             return None
@@ -192,7 +213,7 @@ class Vetting:
         if not (new and left_out):
             return None
         return (
-            f"Job `{self._job.name}` sent {new:,} new write{'s' * (new > 1)}, and left out {left_out:,} that an "
+            f"Job `{self._job.name}` sent {count_of(new, 'new write')}, and left out {left_out:,} that an "
             f"earlier run made, such as one of {tool}. If those were meant to be the same, check whether something "
             "was written twice, and give such calls a `key`."
         )
@@ -204,7 +225,7 @@ def _as_earlier(found: tuple[int, int, bytes, int]) -> Earlier:
 
 
 def describe_difference(before: Any, now: Any, hidden: Collection[str] = ()) -> str:
-    """Such as "`note` was 10:02, and is now 10:41"."""
+    """Describe up to three differences between two sets of arguments: "`note` was 10:02, and is now 10:41"."""
     old, new = fields_of(before), fields_of(now)
     changes = []
     for path in changed_paths(old, new)[:3]:

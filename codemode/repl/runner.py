@@ -22,7 +22,7 @@ from codemode.repl.reporter import Reporter
 from codemode.repl.workspace import Workspace
 from codemode.values import CallRecord
 from codemode.wire import operations as ops
-from codemode.wire import parcels
+from codemode.wire import transfer
 
 if TYPE_CHECKING:
     from codemode.repl.transcript import Transcript
@@ -108,11 +108,11 @@ class Runner:
             await self._ended.wait()
 
     async def set(self, values: dict[str, Any]) -> None:
-        await self._transfer({}, parcels.pack(values))
+        await self._transfer({}, transfer.pack(values))
 
     async def get(self, name: str) -> Any:
         """Fetch a variable from the kernel, and learn the secrets that it may hold, so that displays mask them."""
-        values = parcels.unpack(await self._transfer({"get": name}))
+        values = transfer.unpack(await self._transfer({"get": name}))
         if name not in values:
             raise McpArgumentError(f"The kernel did not send `{name}`. Reset it.")
         RECEIVED.add(await self.session.request(ops.ListSecretsToMask()))
@@ -127,7 +127,7 @@ class Runner:
             self.has_variables |= bool(buffers)
             try:
                 async with asyncio.timeout(_TRANSFER_S):
-                    reply = await kernel.ask(parcels.COMM_TARGET, request, buffers)
+                    reply = await kernel.ask(transfer.COMM_TARGET, request, buffers)
             except TimeoutError:
                 raise McpTimeoutError(f"The kernel did not answer in {_TRANSFER_S} s. Reset it.") from None
         match reply:

@@ -1,4 +1,7 @@
-"""What passes between a notebook that shares and the agents beside it. Values themselves go by file."""
+"""The messages between a notebook that shares its variables and the agents beside it. Values go by file.
+
+An "errand" is a NotebookRequest. The module keeps its name because pickles of its public classes hold it.
+"""
 
 from __future__ import annotations
 
@@ -54,38 +57,42 @@ class AgentCell(Value):
     unwritten: list[ToolUse] = msgspec.field(default_factory=list)
 
 
-class _Errand(msgspec.Struct, tag=True):
+class _NotebookRequest(msgspec.Struct, tag=True):
+    """A request that the daemon passes to a sharing notebook."""
+
     pass
 
 
-class ListVariables(_Errand):
-    """Answered with those that are offered; or, given a name, with that one if it is."""
+class ListVariables(_NotebookRequest):
+    """List the variables that are shared; or, given a name, that one if it is."""
 
     name: str | None = None
 
 
-class SendVariable(_Errand):
-    """Write its value to a new file."""
+class SendVariable(_NotebookRequest):
+    """Write a shared variable's value to a new file."""
 
     name: str
     path: str
 
 
-class TakeValues(_Errand):
+class TakeValues(_NotebookRequest):
     """Read what an agent has put. `secrets` are those that its values may hold."""
 
     path: str
     secrets: list[str]
 
 
-class ShowCell(_Errand):
+class ShowCell(_NotebookRequest):
+    """Show an agent's cell, as it begins or ends."""
+
     cell: AgentCell
 
 
-class ShowApprovals(_Errand):
-    """All that the agents wait for now."""
+class ShowApprovals(_NotebookRequest):
+    """Show all the approvals that the agents wait for now."""
 
     waiting: list[ApprovalRequest]
 
 
-Errand = ListVariables | SendVariable | TakeValues | ShowCell | ShowApprovals
+NotebookRequest = ListVariables | SendVariable | TakeValues | ShowCell | ShowApprovals

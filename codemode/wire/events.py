@@ -1,11 +1,11 @@
-"""What the daemon says while a request is open."""
+"""The events that the daemon sends while a request is open."""
 
 from typing import Any, Literal
 
 import msgspec
 
 from codemode.values import ApprovalRequest, McpInputRequest
-from codemode.wire.errands import Errand
+from codemode.wire.errands import NotebookRequest
 from codemode.wire.failures import Failure
 
 
@@ -35,7 +35,7 @@ class RetryWanted(Event):
 
 
 class Ready(Event):
-    """The host will hear of everything from now on."""
+    """The host is attached, and will receive every event from now on."""
 
 
 class ApprovalWanted(Event):
@@ -52,10 +52,10 @@ class LeftToOperator(Event):
 
 
 class NotebookAsked(Event):
-    """An errand with a ticket is answered by `FinishErrand`."""
+    """A request for a sharing notebook. One with a ticket is answered by `AnswerNotebookRequest`."""
 
     ticket: str
-    errand: Errand
+    errand: NotebookRequest
 
 
 class AnswersWanted(Event):
@@ -112,5 +112,6 @@ class _Holder(msgspec.Struct, array_like=True):
 
 
 def read_event(data: Any) -> AnyEvent:
+    """Convert a frame's data to the event that it describes."""
     # msgspec remembers how to read a struct, but would work the union out afresh each time.
     return msgspec.convert((data,), _Holder).event

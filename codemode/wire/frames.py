@@ -47,7 +47,7 @@ class FrameError(Exception):
 
 
 def frame_start(head: Head, body_bytes: int = 0) -> bytes:
-    """All of a frame but its body, which the caller writes next so that a large one is not copied."""
+    """Encode all of a frame but its body, which the caller writes next so that a large one is not copied."""
     encoded = _encode(head if head.secrets else (head.id, head.kind, head.data, head.notices))
     return _LENGTHS.pack(len(encoded), body_bytes) + encoded
 
@@ -57,7 +57,7 @@ class FrameReader:
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> list[Frame]:
-        """The frames that `data` completes."""
+        """Add received bytes, and return the frames that they complete."""
         buffer = self._buffer
         buffer += data
         frames = []

@@ -1,4 +1,4 @@
-"""What a client and the daemon say to each other about jobs."""
+"""The messages about jobs that a client and the daemon exchange."""
 
 from typing import Annotated, Any, Literal
 
@@ -19,7 +19,7 @@ class RunId(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class RunStart(msgspec.Struct):
-    """What a run finds as it begins."""
+    """What the daemon tells a run as it begins: the job's state, and what earlier runs left unsettled."""
 
     # False if the job is new, or is a recurring one that starts afresh.
     resumes: bool

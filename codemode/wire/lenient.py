@@ -11,7 +11,7 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def decode_leniently(decoder: "msgspec.json.Decoder[T]", data: Any) -> T:
-    """Decode, if need be after replacing bad UTF-8, half an emoji (JavaScript's `slice`) and NaN (Python's `json`).
+    """Decode JSON, if need be after replacing bad UTF-8, half an emoji (from JavaScript) and NaN (from Python).
 
     Raises ValueError for what is still not JSON of the decoder's type, and RecursionError for absurd nesting.
     """

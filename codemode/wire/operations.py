@@ -33,6 +33,8 @@ Positive = Annotated[int, msgspec.Meta(gt=0)]
 
 
 class Op(msgspec.Struct, Generic[R], omit_defaults=True):
+    """The base of all operations. A subclass's fields are its arguments, and `R` is the type of its result."""
+
     # Its name in a frame.
     kind: ClassVar[str]
     # Whether it may be sent again when the daemon goes away without an answer.
@@ -40,11 +42,12 @@ class Op(msgspec.Struct, Generic[R], omit_defaults=True):
     result_type: ClassVar[Any]
 
     def __init_subclass__(cls) -> None:
+        """Take the subclass's `result_type` from the `R` in its `Op[R]`."""
         super().__init_subclass__()
         cls.result_type = get_args(cls.__orig_bases__[0])[0]  # type: ignore[attr-defined]
 
 
-# These three keep their bytes in every version, so that any client can tell, ask after and replace any daemon.
+# Hello, Status and Stop keep their bytes in every version, so that any client can greet, query and replace any daemon.
 
 
 class Greeting(msgspec.Struct):
@@ -91,7 +94,7 @@ class Stop(Op[bool]):
 
 
 class Stay(Op[int]):
-    """Keeps the daemon while it is unused, and gives its process id."""
+    """Keeps the daemon running even while it is unused, and returns its process id."""
 
     kind = "stay"
 
@@ -106,7 +109,7 @@ class CallOptions(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     # The caller has a `retry_if`, and answers `RetryWanted`.
     judges_retries: bool = False
     run: RunId | None = None
-    # It takes the place of a like call of its run whose end the caller never heard.
+    # It is a resend: it replaces an identical call of its run whose result the caller never received.
     again: bool = False
     # A write is only to be described, in its receipt.
     planning: bool = False
@@ -130,7 +133,7 @@ class CallOptions(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class MakeCall(Op[Receipt]):
-    """The result itself is the frame's body, as the server wrote it."""
+    """Calls a tool, reads a resource or gets a prompt. The result is the frame's body, as the server wrote it."""
 
     kind = "call"
     repeatable = False
@@ -145,13 +148,15 @@ class MakeCall(Op[Receipt]):
 
 
 class JudgeRetry(Op[None]):
+    """Answers a `RetryWanted` event with the verdict of the caller's `retry_if`."""
+
     kind = "judge_retry"
     ticket: str
     retry: bool
 
 
 class WithdrawBatch(Op[None]):
-    """Ends those calls of a batch that are not with their server, as not sent."""
+    """Cancels those calls of a batch that have not reached their server, as not sent."""
 
     kind = "withdraw"
     batch: str
@@ -203,7 +208,7 @@ class CheckQuestion(Op[None]):
 
 
 class ReadJournal(Op[list[CallRecord]]):
-    """The latest entries that have the given user, cell and job."""
+    """Returns the latest journal entries that have the given user, cell and job."""
 
     kind = "calls"
     limit: Annotated[int, msgspec.Meta(gt=0, le=10**6)] = 1000
@@ -226,7 +231,7 @@ class Approve(Op[None]):
 
 
 class FetchNotices(Op[None]):
-    """Notices ride on every reply, so this needs nothing else."""
+    """Asks for nothing. Waiting notices come with every reply, so this fetches them."""
 
     kind = "notices"
 
@@ -243,7 +248,10 @@ class Mask(Op[list[Any]]):
 
 
 class BeginRun(Op[jobs.RunStart]):
-    """`process` tells the client's processes apart. With `resumes`, the run must still be its job's latest."""
+    """Begins a run of a job. `process` tells a client's processes apart.
+
+    With `resumes`, the run must still be its job's latest.
+    """
 
     kind = "begin_run"
     run: RunId
@@ -258,7 +266,7 @@ class BeginRun(Op[jobs.RunStart]):
 
 
 class EndRun(Op[jobs.RunEnd]):
-    """`complete` says that its code ended without an exception, and that its client knows of nothing left to do."""
+    """Ends a run. `complete` says that its code raised nothing, and that its client knows of nothing left to do."""
 
     kind = "end_run"
     run: RunId
@@ -284,7 +292,7 @@ class RecallCalls(Op[Answered]):
 
 
 class BeginRows(Op[list[jobs.RowStart]]):
-    """Enters some rows of an `agent.map` in its job. `step` tells the job's maps apart."""
+    """Registers some rows of an `agent.map` with its job. `step` tells the job's maps apart."""
 
     kind = "begin_rows"
     run: RunId
@@ -352,7 +360,7 @@ class ListJobCalls(Op[list[jobs.JobCall]]):
 
 
 class SettleCalls(Op[None]):
-    """All of them, or none. `result` is as a server would have written it."""
+    """Records how some calls really ended: all of them, or none. `result` is as a server would have written it."""
 
     kind = "settle"
     repeatable = False
@@ -457,7 +465,7 @@ class ListTools(Op[McpToolsResult]):
 
 
 class ReadCatalog(Op[list[CatalogEntry]]):
-    """The stored listings. `discover` first lists the servers never seen, and `fresh` all."""
+    """Returns the stored listings. `discover` first lists the servers never seen, and `fresh` lists all."""
 
     kind = "catalog"
     server: str | None = None
@@ -466,7 +474,7 @@ class ReadCatalog(Op[list[CatalogEntry]]):
 
 
 class GetTool(Op[CatalogEntry]):
-    """One tool, afresh. Unlike `ListTools`, this uses up no change."""
+    """Returns one tool from a fresh listing. Unlike `ListTools`, it does not mark changes as seen."""
 
     kind = "tool"
     server: str
@@ -475,7 +483,7 @@ class GetTool(Op[CatalogEntry]):
 
 
 class GetContract(Op[Contract]):
-    """A tool's contract, by the stored listing and under a call's `contract` option. No server is contacted."""
+    """Returns a tool's contract, by the stored listing and a call's `contract` option. No server is contacted."""
 
     kind = "contract"
     server: str
@@ -508,7 +516,7 @@ class Search(Op[SearchResult]):
 
 
 class SearchOthers(Op[list[OtherHit]]):
-    """Resources, prompts and the skills that this client's cells can call."""
+    """Searches resources, prompts and the skills that this client's cells can call."""
 
     kind = "search_others"
     queries: Annotated[list[str], msgspec.Meta(max_length=50)]
@@ -530,7 +538,7 @@ class LoadSkill(Op[str]):
 
 
 class NameSkills(Op[list[str]]):
-    """Those that the caller can call; or, with `for_cells`, that its cells can."""
+    """Returns the names of the skills that the caller can call; or, with `for_cells`, that its cells can."""
 
     kind = "name_skills"
     for_cells: bool = False
@@ -541,7 +549,7 @@ class ListSkills(Op[list[Skill]]):
 
 
 class AcceptSkill(Op[None]):
-    """It must still be as it was listed."""
+    """Accepts a draft skill, provided that it is still as it was listed."""
 
     kind = "accept_skill"
     skill: Skill
@@ -613,7 +621,7 @@ NO_NOTICES = "codemode/noNotices"
 
 
 class BeginCell(Op[bool]):
-    """This client's calls belong to this cell from now on. The result is whether notices wait for its kernel."""
+    """Marks this client's calls as belonging to this cell. Returns whether notices wait for its kernel."""
 
     kind = "begin_cell"
     cell: Annotated[str, msgspec.Meta(max_length=40)]
@@ -626,7 +634,7 @@ class CellCalls(msgspec.Struct):
 
 
 class EndCell(Op[CellCalls | None]):
-    """Gives None if the cell began under another daemon."""
+    """Returns the cell's calls, or None if the cell began under another daemon."""
 
     kind = "end_cell"
     cell: str

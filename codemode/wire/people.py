@@ -21,7 +21,9 @@ class Share(Op[None]):
     label: str
 
 
-class FinishErrand(Op[None]):
+class AnswerNotebookRequest(Op[None]):
+    """A sharing notebook's answer to a `NotebookAsked` event."""
+
     kind = "finish_errand"
     repeatable = False
     share: str
@@ -41,7 +43,7 @@ class JoinNotebook(Op[None]):
 
 
 class ReportCell(Op[None]):
-    """The daemon takes the tools that only read out of the cell's `writes`."""
+    """Shows an agent's cell in the sharing notebook. The daemon removes read-only tools from its `writes`."""
 
     kind = "report_cell"
     cell: AgentCell

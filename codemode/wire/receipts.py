@@ -1,4 +1,4 @@
-"""What the daemon says beside a call's result."""
+"""What the daemon sends beside a call's result."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ class Planned(msgspec.Struct, array_like=True):
 
 
 class Memory(msgspec.Struct, omit_defaults=True, gc=False):
-    """A call's place in its job."""
+    """What a job has stored about a call: its id, and whether the answer came from an earlier run."""
 
     call_id: int
     # Set if an earlier run gave the answer: when, in seconds since 1970.
@@ -29,7 +29,7 @@ class Memory(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class Receipt(msgspec.Struct, omit_defaults=True, gc=False):
-    """The result itself is the frame's body, as the server wrote it."""
+    """A call's outcome, labels and hints. The result itself is the frame's body, as the server wrote it."""
 
     labels: list[str]
     outcome: Outcome

@@ -11,7 +11,7 @@ _USER_INFO = re.compile(r"(?<=//)[^/]*@")
 
 
 def span_target(method: str, tool: str, arguments: Mapping[str, Any]) -> str:
-    """The tool's or prompt's name; or the resource's URI, without the parts that may hold a key."""
+    """Return the tool's or prompt's name; or the resource's URI, without the parts that may hold a key."""
     if method == "prompts/get":
         return str(arguments.get("name"))[:_MAX_TARGET_CHARS]
     if method == "resources/read":
@@ -21,7 +21,10 @@ def span_target(method: str, tool: str, arguments: Mapping[str, Any]) -> str:
 
 
 def error_type(error: BaseException) -> str:
-    """`tool_error`, a JSON-RPC error's code, or else the class. Never the message, which may quote arguments."""
+    """Name an error for a span: `tool_error`, a JSON-RPC code, or else its class.
+
+    Never the message, which may quote arguments.
+    """
     if isinstance(error, McpToolError):
         return "tool_error"
     if isinstance(error, McpProtocolError) and error.code is not None:

@@ -161,7 +161,7 @@ class Daemon:
         while True:
             await asyncio.sleep(_RESTING_AFTER_S)
             for link in self.hub.links:
-                link.show_life()
+                link.send_heartbeat()
 
     async def _wait_for_last_answers(self) -> None:
         """Wait briefly for the calls whose servers have stopped to be journalled and answered."""

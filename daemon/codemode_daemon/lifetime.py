@@ -90,7 +90,7 @@ async def _until_the_end(daemon: Daemon, listener: Listener, folder: Path) -> st
             if reason:
                 return reason
         for link in daemon.hub.links:
-            link.show_life()
+            link.send_heartbeat()
         daemon.registry.adopt_shared_pins()
         daemon.jobs.sweep()
         # A laptop's name can change with its network.

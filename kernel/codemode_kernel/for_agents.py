@@ -14,7 +14,7 @@ from types import TracebackType
 from typing import Any
 
 from codemode.base.limits import MAX_KEPT_OUTPUT_CHARS, MAX_OUTPUT_CHARS
-from codemode.wire.parcels import COMM_TARGET
+from codemode.wire.transfer import COMM_TARGET
 from codemode_kernel import compat, variables
 from codemode_kernel.tracebacks import summary
 

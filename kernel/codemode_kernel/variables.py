@@ -4,7 +4,7 @@ from typing import Any
 
 from codemode.base.names import suggestion
 from codemode.errors import McpNotFoundError
-from codemode.wire import parcels
+from codemode.wire import transfer
 
 
 def answer(shell: Any, comm: Any, message: dict[str, Any]) -> None:
@@ -12,9 +12,9 @@ def answer(shell: Any, comm: Any, message: dict[str, Any]) -> None:
     name, buffers, problem = message["content"]["data"].get("get"), [], None
     try:
         if name is None:
-            shell.user_ns.update(parcels.unpack(message["buffers"]))
+            shell.user_ns.update(transfer.unpack(message["buffers"]))
         elif name in shell.user_ns:
-            buffers = parcels.pack({name: shell.user_ns[name]})
+            buffers = transfer.pack({name: shell.user_ns[name]})
         else:
             hidden = shell.user_ns_hidden
             known = [variable for variable in shell.user_ns if not variable.startswith("_") and variable not in hidden]

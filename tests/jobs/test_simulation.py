@@ -22,8 +22,8 @@ from codemode.delivery import signs
 from codemode.delivery.decide import Delivery, Evidence, decide
 from codemode.delivery.outcome import UNKNOWN, State
 from codemode.jobs import reports
-from codemode.jobs.calls import Asked, Remembered
-from codemode.jobs.job import Job, JobName
+from codemode.jobs.calls import IncomingCall, Remembered
+from codemode.jobs.job import JobName, StoredJob
 from codemode.jobs.run import Run
 from codemode.jobs.store import JobStore
 from codemode.wire import operations as ops
@@ -54,7 +54,7 @@ class Night(RuleBasedStateMachine):
     def start(self, identity):
         self.identity = identity
         self.store = JobStore(None)
-        self.job = Job(self.store, JobName("j"))
+        self.job = StoredJob(self.store, JobName("j"))
         self.charged, self.edits = Counter(), Counter()
         self.in_flight = {}
         self.number = 0
@@ -78,7 +78,7 @@ class Night(RuleBasedStateMachine):
         self.charged.update(ran & self.in_flight.keys())
         self.in_flight = {}
         self.store.abandon()
-        self.job = Job(self.store, JobName("j"))
+        self.job = StoredJob(self.store, JobName("j"))
         if client_survives:
             self.run = Run(self.job, self.number, print)
         else:
@@ -99,11 +99,11 @@ class Night(RuleBasedStateMachine):
         if self.identity == "row":
             [row] = self.run.rows.begin("step", [RowInput(str(customer), arguments)])
             options = ops.CallOptions(row=row.id)
-        held = self.ask(customer, Asked("bank", "charge", "charge", arguments, True, options))
+        held = self.ask(customer, IncomingCall("bank", "charge", "charge", arguments, True, options))
         if held and confirms:
             finding = Finding(held.call_id, bool(self.charged[customer]))
             options = msgspec.structs.replace(options, finding=finding)
-            assert not self.ask(customer, Asked("bank", "charge", "charge", arguments, True, options))
+            assert not self.ask(customer, IncomingCall("bank", "charge", "charge", arguments, True, options))
 
     def ask(self, customer, asked):
         """Put a call to the rules, and return what `confirm` would be asked about."""
@@ -131,7 +131,7 @@ class Night(RuleBasedStateMachine):
         outcome = decide(msgspec.structs.replace(evidence, earlier=UNKNOWN if sending.was_unknown else None))
         self.check(outcome.state, customer)
         if evidence.answer and not evidence.answer.is_error:
-            sending.end_with_result(outcome, b"{}", evidence.answer, heard=True)
+            sending.end_with_result(outcome, b"{}", evidence.answer, received=True)
         else:
             sending.end_with_error(outcome, Failure.of(McpToolError(ending), ending), evidence.answer)
         if is_committed:

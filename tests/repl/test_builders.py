@@ -12,7 +12,7 @@ import polars
 import pytest
 
 from codemode import McpArgumentError, McpNotFoundError, McpPermissionError, McpToolError, Repl, ReplPool
-from codemode.wire.parcels import pack, unpack
+from codemode.wire.transfer import pack, unpack
 from support.ledger import Ledger
 from support.servers import unruly
 
@@ -61,7 +61,7 @@ def test_what_would_arrive_changed_is_refused(value):
 
 
 @pytest.mark.parametrize("kind", ["pandas", "polars", "pickle"])
-def test_a_forged_parcel_is_an_error(kind):
+def test_a_forged_transfer_is_an_error(kind):
     with pytest.raises(McpArgumentError, match="did not arrive whole"):
         unpack([json.dumps([{"x": None}, [[["x"], kind]]]).encode(), pickle.dumps(print)])
 

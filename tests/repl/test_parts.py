@@ -13,7 +13,7 @@ from codemode import McpArgumentError
 from codemode.base.limits import MAX_KEPT_OUTPUT_CHARS
 from codemode.repl.spares import Spares
 from codemode.repl.streaming import OutputStream
-from codemode.wire.parcels import pack, unpack
+from codemode.wire.transfer import pack, unpack
 
 DAY, MOMENT = date(2026, 1, 1), datetime(2026, 1, 1, 5)
 

@@ -94,7 +94,7 @@ def test_a_wrong_name_is_refused_in_the_notebook(person):
 @pytest.mark.parametrize(
     "plant", ["os.symlink('/etc/hostname', path)", "os.mkfifo(path)", "open(path, 'w').write('x')"]
 )
-def test_a_file_that_is_no_parcel_is_refused(person, model, plant):
+def test_a_file_that_is_no_transfer_is_refused(person, model, plant):
     said = model.run(
         "import os; from codemode.wire.people import PutShared\n"
         f"name = os.urandom(16).hex(); path = os.environ['CODEMODE_EXCHANGE'] + '/' + name; {plant}\n"

@@ -26,7 +26,7 @@ POSIX_ONLY = {
     "system/test_locks.py::test_a_file_that_its_holder_removed*": "Windows cannot remove an open file",
     "test_docs.py::test_the_calls_from_a_shell*": "the examples are for a POSIX shell",
     "daemon/test_limits.py::test_a_listing_that_hangs*": "the server hangs on a FIFO, which Windows lacks",
-    "sharing/*no_parcel_is_refused[os.mkfifo": "Windows has no FIFOs",
+    "sharing/*no_transfer_is_refused[os.mkfifo": "Windows has no FIFOs",
     "daemon/test_upgrades.py": "the earlier releases did not run on Windows",
 }
 
@@ -43,7 +43,7 @@ BROKEN_IN_WINE = {
     "test_docs.py::test_the_history_notebook*": "Git for Windows is not set up under Wine",
     "config/test_edit.py::test_an_edit_changes_only_its_own_text": "Wine makes no symbolic links",
     "results/test_files.py::test_a_servers_name_replaces_nothing*": "Wine makes no symbolic links",
-    "sharing/*no_parcel_is_refused[os.symlink": "Wine makes no symbolic links",
+    "sharing/*no_transfer_is_refused[os.symlink": "Wine makes no symbolic links",
     "daemon/test_lifetime.py::test_a_very_long_state_path*": "Wine cannot resolve a path of over 260 characters",
 }
 

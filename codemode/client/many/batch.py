@@ -1,4 +1,4 @@
-"""Some rows, the state of each through failures and interrupts, and the job that they belong to."""
+"""A batch: the rows of one `map` or plan, the state of each through failures and interrupts, and their job."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ from codemode.errors import McpArgumentError, McpError, McpInputRequiredError
 
 
 class Batch:
-    """`work` does each row. `job` is the name of one to run, or a run of one to go on with."""
+    """Runs the rows of a map, and can resume those that are left.
+
+    `work` does each row. `job` is the name of a job to run them in, or an existing run to go on with.
+    """
 
     def __init__(
         self,
@@ -39,10 +42,10 @@ class Batch:
         self._work = work
         self._concurrency = concurrency
         self._return_exceptions = return_exceptions
-        around = scopes.current(session).run
+        enclosing = scopes.current(session).run
         name = job.id.job if isinstance(job, RunState) else job
-        if name is None or (around and around.id.job == name):
-            self._run = around
+        if name is None or (enclosing and enclosing.id.job == name):
+            self._run = enclosing
         else:
             self._run = job if isinstance(job, RunState) else RunState(name)
         self._is_sending = False
@@ -55,6 +58,7 @@ class Batch:
         return await self._send(list(range(len(self.results))))
 
     async def resume(self, *, failed: bool, unknown: bool) -> McpResults:
+        """Run the rows that were not sent, and the failed or unknown ones if asked. Give a notice of any left out."""
         wanted = {State.NOT_SENT: True, State.FAILED: failed, State.UNKNOWN: unknown}
         await self._send([index for index, state in enumerate(self.ledger.states) if wanted.get(state)])
         if left := [state for state, is_wanted in wanted.items() if not is_wanted and state in self.ledger.states]:
@@ -63,6 +67,10 @@ class Batch:
         return self.results
 
     async def _send(self, indexes: list[int]) -> McpResults:
+        """Make one pass over these rows, inside the batch's job if it has one.
+
+        If the pass raises, the results so far are attached to the error.
+        """
         if self._is_sending:
             raise McpArgumentError(f"{self.ledger.label} is still running. Wait for it to end. Nothing was sent.")
         if not indexes:
@@ -91,12 +99,14 @@ class Batch:
         return self.results
 
     def _note_rows_left(self, run: RunState, is_in_a_row: bool) -> None:
+        """Record on the job's run whether this map has unfinished rows, which keep the run from finishing."""
         if self.ledger.complete:
             run.unfinished_maps.pop(id(self.ledger.states), None)
         elif not is_in_a_row:
             run.unfinished_maps[id(self.ledger.states)] = self.ledger.states
 
     def _fill_in(self) -> None:
+        """Copy each row's outcome into the results list. An error becomes None, unless `return_exceptions`."""
         items: list[Any] = self.results
         items[:] = [
             None if isinstance(outcome, BaseException) and not self._return_exceptions else outcome
@@ -104,6 +114,7 @@ class Batch:
         ]
 
     def _follow_questions(self, indexes: list[int]) -> None:
+        """Arrange for the rows whose server asked a question to be updated when the user answers it."""
         for index in indexes:
             self._await_answer(index, self.ledger.outcomes[index])
             if self.blocking:
@@ -127,11 +138,13 @@ class Batch:
         when_answered(question, settle)
 
     def _keep_results_on(self, error: BaseException, this_pass: Pass) -> None:
+        """Attach the partial results to `error` as `.results`, with a note of how far the batch got."""
         vars(error)["results"] = self.results
         states, kind = self.ledger.states, self.ledger.label.rpartition(".")[2]
         is_of_a_row = error is this_pass.failure and this_pass.failed_row is not None
         where = f" at row {this_pass.failed_row}" if is_of_a_row else ""
-        unknown = f" {count:,} may have run." if (count := states.count(State.UNKNOWN)) else ""
+        count = states.count(State.UNKNOWN)
+        unknown = f" {count:,} may have run." if count else ""
         error.add_note(
             f"`{kind}` stopped{where}, with {states.count(State.DONE):,} of {len(states):,} rows finished: see "
             f"`.results`.{unknown}"

@@ -16,7 +16,7 @@ import msgspec
 from codemode.client import subprocesses, tracing
 from codemode.client.lossy_numbers import warn_of_lossy_numbers
 from codemode.client.many.passes import Pass
-from codemode.client.sending import Call, read
+from codemode.client.sending import ClientCall, read
 from codemode.client.session import SentRequest
 from codemode.client.transport.async_link import AsyncLink, Inbox
 from codemode.client.transport.link import LinkLostError
@@ -28,19 +28,19 @@ from codemode.wire.receipts import Receipt
 
 
 class Rows(Protocol):
-    def call_for(self, this_pass: Pass, index: int) -> Call: ...
+    def call_for(self, this_pass: Pass, index: int) -> ClientCall: ...
 
-    async def do(self, this_pass: Pass, index: int, sent: Call | None = None) -> None: ...
+    async def do(self, this_pass: Pass, index: int, sent: ClientCall | None = None) -> None: ...
 
 
 class _SentRow(msgspec.Struct, gc=False):
     index: int
-    call: Call
+    call: ClientCall
     link: AsyncLink
 
 
 def can_feed(this_pass: Pass) -> bool:
-    """Whether the client's chain would do nothing for these calls but count those that succeed."""
+    """Return whether these rows can skip the client's chain, which would only count their successes."""
     scope = this_pass.scope
     if scope.plan or scope.row or (scope.run and not scope.run.open):
         return False
@@ -48,18 +48,20 @@ def can_feed(this_pass: Pass) -> bool:
 
 
 class Feeder:
+    """Sends a pass's rows on the daemon's link, and settles the plain successes itself."""
+
     def __init__(self, this_pass: Pass, rows: Rows, queue: Iterator[int]) -> None:
         self._pass = this_pass
         self._rows = rows
         self._queue = queue
         # The rows that have been sent, and that no task has taken over.
         self._sent: dict[Inbox, _SentRow] = {}
-        self._have_news: list[Inbox] = []
+        self._arrived: list[Inbox] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._woken = asyncio.Event()
 
     async def run(self) -> None:
-        """Keep the pass's `concurrency` of rows under way, until none is left or the pass is halted."""
+        """Keep `concurrency` rows under way, until none is left or the pass is halted."""
         if self._pass.scope.run is None:
             subprocesses.note_uncovered_call()
         try:
@@ -67,15 +69,16 @@ class Feeder:
             while self._pass.rows_under_way:
                 await self._woken.wait()
                 self._woken.clear()
-                if self._take_news():
+                if self._take_arrivals():
                     # One of those rows may have failed. Its task then halts the pass, before more are sent.
                     await asyncio.sleep(0)
                 self._reap_tasks()
                 await self._send_more()
         finally:
-            await self._give_up()
+            await self._cancel_the_rest()
 
     async def _send_more(self) -> None:
+        """Start rows until `concurrency` are under way: directly on the link where possible, and else in a task."""
         this_pass = self._pass
         link = None if this_pass.is_halted else await self._link()
         while this_pass.rows_under_way < this_pass.concurrency and not this_pass.is_halted:
@@ -89,7 +92,7 @@ class Feeder:
                 await asyncio.sleep(0)
 
     async def _link(self) -> AsyncLink | None:
-        """The link to send on. Without one, each row's own task finds out why."""
+        """Return the link to send on, or None. Without one, each row's own task finds out why."""
         if can_feed(self._pass):
             with contextlib.suppress(McpError, LinkLostError):
                 return await self._pass.session.async_link()
@@ -105,7 +108,7 @@ class Feeder:
             await warn_of_lossy_numbers(call.session, call.request)
             if link.closed:
                 return False
-            inbox = link.send(MakeCall.kind, MakeCall(**call.request, options=call.wire), self._note_news)
+            inbox = link.send(MakeCall.kind, MakeCall(**call.request, options=call.wire), self._note_arrival)
         except Exception:
             # Its task meets the same error, and records it.
             return False
@@ -113,20 +116,25 @@ class Feeder:
         self._sent[inbox] = _SentRow(index, call, link)
         return True
 
-    def _note_news(self, inbox: Inbox) -> None:
-        inbox.on_news = None
-        self._have_news.append(inbox)
+    def _note_arrival(self, inbox: Inbox) -> None:
+        """Note that a frame has arrived for a row, or that its link was lost, and wake the feeder."""
+        inbox.on_frame = None
+        self._arrived.append(inbox)
         self._woken.set()
 
-    def _take_news(self) -> bool:
-        """Settle each row that has news, or give it a task. Return whether any got a task."""
-        inboxes, self._have_news = self._have_news, []
+    def _take_arrivals(self) -> bool:
+        """Settle each row for which a frame has arrived, or give it a task. Return whether any got a task."""
+        inboxes, self._arrived = self._arrived, []
         unusual = [inbox for inbox in inboxes if not self._settle_if_plain(inbox)]
         for inbox in unusual:
             self._start_task(self._sent[inbox].index, inbox)
         return bool(unusual)
 
     def _settle_if_plain(self, inbox: Inbox) -> bool:
+        """Settle a row if its first frame is a plain success, and return whether it was.
+
+        Plain means a fresh, readable result that is done, with no notices, secrets or doubts.
+        """
         if not inbox.frames:
             return False
         head, body = inbox.frames[0]
@@ -149,30 +157,33 @@ class Feeder:
         return True
 
     def _start_task(self, index: int, inbox: Inbox | None) -> None:
+        """Start a task that takes one row through the whole chain."""
         task = asyncio.ensure_future(self._take_over(index, inbox))
         task.add_done_callback(lambda _: self._woken.set())
         self._tasks.add(task)
 
     async def _take_over(self, index: int, inbox: Inbox | None) -> None:
+        """Do a row in this task: from the start, or, with `inbox`, going on with the call that was already sent."""
         if inbox is None:
             await self._rows.do(self._pass, index)
             return
-        # Only now: if this task is cancelled before it starts, `_give_up` must still find the row.
+        # Only now: if this task is cancelled before it starts, `_cancel_the_rest` must still find the row.
         row = self._sent.pop(inbox)
         row.call.sent = [SentRequest(row.link, inbox)]
         await self._rows.do(self._pass, index, row.call)
 
     def _reap_tasks(self) -> None:
+        """Forget the tasks that have ended, and raise any error that one of them raised."""
         for task in [task for task in self._tasks if task.done()]:
             self._tasks.remove(task)
             self._pass.rows_under_way -= 1
             task.result()
 
-    async def _give_up(self) -> None:
+    async def _cancel_the_rest(self) -> None:
         """Cancel whatever is still under way. Those rows stay unknown."""
         for task in self._tasks:
             task.cancel()
-        for inbox in self._have_news:
+        for inbox in self._arrived:
             self._settle_if_plain(inbox)
         for link in {row.link for row in self._sent.values()}:
             link.release_all(inbox for inbox, row in self._sent.items() if row.link is link)

@@ -1,4 +1,4 @@
-"""The rows of `agent.map`: the user's function, entered once for each row that its job has not finished."""
+"""The rows of `agent.map`: calls the user's function once for each row that its job has not finished."""
 
 from __future__ import annotations
 
@@ -32,11 +32,13 @@ _STORE_EVERY_S = 0.05
 
 
 class FunctionRows:
+    """The RowWork of `agent.map`. In a job, it stores each row's return value, so a rerun skips finished rows."""
+
     def __init__(self, function: Callable[[Any], Any], rows: Rows, keys: list[str] | None) -> None:
         self._function = function
         self._rows = rows_for_a_function(rows)
         self._keys = keys
-        self.name = getattr(_inner(function), "__name__", "function")
+        self.name = getattr(_unwrap_partial(function), "__name__", "function")
         self._step: str | None = None
         self._inputs: list[RowInput] = []
         self._ids: dict[int, int] = {}
@@ -44,15 +46,17 @@ class FunctionRows:
         self._storing: asyncio.Task[None] | None = None
         self._warned_of: set[str] = set()
         # A function that blocks gets threads. One that turns out to give a coroutine needs none.
-        self._blocks = not inspect.iscoroutinefunction(_inner(function))
+        self._blocks = not inspect.iscoroutinefunction(_unwrap_partial(function))
         self._threads: ThreadPoolExecutor | None = None
 
     async def prepare(self, this_pass: Pass, indexes: list[int]) -> list[int]:
-        if (run := this_pass.scope.run) is None:
+        """Register the rows with the job, settle those that it has already finished, and return the rest."""
+        run = this_pass.scope.run
+        if run is None:
             return indexes
         if self._step is None:
             self._inputs = self._read_inputs(this_pass.scope.row)
-            self._step = _step_in(run, self._function, [row.key for row in self._inputs])
+            self._step = _step_name(run, self._function, [row.key for row in self._inputs])
         left, changed = [], []
         for start in range(0, len(indexes), _ROWS_AT_A_TIME):
             chunk = indexes[start : start + _ROWS_AT_A_TIME]
@@ -63,7 +67,8 @@ class FunctionRows:
                 if row.finished:
                     this_pass.settle(index, State.DONE, row.value, is_remembered=True)
                     run.count(WRITE_DONE, row.time)
-                    changed += [self._inputs[index].key] if row.changed else []
+                    if row.changed:
+                        changed.append(self._inputs[index].key)
                 else:
                     self._ids[index] = row.id
                     left.append(index)
@@ -74,7 +79,10 @@ class FunctionRows:
         return left
 
     def _read_inputs(self, outer: RowScope | None) -> list[RowInput]:
-        """Without a key, a row is known by its content, and by how often that has come before."""
+        """Build the key and the content by which the job knows each row.
+
+        Without a `key`, a row is known by a digest of its content, and by how often that has come before.
+        """
         inputs, seen = [], Counter[str]()
         for index, row in enumerate(self._rows):
             try:
@@ -97,13 +105,14 @@ class FunctionRows:
         return this_pass.one_row_each(self.do, indexes)
 
     async def do(self, this_pass: Pass, index: int) -> None:
+        """Call the user's function on one row, in that row's scope, and record how the row ends."""
         states, run = this_pass.ledger.states, this_pass.scope.run
         before = states[index]
         row = RowScope(self._ids.get(index), self._warned_of, again=before is State.UNKNOWN)
         states[index] = State.UNKNOWN
         try:
             with scopes.inside(this_pass.session, this_pass.scope._replace(row=row)):
-                value = await self._enter(self._rows[index], this_pass.concurrency)
+                value = await self._call_function(self._rows[index], this_pass.concurrency)
             if run and State.PLANNED not in row.states:
                 value = storable(f"what `{self.name}` returns", value)
         except Exception as error:
@@ -120,6 +129,10 @@ class FunctionRows:
         self._end(this_pass, index, row, value)
 
     def _end(self, this_pass: Pass, index: int, row: RowScope, value: Any) -> None:
+        """Record the state of a row whose function has returned, and queue its value for storing if it is done.
+
+        It is not done if one of its calls gave a failure that nobody raised, is still under way, or was only planned.
+        """
         if row.uncaught:
             state = State.UNKNOWN if State.UNKNOWN in row.states else State.FAILED
             this_pass.settle(index, state, value)
@@ -136,11 +149,12 @@ class FunctionRows:
                 self._finished.append(RowEnd(row.id, value))
                 self._storing = self._storing or asyncio.ensure_future(self._store_soon(this_pass))
 
-    async def _enter(self, row: Any, concurrency: int) -> Any:
+    async def _call_function(self, row: Any, concurrency: int) -> Any:
+        """Call the user's function and return its value: in a thread if it blocks, and awaited if it is async."""
         if self._blocks:
             self._threads = self._threads or ThreadPoolExecutor(concurrency, "codemode-map")
-            entering = partial(contextvars.copy_context().run, self._function, row)
-            value = await asyncio.get_running_loop().run_in_executor(self._threads, entering)
+            in_context = partial(contextvars.copy_context().run, self._function, row)
+            value = await asyncio.get_running_loop().run_in_executor(self._threads, in_context)
         else:
             value = self._function(row)
         if isinstance(value, Awaitable):
@@ -149,6 +163,7 @@ class FunctionRows:
         return value
 
     async def _store_soon(self, this_pass: Pass) -> None:
+        """Store finished rows every `_STORE_EVERY_S`, for as long as there are any."""
         while self._finished:
             await asyncio.sleep(_STORE_EVERY_S)
             await self._store(this_pass)
@@ -166,6 +181,7 @@ class FunctionRows:
             left -= len(rows)
 
     async def finish(self, this_pass: Pass) -> None:
+        """End a pass: stop the threads and the timer, and store the last finished rows."""
         if self._threads:
             self._threads.shutdown(wait=False)
         if self._storing:
@@ -176,7 +192,7 @@ class FunctionRows:
 
 
 def _state_after(error: Exception, row: RowScope) -> State:
-    """The state of a row whose function has raised."""
+    """Decide the state of a row whose function has raised: unknown, skipped, not sent or failed."""
     if State.UNKNOWN in row.states or row.calls_under_way:
         return State.UNKNOWN
     if State.SKIPPED in row.states and not isinstance(error, McpJobError):
@@ -186,21 +202,24 @@ def _state_after(error: Exception, row: RowScope) -> State:
     return State.NOT_SENT if outcome and outcome.state is State.NOT_SENT and not row.has_written else State.FAILED
 
 
-def _inner(function: Any) -> Any:
-    return _inner(function.func) if isinstance(function, partial) else function
+def _unwrap_partial(function: Any) -> Any:
+    return _unwrap_partial(function.func) if isinstance(function, partial) else function
 
 
-def _step_in(run: RunState, function: Callable[[Any], Any], keys: list[str]) -> str:
-    """What tells this map's rows from those of the job's other maps: its function's name.
+def _step_name(run: RunState, function: Callable[[Any], Any], keys: list[str]) -> str:
+    """Return the name that tells this map's rows from those of the job's other maps: its function's name.
+
+    Raises if another function of that name has had one of these keys in this run.
 
     If that is renamed, the rows are entered again, and their calls are still answered from memory.
     """
-    inner = _inner(function)
+    inner = _unwrap_partial(function)
     name = str(getattr(inner, "__name__", type(inner).__name__))
     if name == "<lambda>":
         name += " " + " ".join(inner.__code__.co_names)
     earlier_function, used = run.steps.setdefault(name, (function, set()))
-    if earlier_function != function and (repeated := next((key for key in keys if key in used), None)) is not None:
+    repeated = next((key for key in keys if key in used), None) if earlier_function != function else None
+    if repeated is not None:
         row = "one of these rows" if repeated.startswith(UNKEYED) else f"the key {repeated!r:.80}"
         raise refusal(
             f"Another function called `{name.split()[0]}` has had {row} in "

@@ -1,4 +1,4 @@
-"""What each row of a `map` is known by."""
+"""Works out the key by which a job knows each row of a `map`."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,7 +13,10 @@ Key = str | Sequence[str] | Callable[[Any], Any] | None
 
 
 def keys_of(rows: Rows, key: Key) -> list[str] | None:
-    """`key` is a column, several, or a function of the row. Two rows with one key are refused."""
+    """Return each row's key as text, or None without a `key`. Two rows with one key are refused.
+
+    `key` is a column, several columns, or a function of the row.
+    """
     if key is None:
         return None
     keys = [_key_of(index, row, key, rows) for index, row in enumerate(rows_for_a_function(rows))]
@@ -25,6 +28,7 @@ def keys_of(rows: Rows, key: Key) -> list[str] | None:
 
 
 def _key_of(index: int, row: Any, key: Key, rows: Rows) -> str:
+    """Return one row's key as text. Raises McpArgumentError if it is missing or cannot be a key."""
     if callable(key):
         try:
             value = key(row)
@@ -42,6 +46,7 @@ def _key_of(index: int, row: Any, key: Key, rows: Rows) -> str:
 
 
 def _cell(index: int, row: Any, column: Any, rows: Rows) -> Any:
+    """Return the row's value in a key column. For a plain value, that is the value itself or its attribute."""
     if rows.plain:
         if column == rows.name:
             return row

@@ -36,6 +36,7 @@ async def map_tool(
     job: str | None,
     key: Key = None,
 ) -> McpResults:
+    """Run `tool.map`: read every row and build its arguments, and then send the calls as a batch."""
     try:
         _check_concurrency(concurrency)
         if "key" in options:
@@ -49,14 +50,16 @@ async def map_tool(
             if rows.plain:
                 parameter = only_parameter(f"{server}.{tool}", schema, [*(arguments or ()), *from_index])
                 rows = rows._replace(name=rows.name or parameter)
-        each = arguments_of(rows, arguments, parameter, from_index)
+        row_arguments = arguments_of(rows, arguments, parameter, from_index)
         keys = keys_of(rows, key)
         job = None if job is None else jobs.checked_name(job)
     except McpArgumentError as error:
         error.server, error.tool = server, tool
         raise
-    ledger = RowLedger(f"{server}.{tool}.map", rows, [RowState.NOT_SENT] * len(each), [None] * len(each))
-    work = ToolRows(server, tool, lambda index: request_for(server, tool, (), each[index]), options, keys)
+    ledger = RowLedger(
+        f"{server}.{tool}.map", rows, [RowState.NOT_SENT] * len(row_arguments), [None] * len(row_arguments)
+    )
+    work = ToolRows(server, tool, lambda index: request_for(server, tool, (), row_arguments[index]), options, keys)
     return await Batch(session, ledger, work, job, concurrency=concurrency, return_exceptions=return_exceptions).start()
 
 
@@ -69,6 +72,7 @@ async def map_function(
     return_exceptions: bool,
     job: str | None,
 ) -> McpResults:
+    """Run `agent.map`: read every row, and then call `function` on each as a batch."""
     if not callable(function):
         raise refusal(f"`agent.map` takes a function of one row first, not a {type(function).__name__}")
     _check_concurrency(concurrency)

@@ -38,6 +38,8 @@ _WAYS = ("cursor", "page", "offset")
 
 @dataclass
 class PageLedger:
+    """The pages that `tool.pages` has received, and what is known of their completeness. It pickles."""
+
     label: str
     # Empty under `async for`, which keeps no page.
     pages: list[McpToolResult] = field(default_factory=list)
@@ -58,14 +60,20 @@ class PageLedger:
     given_out: int = 0
 
     def to_frame(self, path: str | None, layout: Mapping[str, Any] | None = None) -> DataFrame:
+        """Join the pages' rows into one DataFrame, and warn if rows are or may be missing."""
         with plain_errors():
             table = self._table(path, layout)
             frame = frame_of(without_repeats(table) if self.unique else table)
-        lack = self._lack(len(frame))
-        state = State.PARTIAL if lack else State.COMPLETE if self.is_proven else State.UNKNOWN
+        missing = self._why_incomplete(len(frame))
+        if missing:
+            state = State.PARTIAL
+        elif self.is_proven:
+            state = State.COMPLETE
+        else:
+            state = State.UNKNOWN
         frame.attrs["completeness"] = state.value
         warn_of_doubts(table, f"A page of {self.label}")
-        message = lack or self.doubt
+        message = missing or self.doubt
         if message:
             warn_of_missing_rows(message)
         return frame
@@ -74,6 +82,7 @@ class PageLedger:
         return self.to_frame(path, layout)
 
     def _table(self, path: str | None, layout: Mapping[str, Any] | None) -> Table:
+        """Read every page with one layout, and join their tables."""
         if path is None and not (layout and layout.get("rows") is not None):
             path = self.rows_path
         reader = PageReader(path, _page_layout(path, layout, self.layout))
@@ -86,7 +95,8 @@ class PageLedger:
             tables.append(page.table)
         return joined(dict(enumerate(tables or [Table(reader.layout, [])])))
 
-    def _lack(self, rows: int) -> str | None:
+    def _why_incomplete(self, rows: int) -> str | None:
+        """Say why the frame surely lacks rows, or return None."""
         if self.given_out:
             return f"These {rows:,} rows lack the {self.given_out:,} pages of {self.label} that `async for` gave out."
         if not self.complete:
@@ -95,13 +105,19 @@ class PageLedger:
 
 
 def _page_layout(path: str | None, given: object, contract: Mapping[str, Any] | None) -> Layout:
-    """A contract may name the rows in both its `table` and its `paging`."""
+    """Combine the caller's path and layout with the contract's layout.
+
+    A contract may name the rows in both its `table` and its `paging`.
+    """
     agrees = contract is not None and contract.get("rows") == path
     return layout_for(None if agrees else path, given, contract)
 
 
 def _paging_for(option: dict[str, Any], contract: Contract, parameters: Parameters) -> dict[str, Any]:
-    """The caller's option, with what it leaves out from the contract. A way to turn pages is taken whole from one."""
+    """Merge the caller's `paging` option over the contract's.
+
+    The way to turn pages (cursor, page or offset) is taken whole from one of them.
+    """
     clause = next((clause for clause in contract.clauses if clause.terms.paging is not None), None)
     paging = dict(clause.terms.paging or {}) if clause else {}
     named = [paging[key].partition(".")[0] for key in _WAYS if key in paging]
@@ -113,7 +129,7 @@ def _paging_for(option: dict[str, Any], contract: Contract, parameters: Paramete
 
 
 class Paging:
-    """Fetches the pages of one question. A call that fails can be taken up again."""
+    """Fetches all the pages of one request. After a failure, it can be resumed from the page that failed."""
 
     has_own_bar = True
 
@@ -139,6 +155,7 @@ class Paging:
         self._rows = 0
 
     async def resume(self, *, failed: bool = False, unknown: bool = False) -> McpResults:
+        """Fetch all the remaining pages into the results list, with a progress bar."""
         observer.current.began(self._results)
         try:
             while page := await self._next_page(observer.current.notice):
@@ -152,6 +169,7 @@ class Paging:
         return self._results
 
     async def each(self) -> AsyncIterator[McpToolResult]:
+        """Yield the pages one by one, for `async for`, without keeping them."""
         # No frame of them all will be made, which would warn.
         while page := await self._next_page(warn_of_missing_rows):
             self._ledger.given_out += 1
@@ -161,7 +179,12 @@ class Paging:
     def _count(self) -> int:
         return self._ledger.given_out + len(self._ledger.pages)
 
-    async def _next_page(self, tell_of_loss: Callable[[str], None]) -> McpToolResult | None:
+    async def _next_page(self, report_loss: Callable[[str], None]) -> McpToolResult | None:
+        """Return the next page, or None after the last.
+
+        It drives the Pager, making each call that it asks for. On an error, the pages so far are attached as
+        `.results`.
+        """
         try:
             if self._ledger.complete:
                 return None
@@ -186,12 +209,13 @@ class Paging:
         page = self._step
         self._rows += page.row_count
         if page.envelope.loss and not self._ledger.loss:
-            said = quoted(page.envelope.loss, 200)
-            self._ledger.loss = f"Page {self._count + 1:,} of {self._ledger.label} lacks rows. It says {said}."
-            tell_of_loss(self._ledger.loss)
+            quotation = quoted(page.envelope.loss, 200)
+            self._ledger.loss = f"Page {self._count + 1:,} of {self._ledger.label} lacks rows. It says {quotation}."
+            report_loss(self._ledger.loss)
         return as_page(page.result, self._pager.reader.table_of)
 
     def _end(self, pager: Pager) -> None:
+        """Mark the paging as complete, and warn if the Pager doubts that all rows have come."""
         self._ledger.complete, self._ledger.is_proven = True, pager.is_proven
         if pager.doubt:
             message = f"{self._ledger.label} gave {self._rows:,} rows, which may not be all: {pager.doubt}."
@@ -199,6 +223,7 @@ class Paging:
             warn_of_missing_rows(message)
 
     def _advance(self, result: McpToolResult | None) -> None:
+        """Give the Pager the result of its last fetch, and take its next step. An error from it is final."""
         assert self._steps
         try:
             self._step = self._steps.send(result)
@@ -213,6 +238,7 @@ class Paging:
             raise
 
     async def _new_pager(self) -> Pager:
+        """Build the Pager from the tool's schema, the caller's arguments, and the `paging` option and contract."""
         retries = self._options.get("retries", 0)
         schema = (await catalog.definition(self._session, self._server, self._tool, retries)).input_schema
         given, parameters = request_for(self._server, self._tool, self._args, self._kwargs), Parameters(schema)
@@ -233,6 +259,7 @@ class Paging:
         return Pager(f"{self._server}.{self._tool}", schema, arguments, paging, layout)
 
     async def _fetch(self, fetch: Fetch) -> McpToolResult | None:
+        """Make one call for the Pager. Return None if it was a trial, or past the end, and the server refused it."""
         try:
             request = {"server": self._server, "tool": self._tool, "named": fetch.arguments}
             result: McpToolResult = await send(self._session, request, self._options)

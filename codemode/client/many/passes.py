@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, Protocol
 
-from codemode.base.text import duration
+from codemode.base.text import count_of, duration
 from codemode.client.many.table import RowLedger
 from codemode.client.scopes import Scope
 from codemode.client.session import Session
@@ -36,12 +36,14 @@ class RowWork(Protocol):
         """Do what comes before any row is sent, and return the rows that are left."""
 
     def workers(self, this_pass: Pass, indexes: list[int]) -> list[Worker]:
-        """The coroutines that do these rows between them."""
+        """Return the coroutines that do these rows between them."""
 
     async def finish(self, this_pass: Pass) -> None: ...
 
 
 class Pass:
+    """One attempt at some of a batch's rows: runs the workers, records how each row ends, and draws the bar."""
+
     has_own_bar = True
 
     def __init__(
@@ -79,6 +81,10 @@ class Pass:
         self._is_interrupted = True
 
     async def run(self, indexes: list[int]) -> None:
+        """Run these rows to their end, and raise the failure that halted the pass, if any.
+
+        On an interrupt, the calls under way get `GRACE_S` to finish.
+        """
         self._count = len(indexes)
         workers: list[asyncio.Task[None]] = []
         try:
@@ -100,11 +106,12 @@ class Pass:
             raise self.failure
 
     def one_row_each(self, do: Callable[[Pass, int], Awaitable[None]], indexes: list[int]) -> list[Worker]:
-        """As many workers as `concurrency` allows, of which each does one row at a time."""
+        """Return up to `concurrency` workers that share a queue of rows. Each does one row at a time."""
         queue = iter(indexes)
         return [self._take_rows(do, queue) for _ in range(min(self.concurrency, len(indexes)))]
 
     async def _take_rows(self, do: Callable[[Pass, int], Awaitable[None]], queue: Iterator[int]) -> None:
+        """Do rows from the shared queue, one at a time, until it is empty or the pass is halted."""
         for index in queue:
             if self.is_halted:
                 return
@@ -115,7 +122,7 @@ class Pass:
                 self.rows_under_way -= 1
 
     def settle(self, index: int, state: State, outcome: Any, *, is_remembered: bool = False) -> None:
-        """Record how a row has ended, with its result or its error."""
+        """Record how a row has ended, with its result or its error. An error may halt the pass."""
         if state is State.NOT_SENT and self.is_halted:
             # It was taken back, as the rows after it never begin.
             self.ledger.states[index] = state
@@ -137,22 +144,27 @@ class Pass:
             self.failure, self.failed_row = error, index
 
     def callback_failed(self, error: Exception, what: str) -> None:
-        """One of the user's functions has raised beside a call, which goes on to its own end."""
+        """Handle an error from one of the user's callbacks: halt the pass, or with `return_exceptions` give
+        a notice.
+        """
         if self._return_exceptions:
             observer.current.notice(f"`{what}` of {self.ledger.label} raised {type(error).__name__}: {error}")
         else:
             self.halt(error)
 
     async def _let_finish(self, workers: list[asyncio.Task[None]]) -> None:
-        """Give the calls under way some time, since cancelling them would leave their outcome unknown."""
+        """Withdraw the unsent calls after an interrupt, and give those under way `GRACE_S` to finish.
+
+        Cancelling them would leave their outcome unknown.
+        """
         _stopping.update(workers)
         try:
             with contextlib.suppress(McpError, TimeoutError):
                 async with asyncio.timeout(GRACE_S):
                     if under_way := self.rows_under_way:
                         observer.current.notice(
-                            f"Stopping {self.ledger.label}. Waiting up to {GRACE_S:g} s for {under_way:,} "
-                            f"call{'s' * (under_way > 1)} under way. Interrupt again to cancel."
+                            f"Stopping {self.ledger.label}. Waiting up to {GRACE_S:g} s for "
+                            f"{count_of(under_way, 'call')} under way. Interrupt again to cancel."
                         )
                     await self.session.request(ops.WithdrawBatch(self.name))
                     loop = asyncio.get_running_loop()
@@ -161,8 +173,10 @@ class Pass:
             _stopping.difference_update(workers)
 
     async def _end(self, workers: list[asyncio.Task[None]]) -> None:
+        """Cancel the remaining workers, let the work finish up, and draw the final bar."""
         try:
-            if [worker for worker in workers if worker.cancel()]:
+            cancelled = [worker for worker in workers if worker.cancel()]
+            if cancelled:
                 await asyncio.wait(workers)
             await self._work.finish(self)
         finally:
@@ -171,20 +185,24 @@ class Pass:
             observer.current.finished(self, self._ended.total() == self._count and not self._ended[State.UNKNOWN])
 
     def changed(self) -> None:
+        """Schedule a redraw of the bar, unless one is already due."""
         if self._redraw is None:
             self._redraw = asyncio.get_running_loop().call_later(_REDRAW_S, self._draw)
 
     def _draw(self) -> None:
+        """Draw the bar: rows ended, counts of those not done, and an estimate of the time left."""
         if self._redraw:
             self._redraw.cancel()
-        self._redraw, total, ended = None, len(self.ledger.states), self._ended.total()
+        self._redraw = None
+        total, ended = len(self.ledger.states), self._ended.total()
         shown = (state for state in State if state is not State.DONE and self._ended[state])
         words = [f"{self._ended[state]:,} {state.name.lower().replace('_', ' ')}" for state in shown]
         if not self.is_halted and self.waiting:
             words.append(f"{len(self.waiting):,} waiting for the limit")
-        if not self.is_halted and self._pace_from and (since := ended - self._pace_from[1]) > 0:
-            each_s = (time.monotonic() - self._pace_from[0]) / since
-            words.append(f"{duration(each_s * (self._count - ended))} left")
+        if not self.is_halted and self._pace_from and ended > self._pace_from[1]:
+            started_at, ended_before = self._pace_from
+            seconds_per_row = (time.monotonic() - started_at) / (ended - ended_before)
+            words.append(f"{duration(seconds_per_row * (self._count - ended))} left")
         observer.current.progress(
             self, self.ledger.label, total - self._count + ended, total, " · ".join(words) or None
         )

@@ -13,11 +13,11 @@ from codemode.client.many.passes import Pass
 from codemode.client.many.results import McpResults, RowState
 from codemode.client.many.rows import Rows
 from codemode.client.many.table import RowLedger
-from codemode.client.many.tool_rows import CallRows, guarded
+from codemode.client.many.tool_rows import CallRows, batch_options
 from codemode.client.options import wire_options
 from codemode.client.pending import PendingCall
 from codemode.client.scopes import PlanState, RunState
-from codemode.client.sending import Call
+from codemode.client.sending import ClientCall
 from codemode.client.session import Session
 from codemode.client.sync import BLOCKING, run_blocking
 from codemode.errors import McpArgumentError, McpConnectionError
@@ -29,24 +29,28 @@ if TYPE_CHECKING:
 
 
 class _PlannedRows(CallRows):
+    """The RowWork of `plan.apply`: each row is one of the collected calls."""
+
     def __init__(self, plan: PlanState) -> None:
         super().__init__()
         self._plan = plan
 
     async def prepare(self, this_pass: Pass, indexes: list[int]) -> list[int]:
+        """Ask for approval of these calls together, and mark the plan as applied."""
         run = this_pass.scope.run
         assert run
         await this_pass.session.request(ops.ApprovePlan(run.id, [self._plan.calls[index].call for index in indexes]))
         run.unapplied_plans.discard(self._plan)
         return indexes
 
-    def call_for(self, this_pass: Pass, index: int) -> Call:
+    def call_for(self, this_pass: Pass, index: int) -> ClientCall:
+        """Rebuild a collected call, with its final arguments and the options that it was given."""
         planned, given, row, _ = self._plan.calls[index]
         # The arguments are final, and are not checked or converted again.
-        options = guarded(this_pass, given | {"check": False})
+        options = batch_options(this_pass, given | {"check": False})
         request = {"server": planned.server, "tool": planned.tool, "named": planned.arguments}
         wire = wire_options(options, this_pass.scope, batch=this_pass.name)
-        return Call(this_pass.session, request, options, wire, this_pass.scope).with_wire(row=row)
+        return ClientCall(this_pass.session, request, options, wire, this_pass.scope).with_wire(row=row)
 
 
 class Plan:
@@ -80,7 +84,7 @@ class Plan:
         ]
 
     def to_frame(self) -> DataFrame:
-        """The calls as a pandas DataFrame: `server`, `tool`, and a column for each argument."""
+        """Return the calls as a pandas DataFrame: `server`, `tool`, and a column for each argument."""
         return self._ledger().to_frame(None).drop(columns="error")
 
     def apply(self, *, job: str | None = None) -> Any:
@@ -96,11 +100,15 @@ class Plan:
         return run_blocking(applying()) if self._blocking else PendingCall(applying, "plan.apply")
 
     async def _apply(self, job: str | None) -> McpResults:
+        """Send the plan's calls as a batch, or resume the batch of an earlier `apply`.
+
+        Refuses a plan that is incomplete, is inside another, or has a call that may have run.
+        """
         if not self._whole:
             why = "is still being made" if self._state.open else "was cut short by an error, so calls may be missing"
             raise McpArgumentError(f"This plan {why}. Apply it once its block has run to the end. Nothing was sent.")
-        around = scopes.current(self._session)
-        if around.plan:
+        enclosing = scopes.current(self._session)
+        if enclosing.plan:
             raise McpArgumentError("A plan cannot be applied inside another, which sends no write. Nothing was sent.")
         if self._batch:
             if job not in (None, self._batch.job):
@@ -117,15 +125,19 @@ class Plan:
                 vars(error)["results"] = self._batch.results
                 raise error
             return await self._batch.resume(failed=True, unknown=False)
-        name = self._job(None if job is None else jobs.checked_name(job), around.run)
+        name = self._job(None if job is None else jobs.checked_name(job), enclosing.run)
         batch = Batch(self._session, self._ledger(), _PlannedRows(self._state), name)
         self._batches[self._session.offline] = batch
         return await batch.start()
 
     def _job(self, named: str | None, running: RunState | None) -> str | RunState:
-        """Under any other job, what an earlier run of the calls' own has written would be written again."""
+        """Choose the job to apply the plan in: the one its calls were collected in, if any.
+
+        Under any other job, what an earlier run has written would be written again.
+        """
         runs = self._state.runs
-        if named and (other := next(filter(None, runs.keys() - {named}), None)):
+        other = next(filter(None, runs.keys() - {named}), None) if named else None
+        if other:
             raise McpArgumentError(
                 f"This plan has calls of job `{other}`, so job `{named}` would not know what that has sent. "
                 "Use `apply()`. Nothing was sent."
@@ -140,9 +152,11 @@ class Plan:
         return named or running or RunState(f"plan-{os.urandom(4).hex()}", temporary=True)
 
     def _ledger(self) -> RowLedger:
+        """Build a ledger with one unsent row for each call: its server, tool and arguments."""
+
         def row(call: ToolCall) -> dict[str, Any]:
             taken = ("server", "tool", "error")
-            arguments = {f"{name}_argument" if name in taken else name: it for name, it in call.arguments.items()}
+            arguments = {f"{name}_argument" if name in taken else name: value for name, value in call.arguments.items()}
             return {"server": call.server, "tool": call.tool, **arguments}
 
         rows = Rows(list(map(row, self.calls)), plain=False, is_table=False)

@@ -23,7 +23,7 @@ _MAX_ITEMS_SHOWN = 20
 
 
 class Ledger(Protocol):
-    """What is known of some calls. It pickles."""
+    """The record behind an McpResults: each row's state, and how to make a frame of them. It pickles."""
 
     label: str
     states: list[RowState]
@@ -37,7 +37,7 @@ class Ledger(Protocol):
 
 
 class Work(Protocol):
-    """What sends the calls."""
+    """What can send the calls that an McpResults still lacks."""
 
     # Whether they were written to block, so that `resume` is too.
     blocking: bool
@@ -69,7 +69,8 @@ class McpResults(list[McpToolResult]):
 
         `failed=True` sends the failed rows too. `unknown=True` sends those that may have run, so check them first.
         """
-        if (work := self._work) is None:
+        work = self._work
+        if work is None:
             raise McpArgumentError(
                 "These results are a copy, and cannot be resumed. Use a job to go on in another process."
             )
@@ -80,7 +81,9 @@ class McpResults(list[McpToolResult]):
         return run_blocking(resuming()) if work.blocking else PendingCall(resuming, f"{self._ledger.label}.resume")
 
     def to_frame(self, path: str | None = None, *, layout: Mapping[str, Any] | None = None) -> DataFrame:
-        """For `map`: a row for each of the input's, with its index and columns, the result's fields, and `error`.
+        """Return the results as a DataFrame.
+
+        For `map`: a row for each of the input's, with its index and columns, the result's fields, and `error`.
 
         For `pages`: the rows of all pages. `path`, such as "data.rows", says where in each result to look.
         `layout` says how to read each, as for one result.
@@ -88,14 +91,14 @@ class McpResults(list[McpToolResult]):
         return self._ledger.to_frame(path, layout)
 
     def concat(self, path: str | None = None, *, layout: Mapping[str, Any] | None = None) -> DataFrame:
-        """For a `map` whose results are tables: all their rows, each beside its input's columns and with its index.
+        """Join the tables that a `map` returned: all their rows, each beside its input's columns and with its index.
 
         All are read with one layout. Warns with McpIncompleteWarning if a row has no result, or a result lacks rows.
         """
         return self._ledger.concat(path, layout)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        """In a notebook or a model's cell, a long list is shown as its counts and its first items."""
+        """Show a long list as its counts and its first items, in a notebook or a model's cell."""
         if len(self) <= _MAX_ITEMS_SHOWN:
             printer.pretty(list(self))
             return
@@ -116,13 +119,14 @@ def is_complete(results: McpResults) -> bool:
 
 
 def account_of(results: McpResults) -> str:
-    """Such as "crm.enrich.map: 12 done, 1 unknown, 487 not sent"."""
+    """Summarise the rows' states, as in "crm.enrich.map: 12 done, 1 unknown, 487 not sent"."""
     counts = Counter(results._ledger.states)
-    said = [f"{counts[state]:,} {state.name.lower().replace('_', ' ')}" for state in RowState if counts[state]]
-    return f"{results._ledger.label}: {', '.join(said) or 'nothing yet'}"
+    parts = [f"{counts[state]:,} {state.name.lower().replace('_', ' ')}" for state in RowState if counts[state]]
+    return f"{results._ledger.label}: {', '.join(parts) or 'nothing yet'}"
 
 
 def resume_later_by(results: McpResults, *, blocking: bool) -> None:
+    """Set whether `results.resume()` will block, or has to be awaited."""
     if results._work:
         results._work.blocking = blocking
 

@@ -1,4 +1,7 @@
-"""The arguments of each of a map's calls. All rows are read first, so that a bad one leaves nothing half done."""
+"""Reads a map's input, and builds each row's arguments.
+
+All rows are read first, so that a bad one leaves nothing half done.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -28,7 +31,7 @@ class Rows(NamedTuple):
 
 
 class _Row(dict[str, Any]):
-    """What an `arguments` function is given. It notes whether an empty cell was read."""
+    """A row as the user's function gets it: a dict with attribute access, which notes if an empty cell was read."""
 
     gave_an_empty_cell = False
     # Those of a named index. They can be asked for by name, and are not among the keys, so `{**row}` leaves them out.
@@ -76,7 +79,10 @@ def refusal(problem: str) -> McpArgumentError:
 
 
 def read_rows(rows: Any) -> Rows:
-    """Libraries are recognised by what they offer, so that none is imported."""
+    """Copy a map's input (a DataFrame, Arrow table, Series or iterable) into Rows.
+
+    Libraries are recognised by what they offer, so that none is imported.
+    """
     kind = type(rows)
     pandas = rows.copy() if hasattr(kind, "iloc") else None
     if hasattr(kind, "column_names") and hasattr(kind, "to_pylist"):
@@ -93,7 +99,12 @@ def read_rows(rows: Any) -> Rows:
     if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
         raise refusal(f"`map` takes a DataFrame, a Series or a list, not a {kind.__name__}")
     is_series = hasattr(kind, "to_frame") and hasattr(kind, "to_list")
-    items = kind.to_list(rows) if is_series else list(map(_as_it_is_now, rows) if isinstance(rows, Iterator) else rows)
+    if is_series:
+        items = kind.to_list(rows)
+    elif isinstance(rows, Iterator):
+        items = list(map(_snapshot, rows))
+    else:
+        items = list(rows)
     plain = not any(isinstance(item, dict | Mapping) for item in items)
     for index, item in enumerate(items):
         if isinstance(item, tuple) or not (plain or isinstance(item, dict | Mapping)):
@@ -103,7 +114,7 @@ def read_rows(rows: Any) -> Rows:
 
 
 def index_columns(rows: Rows) -> dict[str, list[Any]]:
-    """The cells of each named level of a pandas index, which is data too, as after `set_index` or `groupby`."""
+    """Return the cells of each named level of a pandas index, which is data too, as after `set_index`."""
     if rows.pandas is None:
         return {}
     index, taken = rows.pandas.index, getattr(rows.pandas, "columns", ())
@@ -112,16 +123,23 @@ def index_columns(rows: Rows) -> dict[str, list[Any]]:
 
 
 def index_parameters(rows: Rows, schema: dict[str, Any], given: Iterable[str]) -> list[str]:
-    """The named levels of the index that the tool takes, and that nothing else fills."""
+    """Return the named levels of the index that the tool takes as parameters, and that nothing else fills."""
     parameters = {names.fold(name) for name in Parameters(schema).properties}
-    own = [rows.name] if rows.plain and rows.name else () if rows.plain else {key for row in rows.items for key in row}
+    if not rows.plain:
+        own = {key for row in rows.items for key in row}
+    elif rows.name:
+        own = {rows.name}
+    else:
+        own = set()
     filled = {names.fold(str(name)) for name in (*given, *own)}
     taken = [name for name in index_columns(rows) if names.fold(name) in parameters - filled]
     # A Series must be left a parameter for its values.
-    return [] if rows.plain and parameters <= {*map(names.fold, given), *map(names.fold, taken)} else taken
+    leaves_none_free = parameters <= {*map(names.fold, given), *map(names.fold, taken)}
+    return [] if rows.plain and leaves_none_free else taken
 
 
 def is_missing(cell: object) -> bool:
+    """Return whether a cell is pandas' NA or NaT, or a NaN."""
     kind = type(cell)
     if kind is str or kind is int:
         return False
@@ -129,7 +147,7 @@ def is_missing(cell: object) -> bool:
 
 
 def only_parameter(tool: str, schema: dict[str, Any], given: Iterable[str]) -> str:
-    """The parameter that plain values fill."""
+    """Return the one free parameter that plain values fill. Raises if there is none, or several."""
     parameters, taken = Parameters(schema), set(map(names.fold, given))
     free = [name for name in parameters.required if names.fold(name) not in taken]
     free = free or [name for name in parameters.properties if names.fold(name) not in taken]
@@ -145,31 +163,37 @@ def only_parameter(tool: str, schema: dict[str, Any], given: Iterable[str]) -> s
 def arguments_of(
     rows: Rows, arguments: Arguments, parameter: str | None, from_index: Sequence[str] = ()
 ) -> list[dict[str, Any]]:
-    """`parameter` takes the plain values, unless `arguments` is a function. `from_index` are levels to send too."""
+    """Build each row's arguments, without its empty cells.
+
+    `parameter` takes the plain values, unless `arguments` is a function. `from_index` are index levels to send too.
+    """
     levels = index_columns(rows)
     if callable(arguments):
-        return _all_made_by(arguments, rows, levels)
+        return _arguments_from_function(arguments, rows, levels)
     items = [{parameter: item} for item in rows.items] if rows.plain else rows.items
     for name in from_index:
         items = [{name: cell, **item} for cell, item in zip(levels[name], items, strict=True)]
-    own = [_filled(item, rows.is_table) for item in items]
+    own = [_without_empty_cells(item, rows.is_table) for item in items]
     if not arguments:
         return own
     for index, row in enumerate(own):
-        if twice := row.keys() & arguments.keys():
-            raise refusal(f"`{twice.pop()}` is both in `arguments` and in row {index}: drop one")
+        if repeated := row.keys() & arguments.keys():
+            raise refusal(f"`{repeated.pop()}` is both in `arguments` and in row {index}: drop one")
     return [{**row, **arguments} for row in own]
 
 
-def _all_made_by(
+def _arguments_from_function(
     function: Callable[[Any], Mapping[str, Any]], rows: Rows, levels: dict[str, list[Any]]
 ) -> list[dict[str, Any]]:
-    """A None that the function writes is sent as null. One that it passes on from an empty cell is left out."""
+    """Build each row's arguments with the user's `arguments` function.
+
+    A None that the function writes is sent as null. One that it passes on from an empty cell is left out.
+    """
     made: list[Mapping[Any, Any]] = []
     may_pass_on: list[bool] = []
     for index, item in enumerate(rows.items):
         row = item if rows.plain else _row_of(item, {name: cells[index] for name, cells in levels.items()})
-        made.append(_made_by(function, index, row))
+        made.append(_call_arguments_function(function, index, row))
         may_pass_on.append(rows.is_table and (row is None if rows.plain else row.gave_an_empty_cell))
     pairs = list(zip(made, may_pass_on, strict=True))
     # What is None for every row without an empty cell was written so for the others too.
@@ -178,7 +202,7 @@ def _all_made_by(
     return [
         {
             key: value
-            for key, value in _filled(arguments, False).items()
+            for key, value in _without_empty_cells(arguments, False).items()
             if not (unsure and value is None and key not in written)
         }
         for arguments, unsure in pairs
@@ -186,7 +210,7 @@ def _all_made_by(
 
 
 def rows_for_a_function(rows: Rows) -> list[Any]:
-    """The rows as a user's function gets them: empty cells are None, and columns can be read as attributes."""
+    """Return the rows as a user's function gets them: empty cells are None, and columns are attributes too."""
     if rows.plain:
         return rows.items
     levels = index_columns(rows)
@@ -199,7 +223,8 @@ def _row_of(item: Mapping[Any, Any], index_cells: dict[str, Any]) -> _Row:
     return row
 
 
-def _made_by(function: Callable[[Any], Mapping[str, Any]], index: int, row: Any) -> Mapping[Any, Any]:
+def _call_arguments_function(function: Callable[[Any], Mapping[str, Any]], index: int, row: Any) -> Mapping[Any, Any]:
+    """Call the user's `arguments` function on one row, and return a copy of the mapping that it gives."""
     try:
         made = function(row)
     except Exception as error:
@@ -207,19 +232,20 @@ def _made_by(function: Callable[[Any], Mapping[str, Any]], index: int, row: Any)
         raise
     if not isinstance(made, Mapping):
         raise refusal(f"`arguments` gave a {type(made).__name__} for row {index}, where a dict is needed")
-    return dict(_as_it_is_now(dict(made)))
+    arguments: dict[Any, Any] = _snapshot(dict(made))
+    return arguments
 
 
-def _as_it_is_now(row: Any) -> Any:
-    """A generator or a function may fill the same dict anew for each row."""
+def _snapshot(row: Any) -> Any:
+    """Return a deep copy of a row, since a generator or a function may refill the same dict for each row."""
     return row if too_deep(row) else _copy(row)
 
 
 def _copy(value: Any) -> Any:
     if type(value) is dict:
-        return {key: _copy(it) for key, it in value.items()}
+        return {key: _copy(item) for key, item in value.items()}
     return list(map(_copy, value)) if type(value) is list else value
 
 
-def _filled(row: Mapping[Any, Any], is_table: bool) -> dict[str, Any]:
+def _without_empty_cells(row: Mapping[Any, Any], is_table: bool) -> dict[str, Any]:
     return {key: cell for key, cell in row.items() if not (is_missing(cell) or (is_table and cell is None))}

@@ -1,4 +1,4 @@
-"""What became of each row of a batch, and that as a frame beside its input."""
+"""The record of what became of each row of a batch, and the DataFrames that are made from it."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _NOTHING_LEFT = (RowState.DONE, RowState.PLANNED, RowState.SKIPPED)
 
 @dataclass
 class RowLedger:
+    """Each row's input, state and outcome. It pickles, as part of an McpResults."""
+
     label: str
     rows: Rows
     states: list[RowState]
@@ -39,6 +41,7 @@ class RowLedger:
         return all(state in _NOTHING_LEFT for state in self.states)
 
     def to_frame(self, path: str | None, layout: Mapping[str, Any] | None = None) -> DataFrame:
+        """Build a DataFrame of the input, with each result's fields and an `error` column beside it."""
         from codemode.results.frames import import_pandas, plain_errors
 
         pandas = import_pandas()
@@ -60,6 +63,7 @@ class RowLedger:
         return joined
 
     def _error(self, place: int) -> str | None:
+        """Return the text for a row's `error` column, or None if the row is done."""
         state, outcome = self.states[place], self.outcomes[place]
         if state is RowState.DONE:
             return None
@@ -72,6 +76,7 @@ class RowLedger:
         return f"unknown: {why}" if state is RowState.UNKNOWN else why
 
     def concat(self, path: str | None, layout: Mapping[str, Any] | None = None) -> DataFrame:
+        """Build one DataFrame of all the results' tables, with each row beside its input's columns."""
         from codemode.results.concatenation import concatenated
         from codemode.results.frames import import_pandas, plain_errors
 
@@ -88,7 +93,7 @@ class RowLedger:
         return joined
 
     def input_frame(self) -> DataFrame:
-        """The rows that were given, with their index."""
+        """Return the rows that were given as a DataFrame, with their index."""
         import pandas
 
         from codemode.results.column_types import column
@@ -109,7 +114,7 @@ class RowLedger:
 
 
 def _under_free_names(columns: Iterable[tuple[Any, Any]], taken: set[Any]) -> dict[Any, Any]:
-    """The results' columns, with `_result` after each name that is taken."""
+    """Rename the results' columns where needed, with `_result` after each name that is taken."""
     named: dict[Any, Any] = {}
     for name, cells in columns:
         free_name = _free_name(name, "_result", taken)
@@ -125,7 +130,7 @@ def _free_name(name: Any, suffix: str, taken: Any) -> Any:
 
 
 def _as_result(outcome: Any) -> McpToolResult:
-    """What a function of `agent.map` returned is read as a tool's result would be."""
+    """Wrap what a function of `agent.map` returned as a tool's result, so that it is read in the same way."""
     if isinstance(outcome, McpToolResult):
         return outcome
     written = as_tool_result("the row's value", outcome)

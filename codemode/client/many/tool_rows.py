@@ -14,7 +14,7 @@ from codemode.client.many.feeder import Feeder, can_feed
 from codemode.client.many.passes import Pass, Worker
 from codemode.client.options import wire_options
 from codemode.client.questions import make
-from codemode.client.sending import Call, read
+from codemode.client.sending import ClientCall, read
 from codemode.delivery.decide import outcome_of
 from codemode.delivery.outcome import Outcome, State
 from codemode.display import observer
@@ -37,15 +37,16 @@ class CallRows:
         # The keys of the finished rows that have changed.
         self._changed: list[str] = []
 
-    def call_for(self, this_pass: Pass, index: int) -> Call:
+    def call_for(self, this_pass: Pass, index: int) -> ClientCall:
         raise NotImplementedError
 
     def workers(self, this_pass: Pass, indexes: list[int]) -> list[Worker]:
+        """Return one feeder for all the rows where that is possible, and otherwise a worker for each concurrent row."""
         if indexes and can_feed(this_pass):
             return [Feeder(this_pass, self, iter(indexes)).run()]
         return this_pass.one_row_each(self.do, indexes)
 
-    async def do(self, this_pass: Pass, index: int, sent: Call | None = None) -> None:
+    async def do(self, this_pass: Pass, index: int, sent: ClientCall | None = None) -> None:
         """Make a row's call, and record how it ends. With `sent`, go on with the call that the feeder has begun."""
         states = this_pass.ledger.states
         before = State.NOT_SENT if sent else states[index]
@@ -58,7 +59,8 @@ class CallRows:
             value, receipt = await make(call)
         except Exception as error:
             state = outcome_of(error).state
-            this_pass.questions += [index] if isinstance(error, McpInputRequiredError) else []
+            if isinstance(error, McpInputRequiredError):
+                this_pass.questions.append(index)
             # That this try did nothing says nothing of the earlier one.
             this_pass.settle(index, before if before is State.UNKNOWN else state, error)
             return
@@ -76,6 +78,7 @@ class CallRows:
             self._warn(this_pass, call.label, outcome)
 
     def _warn(self, this_pass: Pass, label: str, outcome: Outcome) -> None:
+        """Warn once in each pass of a result that counts as a failure. If warnings are errors, halt the pass."""
         if not self._has_warned:
             self._has_warned = True
             try:
@@ -85,15 +88,16 @@ class CallRows:
 
     async def finish(self, this_pass: Pass) -> None:
         self._has_warned = False
-        self._tell_of_changed_rows(this_pass)
+        self._report_changed_rows(this_pass)
 
-    def _tell_of_changed_rows(self, this_pass: Pass) -> None:
+    def _report_changed_rows(self, this_pass: Pass) -> None:
         changed, self._changed = self._changed, []
         if changed:
             observer.current.notice(changed_rows(this_pass.ledger.label, changed))
 
 
 def changed_rows(label: str, keys: list[str]) -> str:
+    """Write the notice that finished rows have changed since they were sent, and are not sent again."""
     rows = (
         "1 finished row has changed, and is" if len(keys) == 1 else f"{len(keys):,} finished rows have changed, and are"
     )
@@ -102,6 +106,7 @@ def changed_rows(label: str, keys: list[str]) -> str:
 
 
 def _note_wait(this_pass: Pass, index: int, event: AnyEvent) -> None:
+    """Track whether a row is waiting for a rate limit, for the progress bar."""
     if isinstance(event, Waiting):
         if event.cause == "limit":
             this_pass.waiting.add(index)
@@ -110,8 +115,8 @@ def _note_wait(this_pass: Pass, index: int, event: AnyEvent) -> None:
         this_pass.changed()
 
 
-def guarded(this_pass: Pass, options: dict[str, Any]) -> dict[str, Any]:
-    """The options of a batch's calls. They have no bars, and an error of their callbacks cuts none of them off."""
+def batch_options(this_pass: Pass, options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options for a batch's calls: no bar of their own, and callbacks whose errors are caught."""
     callbacks = {
         name: _Callback(this_pass, name, options[name]) for name in ("on_progress", "retry_if") if name in options
     }
@@ -119,6 +124,8 @@ def guarded(this_pass: Pass, options: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Callback:
+    """Wraps a user's callback, so that its first error is reported to the pass and does not cut off the call."""
+
     def __init__(self, this_pass: Pass, name: str, function: Callable[..., Any]) -> None:
         self._pass = this_pass
         self._name = name
@@ -147,7 +154,10 @@ class _Callback:
 
 
 class ToolRows(CallRows):
-    """`request_for(index)` makes a row's request, and raises McpArgumentError if its values cannot be sent."""
+    """The RowWork of `tool.map`.
+
+    `request_for(index)` makes a row's request, and raises McpArgumentError if its values cannot be sent.
+    """
 
     def __init__(
         self,
@@ -165,13 +175,18 @@ class ToolRows(CallRows):
         self._wire = ops.CallOptions()
 
     async def prepare(self, this_pass: Pass, indexes: list[int]) -> list[int]:
+        """Get ready to send, and return the rows that are left.
+
+        In a rerun of a job, it first takes the rows that the job remembers, and has the others checked for repeats. In
+        a sandboxed cell, it asks for one approval for all rows.
+        """
         session, scope = this_pass.session, this_pass.scope
-        self._options = guarded(this_pass, self._given_options)
+        self._options = batch_options(this_pass, self._given_options)
         self._wire = wire_options(self._options, scope, batch=this_pass.name)
         # A recording has a line for each call, and a fake answers each.
         if scope.run and scope.run.has_earlier_runs and not (session.all_interceptors or scope.row):
             indexes = await self._recall(this_pass, indexes)
-            self._tell_of_changed_rows(this_pass)
+            self._report_changed_rows(this_pass)
             if not scope.plan:
                 await self._vet(this_pass, indexes)
         if (
@@ -183,17 +198,18 @@ class ToolRows(CallRows):
             await session.request(ApproveRows(self._server, self._tool, rows, self._wire.check))
         return indexes
 
-    def call_for(self, this_pass: Pass, index: int) -> Call:
+    def call_for(self, this_pass: Pass, index: int) -> ClientCall:
         wire = self._wire if self._keys is None else msgspec.structs.replace(self._wire, key=self._keys[index])
-        return Call(this_pass.session, self._request_for(index), self._options, wire, this_pass.scope)
+        return ClientCall(this_pass.session, self._request_for(index), self._options, wire, this_pass.scope)
 
     def _requests(self, indexes: list[int]) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Those that can be made. Each of the others fails in its turn."""
+        """Yield the index and request of each row whose request can be built. The others fail in their turn."""
         for index in indexes:
             with contextlib.suppress(McpArgumentError):
                 yield index, self._request_for(index)
 
     def _chunks(self, indexes: list[int], *, vet: bool) -> Iterator[tuple[list[int], ops.RecallCalls]]:
+        """Yield the rows in chunks, each with the `RecallCalls` operation that asks the job about them."""
         for start in range(0, len(indexes), _ROWS_AT_A_TIME):
             requests = dict(self._requests(indexes[start : start + _ROWS_AT_A_TIME]))
             rows = [request["named"] for request in requests.values()]
@@ -201,14 +217,18 @@ class ToolRows(CallRows):
             yield list(requests), ops.RecallCalls(self._server, self._tool, self._wire, rows, keys, vet)
 
     async def _recall(self, this_pass: Pass, indexes: list[int]) -> list[int]:
-        """Take from the job's memory all that it has, so that the job knows which earlier calls no row stands for."""
+        """Settle every row that the job remembers as done, and return the rest.
+
+        Doing this first also shows the job which earlier calls no row matches.
+        """
         run, states, answered_rows = this_pass.scope.run, this_pass.ledger.states, set()
         assert run
         request = {"server": self._server, "tool": self._tool}
         for chunk, op in self._chunks([index for index in indexes if states[index] is not State.UNKNOWN], vet=False):
             head, body = await this_pass.session.exchange(op)
             answered = msgspec.convert(head.data, Answered)
-            if (receipt := answered.receipt) is None:
+            receipt = answered.receipt
+            if receipt is None:
                 continue
             for place, raw in zip(answered.places, _BODIES.decode(body), strict=True):
                 answered_rows.add(chunk[place])
@@ -221,5 +241,6 @@ class ToolRows(CallRows):
         return [index for index in indexes if index not in answered_rows]
 
     async def _vet(self, this_pass: Pass, indexes: list[int]) -> None:
+        """Have the job check these rows now, and stop if one would repeat an earlier write."""
         for _, op in self._chunks(indexes, vet=True):
             await this_pass.session.exchange(op)

@@ -23,7 +23,7 @@ from codemode.client.sync import BLOCKING, run_elsewhere
 from codemode.contracts.contract import NO_CONTRACT, Contract
 from codemode.delivery.outcome import WRITE_DONE
 from codemode.errors import MAY_HAVE_RUN, McpArgumentError, McpError, McpNotFoundError, McpTimeoutError
-from codemode.jobs.calls import Asked, bind_for_job
+from codemode.jobs.calls import IncomingCall, bind_for_job
 from codemode.results.tool_result import McpToolResult
 from codemode.schema.arguments import Parameters
 from codemode.schema.packing import unpacked_plainly
@@ -130,7 +130,7 @@ class _Faker:
         receipt = Receipt(["src:mcp"], WRITE_DONE, layout=contract.table)
         serve = partial(self._serve, op, key)
         offline_call = OfflineCall(
-            Asked(*key, key[1], arguments, writes, options, contract), serve, receipt, op.method == "tools/call"
+            IncomingCall(*key, key[1], arguments, writes, options, contract), serve, receipt, op.method == "tools/call"
         )
         return await self.rules.call(offline_call, on_event)
 

@@ -6,7 +6,7 @@ from typing import Any
 from codemode.display import observer
 from codemode.errors import McpNotFoundError
 from codemode.jobs import reports
-from codemode.jobs.job import Job, JobName, superseded
+from codemode.jobs.job import JobName, StoredJob, superseded
 from codemode.jobs.run import Run
 from codemode.jobs.store import JobStore
 from codemode.wire import operations as ops
@@ -22,7 +22,7 @@ def _unmasked(value: Any, server: str) -> Any:
 
 class LocalJobs:
     def __init__(self) -> None:
-        self._jobs: dict[str, Job] = {}
+        self._jobs: dict[str, StoredJob] = {}
         self._runs: dict[str, Run] = {}
         self._running: set[str] = set()
         # Calls come from any thread. Hold it around each use of a run.
@@ -47,7 +47,7 @@ class LocalJobs:
     def _begin(self, op: ops.BeginRun) -> Any:
         """Begin a run of a job that is kept in memory, creating the job if it is new."""
         name = op.run.job
-        job = self._jobs[name] = self._jobs.get(name) or Job(JobStore(None), JobName(name))
+        job = self._jobs[name] = self._jobs.get(name) or StoredJob(JobStore(None), JobName(name))
         # The run may have begun with real servers, as that of a plan which is rehearsed.
         start = job.begin(
             op

@@ -27,7 +27,7 @@ from codemode.delivery.decide import outcome_of
 from codemode.delivery.outcome import READ_DONE, Ending, Outcome
 from codemode.display import observer
 from codemode.errors import McpError, McpNotFoundError, McpProtocolError, McpToolError
-from codemode.jobs.calls import Asked
+from codemode.jobs.calls import IncomingCall
 from codemode.schema.canonical import canonical_json
 from codemode.values import McpTool
 from codemode.wire import operations as ops
@@ -128,7 +128,7 @@ class Player:
             # It continues a call that its job already knows.
             options = msgspec.structs.replace(options, again=True)
         return OfflineCall(
-            Asked(asked.server, asked.tool, asked.tool, asked.arguments, writes, options, contract),
+            IncomingCall(asked.server, asked.tool, asked.tool, asked.arguments, writes, options, contract),
             partial(self._serve, asked, key or ""),
             Receipt(list(line.labels or ()), READ_DONE, line.has_pages, line.layout or contract.table),
             op.method == "tools/call",

@@ -15,7 +15,7 @@ from codemode.delivery.decide import STATE_META_KEY, Delivery, Evidence, decide
 from codemode.delivery.outcome import UNKNOWN, Ending, Outcome, State, attach, carried_by
 from codemode.delivery.retries import NextStep
 from codemode.errors import MAY_HAVE_RUN, McpError, McpProtocolError, McpTimeoutError, McpToolError
-from codemode.jobs.calls import Asked, Remembered, Sending
+from codemode.jobs.calls import IncomingCall, Remembered, Sending
 from codemode.results.tool_result import McpToolResult
 from codemode.wire.events import RetryWanted
 from codemode.wire.failures import Failure, note_memory
@@ -35,7 +35,7 @@ class Served(NamedTuple):
 class OfflineCall(NamedTuple):
     """A call, and the fake or replay that would answer it. `serve` is given the final arguments."""
 
-    asked: Asked
+    asked: IncomingCall
     serve: Callable[[dict[str, Any]], Awaitable[Served]]
     # Its outcome and memory are filled in.
     receipt: Receipt
@@ -128,7 +128,7 @@ class Rules:
             with self.jobs.lock:
                 if served.error is None:
                     sending.end_with_result(
-                        served.outcome, msgspec.json.encode(served.result), served.answer, heard=True
+                        served.outcome, msgspec.json.encode(served.result), served.answer, received=True
                     )
                 else:
                     sending.end_with_error(served.outcome, _failure(served.error), served.answer)

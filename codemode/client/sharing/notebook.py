@@ -37,36 +37,36 @@ class Notebook(Mirrored):
 
     async def get(self, name: str) -> Any:
         """Return a whole copy of a shared variable, as it is now."""
-        from codemode.wire import parcel_files, parcels
+        from codemode.wire import transfer, transfer_files
 
         if not isinstance(name, str):
             raise McpArgumentError('`get` takes the name of a variable, as in `await agent.notebook.get("orders")`.')
         own = self._own_shares()
         if own:
             holder = next((share for share in own if share.offer.listing(name)), own[0])
-            return parcels.copied(holder.offer.parts_of(name))[name]
+            return transfer.copied(holder.offer.parts_of(name))[name]
         path = Path(await self._session.request(people.GetShared(name)))
         try:
-            return parcel_files.read_trusted(path)[name]
+            return transfer_files.read_trusted(path)[name]
         finally:
             path.unlink(missing_ok=True)
 
     async def put(self, /, **values: Any) -> None:
         """Hand values to the user, who finds each as `shared[name]`. No variable of theirs is replaced."""
-        from codemode.wire import parcel_files, parcels
+        from codemode.wire import transfer, transfer_files
 
         if not values:
             raise McpArgumentError("`put` takes values by name, as in `await agent.notebook.put(summary=frame)`.")
         own = self._own_shares()
         if own:
-            own[0].take(parcels.copied(parcels.parts_of(values)))
+            own[0].take(transfer.copied(transfer.parts_of(values)))
             return
         if EXCHANGE_VARIABLE not in os.environ:
             raise McpPermissionError("`agent.notebook` is only for the cells of `codemode serve --notebook`.")
         path = Path(os.environ[EXCHANGE_VARIABLE], os.urandom(16).hex())
         try:
             try:
-                parcel_files.write(parcels.parts_of(values), path)
+                transfer_files.write(transfer.parts_of(values), path)
             except OSError as error:
                 raise McpConnectionError(f"Nothing was put: {error.strerror}. Put less at a time.") from None
             await self._session.request(people.PutShared(path.name))

@@ -13,9 +13,9 @@ from codemode.base.text import one_line
 from codemode.config.sensitive import is_secret_name
 from codemode.display import front_end
 from codemode.errors import McpArgumentError, McpNotFoundError, McpPermissionError
-from codemode.wire import parcels
+from codemode.wire import transfer
 from codemode.wire.errands import SharedVariable
-from codemode.wire.parcel_json import FRAME_LIBRARIES, is_instance, plain
+from codemode.wire.transfer_json import FRAME_LIBRARIES, is_instance, plain
 
 # A listing looks at this many items of each list or dict, this deep. Fetching the value looks at all of it.
 _SAMPLE = 20
@@ -73,19 +73,19 @@ class Offer:
         names = (self.names or self._candidates()) if only is None else [only]
         return [described(name, self._namespace.get(name)) for name in names if self._offers(name)]
 
-    def parts_of(self, name: str) -> list[parcels.Part]:
+    def parts_of(self, name: str) -> list[transfer.Part]:
         """Serialise a shared variable's current value."""
         if not self._offers(name):
             raise McpNotFoundError(f"No variable `{name[:100]}` is shared. See `await agent.notebook.list()`.")
-        return parcels.parts_of({name: self._namespace[name]})
+        return transfer.parts_of({name: self._namespace[name]})
 
-    def refuse_secrets(self, name: str, parts: Sequence[parcels.Part]) -> None:
+    def refuse_secrets(self, name: str, parts: Sequence[transfer.Part]) -> None:
         """Raise if a value holds a secret that a result has brought into this notebook."""
         if RECEIVED and any(RECEIVED.found_in(data) for part in parts for data in _texts_in(part)):
             raise McpPermissionError(f"`{name}` holds one of the user's secrets, so it was not sent.")
 
 
-def _texts_in(part: parcels.Part) -> list[bytes]:
+def _texts_in(part: transfer.Part) -> list[bytes]:
     """Return the raw bytes in a part that could hold text, to search for secrets."""
     if isinstance(part, bytes):
         return [part]

@@ -23,7 +23,7 @@ from codemode.display.controls.cards import Button, Section, Text
 from codemode.display.controls.control import Control
 from codemode.errors import McpArgumentError, McpConnectionError, McpError, McpTimeoutError
 from codemode.values import ApprovalRequest
-from codemode.wire import errands, events, parcel_files, people
+from codemode.wire import errands, events, people, transfer_files
 from codemode.wire.failures import Failure
 
 T = TypeVar("T")
@@ -108,9 +108,9 @@ class Share:
                 self._answering.add(task)
                 task.add_done_callback(self._answering.discard)
 
-    async def _answer(self, ticket: str, request: errands.Errand) -> None:
+    async def _answer(self, ticket: str, request: errands.NotebookRequest) -> None:
         """Carry out a request, and send the daemon its result or its failure."""
-        answer = people.FinishErrand(self._id, ticket)
+        answer = people.AnswerNotebookRequest(self._id, ticket)
         try:
             answer.variables = await self._do(request)
         except McpError as error:
@@ -123,7 +123,7 @@ class Share:
         with contextlib.suppress(McpError):
             await self._session.request(answer)
 
-    async def _do(self, request: errands.Errand) -> list[errands.SharedVariable]:
+    async def _do(self, request: errands.NotebookRequest) -> list[errands.SharedVariable]:
         """Carry out one request: list the variables, write one to a file, or take the values that an agent has put."""
         if self.owner.closed:
             self.stop()
@@ -136,13 +136,13 @@ class Share:
                 await self._between_statements(partial(self._write, name, Path(path)))
             case errands.TakeValues(path, secrets):
                 RECEIVED.add(secrets)
-                self.take(await asyncio.to_thread(parcel_files.read_untrusted, Path(path)))
+                self.take(await asyncio.to_thread(transfer_files.read_untrusted, Path(path)))
         return []
 
     def _write(self, name: str, path: Path) -> None:
         parts = self.offer.parts_of(name)
         self.offer.refuse_secrets(name, parts)
-        parcel_files.write(parts, path)
+        transfer_files.write(parts, path)
 
     def take(self, values: dict[str, Any]) -> None:
         """Store the values that an agent has put, up to `_MAX_RESULTS` names."""

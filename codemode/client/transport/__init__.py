@@ -1,1 +1,5 @@
-"""Links to the daemon: starting it, greeting it, and frames in both directions."""
+"""The client's end of its connection to the daemon.
+
+`launch.py` starts the daemon, and `handshake.py` says hello and checks its version. `link.py` is a blocking connection,
+and `async_link.py` one that an event loop's tasks share. `client/session.py` uses them.
+"""

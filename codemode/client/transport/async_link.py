@@ -18,25 +18,25 @@ _CHECKS = 4
 class Inbox:
     """The frames of one request. Its own task takes them, so that callbacks and output run in the caller's cell."""
 
-    __slots__ = ("cancellations", "frames", "id", "lost", "offset", "on_news", "size", "task", "waiter")
+    __slots__ = ("cancellations", "frames", "id", "lost", "offset", "on_frame", "size", "task", "waiter")
 
     offset: float
 
-    def __init__(self, request_id: int, size: int, on_news: Callable[["Inbox"], None] | None = None) -> None:
-        """With `on_news`, no task takes its frames until one calls `take_over`."""
+    def __init__(self, request_id: int, size: int, on_frame: Callable[["Inbox"], None] | None = None) -> None:
+        """Start an empty inbox. With `on_frame`, that is called when a frame arrives, until a task takes over."""
         self.id = request_id
         self.size = size
         self.frames: deque[Frame] = deque()
         self.lost: LinkLostError | None = None
         self.waiter: asyncio.Future[None] | None = None
-        self.on_news = on_news
+        self.on_frame = on_frame
         self.task: asyncio.Task[Any] | None = None
-        if on_news is None:
+        if on_frame is None:
             self.take_over()
 
     def take_over(self) -> None:
-        """Make it the current task's."""
-        self.on_news = None
+        """Make the current task the one that takes this request's frames."""
+        self.on_frame = None
         self.task = asyncio.current_task()
         self.cancellations = self.task.cancelling() if self.task else 0
 
@@ -46,13 +46,16 @@ class Inbox:
         return self.task is not None and self.task.cancelling() > self.cancellations
 
     def wake(self) -> None:
-        if self.on_news:
-            self.on_news(self)
+        """Tell whoever waits that a frame has arrived, or that the link is lost."""
+        if self.on_frame:
+            self.on_frame(self)
         elif self.waiter and not self.waiter.done():
             self.waiter.set_result(None)
 
 
 class AsyncLink:
+    """Multiplexes many requests over one socket. Each has an `Inbox`, and replies are routed to it by id."""
+
     def __init__(self, link: Link) -> None:
         self.loop = asyncio.get_running_loop()
         self.socket = link.socket
@@ -75,27 +78,31 @@ class AsyncLink:
         return bool(self._inboxes)
 
     def post(self, kind: str, data: Any) -> None:
+        """Send a message that has no reply."""
         self._outbox.write(request_frame(0, kind, data))
 
-    def send(self, operation: str, data: Any, on_news: Callable[[Inbox], None] | None = None) -> Inbox:
+    def send(self, operation: str, data: Any, on_frame: Callable[[Inbox], None] | None = None) -> Inbox:
+        """Queue a request for sending, and return the inbox that its frames will arrive in."""
         self._last_id += 1
         frame = request_frame(self._last_id, operation, data)
-        inbox = self._inboxes[self._last_id] = Inbox(self._last_id, len(frame), on_news)
-        self._outbox.write_request(inbox, frame, alone=on_news is None and len(self._inboxes) == 1)
+        inbox = self._inboxes[self._last_id] = Inbox(self._last_id, len(frame), on_frame)
+        self._outbox.write_request(inbox, frame, alone=on_frame is None and len(self._inboxes) == 1)
         if self._next_check is None:
             self._silent_checks = 0
-            self._check_for_life()
+            self._check_heartbeat()
         return inbox
 
-    def _check_for_life(self) -> None:
+    def _check_heartbeat(self) -> None:
+        """Close the link as frozen if the daemon stays silent through `_CHECKS` checks while requests are open."""
         self._next_check = None
         if self._inboxes and self._silent_checks >= _CHECKS:
             self.close(frozen=True)
         elif self._inboxes:
             self._silent_checks += 1
-            self._next_check = self.loop.call_later(SILENCE_S / _CHECKS, self._check_for_life)
+            self._next_check = self.loop.call_later(SILENCE_S / _CHECKS, self._check_heartbeat)
 
     async def receive(self, inbox: Inbox) -> Frame:
+        """Wait for a request's next frame. Raises LinkLostError if the link is lost."""
         while not inbox.frames:
             if inbox.lost:
                 raise inbox.lost
@@ -116,6 +123,7 @@ class AsyncLink:
             self._cancel(unanswered)
 
     def _cancel(self, inboxes: list[Inbox]) -> None:
+        """Withdraw the requests that have not been written yet, and send one cancellation for the rest."""
         if ids := [inbox.id for inbox in inboxes if not self._outbox.withdraw(inbox)]:
             self._outbox.write(request_frame(0, Kind.CANCEL, ids))
             # The loop may never turn again, as at the end of `asyncio.run`.
@@ -130,10 +138,11 @@ class AsyncLink:
             return []
         self._swept = True
         self.loop.call_soon(setattr, self, "_swept", False)
-        cancelled = [it for it in self._inboxes.values() if it.is_given_up]
-        return [self._inboxes.pop(it.id) for it in cancelled]
+        cancelled = [inbox for inbox in self._inboxes.values() if inbox.is_given_up]
+        return [self._inboxes.pop(inbox.id) for inbox in cancelled]
 
     def _read(self) -> bool:
+        """Read from the socket, and route each whole frame to its inbox. Return whether there may be more."""
         try:
             data = self.socket.recv(READ_BYTES)
             frames = self._reader.feed(data)
@@ -156,12 +165,16 @@ class AsyncLink:
         return True
 
     def _drain_and_close(self) -> None:
+        """Read the replies that have already arrived, and then close. It is called when writing fails."""
         while not self.closed and self._read():
             pass
         self.close()
 
     def close(self, *, frozen: bool = False) -> None:
-        """Call this on the link's own loop, or once that loop has stopped."""
+        """Close the link, and fail each open request with whether it had been sent in full.
+
+        Call this on the link's own loop, or once that loop has stopped.
+        """
         if self.closed:
             return
         self.closed = True

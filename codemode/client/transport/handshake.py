@@ -25,6 +25,7 @@ MUTED = ContextVar("codemode_muted", default=False)
 
 
 def pass_on_notices(head: Head) -> None:
+    """Show the notices in a frame, and remember its secrets so that displays mask them."""
     if head.secrets:
         RECEIVED.add(head.secrets)
     if head.notices and not MUTED.get():
@@ -33,7 +34,7 @@ def pass_on_notices(head: Head) -> None:
 
 
 def ask(link: Link, op: Op[Any], timeout_s: float | None = _HELLO_TIMEOUT_S) -> Any:
-    """The result as JSON data, since the daemon may be of any version."""
+    """Send an operation, and return its result as plain JSON data, since the daemon may be of any version."""
     *_, (head, _) = link.exchange(op.kind, op, timeout_s)
     pass_on_notices(head)
     if head.kind == Kind.ERROR:
@@ -42,7 +43,7 @@ def ask(link: Link, op: Op[Any], timeout_s: float | None = _HELLO_TIMEOUT_S) -> 
 
 
 def open_link(config: Path, hello: Hello) -> Link:
-    """A link to the daemon, which is started if none runs, and replaced if it is older and idle."""
+    """Open a link to the daemon, which is started if none runs, and replaced if it is older and idle."""
     replaced = None
     # A daemon that is stopping, or an old one that we replace, costs one try.
     for _ in range(3):
@@ -73,6 +74,7 @@ def open_link(config: Path, hello: Hello) -> Link:
 
 
 def _replace(link: Link, version: str, config: Path) -> None:
+    """Stop a daemon of an older version, and wait for it to hang up. Raises if it is newer, or in use."""
     if is_older(__version__, than=version):
         raise outdated_client(__version__, daemon=version)
     if not ask(link, Stop(if_idle=True)):
@@ -87,20 +89,21 @@ def _replace(link: Link, version: str, config: Path) -> None:
 
 
 def open_if_running(config: Path, hello: Hello) -> Link:
-    """A link to a daemon of our version that already runs. Raises McpConnectionError if there is none."""
+    """Open a link to a running daemon of our version. Raises McpConnectionError if there is none."""
     if link := _greet(sockets.dial_daemon(config), hello):
         return link
     raise McpConnectionError("The daemon is not running.")
 
 
 def open_profile_socket(path: str, hello: Hello) -> Link:
-    """A link through the socket that a Repl made for its kernel."""
+    """Open a link through the socket that a Repl made for its kernel."""
     if link := _greet(sockets.dial(path), hello):
         return link
     raise McpConnectionError("The daemon is not reachable from this kernel. It is reconnected before the next cell.")
 
 
 def _greet(sock: socket.socket | None, hello: Hello) -> Link | None:
+    """Say hello on a socket, and return the link; or None if nobody answers. Raises for another version."""
     if sock is None:
         return None
     link = Link(sock)

@@ -14,6 +14,7 @@ _START_TIMEOUT_S = 60
 
 
 def dial_or_start(config: Path) -> socket.socket:
+    """Connect to the config's daemon. If none is running, start one, under a lock so that only one starts."""
     if sock := dial_daemon(config):
         return sock
     try:
@@ -31,7 +32,7 @@ def dial_or_start(config: Path) -> socket.socket:
 
 
 def _start(config: Path) -> str:
-    """Start a daemon, wait until it listens or has failed, and return what it said."""
+    """Start a daemon, wait until it listens or has failed, and return the last line that it printed."""
     from codemode.system.detaching import start_detached
 
     environ = dict(os.environ)

@@ -25,6 +25,7 @@ class LinkLostError(Exception):
 
 
 def request_frame(request_id: int, operation: str, data: Any) -> bytes:
+    """Encode a request as a frame. Raises McpArgumentError if it is too large."""
     frame = frame_start(Head(request_id, operation, data))
     if len(frame) > MAX_MESSAGE_BYTES:
         raise McpArgumentError(
@@ -35,6 +36,8 @@ def request_frame(request_id: int, operation: str, data: Any) -> bytes:
 
 
 class Link:
+    """A blocking connection to the daemon, with one open request at a time."""
+
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
         # The variables that the daemon has from us on this link.
@@ -43,7 +46,7 @@ class Link:
         self._reader = FrameReader()
         self._frames: deque[Frame] = deque()
         self._last_id = 0
-        self._in_step = True
+        self._is_between_frames = True
         # From the replies to requests that were given up.
         self._notices: tuple[str, ...] = ()
 
@@ -70,14 +73,14 @@ class Link:
         except TimeoutError:
             if deadline is not None:
                 raise
-            raise LinkLostError(sent=self._in_step, frozen=True) from None
+            raise LinkLostError(sent=self._is_between_frames, frozen=True) from None
 
     def cancel(self) -> bool:
         """Cancel the open request, and return whether the link can serve again.
 
         Closing would cancel it too, but would end the client, and its private servers, if this is its only link.
         """
-        if self._in_step:
+        if self._is_between_frames:
             with contextlib.suppress(LinkLostError, TimeoutError):
                 self._send(request_frame(0, Kind.CANCEL, [self._last_id]))
                 self.busy = False
@@ -86,27 +89,29 @@ class Link:
         return False
 
     def _send(self, frame: bytes) -> None:
+        """Write a whole frame. If that is interrupted, the link is marked as unusable."""
         try:
             # An interrupt may leave half a frame behind.
-            self._in_step = False
+            self._is_between_frames = False
             self.socket.sendall(frame)
-            self._in_step = True
+            self._is_between_frames = True
         except TimeoutError:
             raise
         except OSError as error:
             raise LinkLostError(sent=False) from error
 
     def _receive(self, deadline: float | None) -> Frame:
+        """Return the next frame, reading from the socket until one is whole or the deadline passes."""
         while not self._frames:
             if deadline is not None:
                 self.socket.settimeout(max(deadline - time.monotonic(), 0.001))
             try:
                 # Interrupts land in this wait, which consumes nothing.
                 self.socket.recv(1, socket.MSG_PEEK)
-                self._in_step = False
+                self._is_between_frames = False
                 data = self.socket.recv(READ_BYTES)
                 self._frames.extend(self._reader.feed(data))
-                self._in_step = True
+                self._is_between_frames = True
             except TimeoutError:
                 raise
             except (OSError, FrameError) as error:

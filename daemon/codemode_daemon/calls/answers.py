@@ -17,6 +17,7 @@ _ACTIONS = ("accept", "decline", "cancel")
 
 
 def read_question(tool: ExposedTool, question: Params) -> McpInputRequest:
+    """Convert a server's question into a request for a person, with a new id and its secrets masked."""
     if too_deep(question):
         problem = f"A question from {tool.name} was refused: it nests more than {MAX_DEPTH} deep."
         raise McpProtocolError(problem, outcome_unknown=True)
@@ -28,7 +29,10 @@ def read_question(tool: ExposedTool, question: Params) -> McpInputRequest:
 
 
 def checked(server: str, request: McpInputRequest, response: Any) -> Params:
-    """The answer as it is sent, with its form's defaults. Raises McpArgumentError."""
+    """Check an answer against its question's form, and return it with the form's defaults filled in.
+
+    Raises McpArgumentError if it does not fit.
+    """
     action = response.get("action") if isinstance(response, dict) else None
     if action not in _ACTIONS:
         raise McpArgumentError(
@@ -40,10 +44,13 @@ def checked(server: str, request: McpInputRequest, response: Any) -> Params:
     given = response.get("content") or {}
     if isinstance(given, dict):
         given = {name: value for name, value in given.items() if value is not None}
-    defaults = {name: it["default"] for name, it in form_fields(request).items() if it.get("default") is not None}
+    defaults = {
+        name: field["default"] for name, field in form_fields(request).items() if field.get("default") is not None
+    }
     schema = {**(request.requested_schema or {}), "type": "object"}
     # Only the answer is judged: a default that breaks its own form, as "" for an address, is the server's affair.
-    if isinstance(required := schema.get("required"), list):
+    required = schema.get("required")
+    if isinstance(required, list):
         schema["required"] = [name for name in map(str, required) if name not in defaults]
     if problem := Validator(schema, formats=True).problem(given):
         problem = one_line(mask(problem, server), 300)

@@ -4,7 +4,7 @@ import asyncio
 
 
 class Clock:
-    """When the time runs out, it sets `expired` and cancels the task that made it."""
+    """A call's two timeouts: for silence, and in total. When one runs out, it sets `expired` and cancels its task."""
 
     __slots__ = (
         "_loop",
@@ -30,16 +30,21 @@ class Clock:
         self._loop = task.get_loop()
 
     def start(self) -> None:
+        """Start the clock, unless it is already running."""
         if self._timer is None:
             self._since = self._loop.time()
             self._quiet_end = self._since + self.quiet_s
             self._check_at(self._since + min(self.quiet_s, self._total_s))
 
     def restart(self, after_s: float = 0) -> None:
-        """The timer is left as it is, and looks again when it fires: progress can come thousands of times a second."""
+        """Push back the timeout for silence, since progress has come.
+
+        The timer is left as it is, and looks again when it fires: progress can come thousands of times a second.
+        """
         self._quiet_end = max(self._quiet_end, self._loop.time() + after_s + self.quiet_s)
 
     def pause(self) -> None:
+        """Stop the clock, and deduct the time that has run from the total."""
         if self._timer:
             self._timer.cancel()
             self._timer = None
@@ -52,8 +57,10 @@ class Clock:
         self._timer = self._loop.call_at(when, self._check, when)
 
     def _check(self, now: float) -> None:
+        """Handle the timer: set it again if the deadline has moved, and otherwise expire and cancel the task."""
         total_end = self._since + self._total_s
-        if (end := min(self._quiet_end, total_end)) > now:
+        end = min(self._quiet_end, total_end)
+        if end > now:
             self._check_at(end)
         else:
             self.expired, self.ran_out_in_total = True, total_end < self._quiet_end

@@ -1,4 +1,4 @@
-"""An entry for each call: who, what and how it ended. Never a value."""
+"""The journal: an entry for each call, with who made it, what it was and how it ended. Never a value."""
 
 import contextlib
 import sys
@@ -41,7 +41,7 @@ def status_of(outcome: Outcome) -> Status:
 
 
 class Decision(StrEnum):
-    """That of the guards alone."""
+    """What the guards decided about a call."""
 
     ALLOWED = "allowed"
     DENIED = "denied"
@@ -50,7 +50,7 @@ class Decision(StrEnum):
 
 
 class JournalEntry(msgspec.Struct, array_like=True, gc=False):
-    """This is a stored format: fields are only added, at the end."""
+    """One call's entry. This is a stored format: fields are only added, at the end."""
 
     number: int
     client_id: str
@@ -73,6 +73,8 @@ _DECODER = msgspec.json.Decoder(JournalEntry)
 
 
 class Journal:
+    """Keeps the entries of running calls, and hands changed entries to the store, which writes them in batches."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self.last_number = store.last_journal_number
@@ -81,6 +83,7 @@ class Journal:
         store.journal_source = self._take_rows
 
     def begin(self, client: Client, server: str, tool: str, argument_names: list[str], job: str | None) -> JournalEntry:
+        """Create the entry for a new call, and add it to the client's running cell, if any."""
         self.last_number += 1
         who = client.identity
         entry = JournalEntry(self.last_number, who.client, time.time(), who.label, server, tool, argument_names)
@@ -92,18 +95,20 @@ class Journal:
         return entry
 
     def update(self, entry: JournalEntry, outcome: Status) -> None:
+        """Set an entry's outcome and duration, and queue it to be written."""
         entry.outcome = outcome
         entry.duration_ms = (time.time() - entry.started) * 1000
         self._unwritten[entry.number] = entry
         self._store.write_soon()
 
     def end(self, entry: JournalEntry, outcome: Status) -> None:
+        """Give an entry its final outcome, and stop counting it as running."""
         del self._running[entry.number]
         self.update(entry, outcome)
 
     @contextlib.contextmanager
     def refusing_together(self, client: Client, calls: Iterable[tuple[str, str, list[str]]]) -> Iterator[None]:
-        """If the block is refused, give each of these calls an entry that says so."""
+        """Journal each of these calls as refused if the block raises McpPermissionError."""
         try:
             yield
         except McpPermissionError:
@@ -118,10 +123,16 @@ class Journal:
         return len(self._running)
 
     def _take_rows(self) -> list[JournalRow]:
+        """Return the changed entries as rows for the store, masked, and forget them."""
         entries, self._unwritten = self._unwritten, {}
         return [(entry.number, entry.client_id, msgspec.json.encode(_clean(entry))) for entry in entries.values()]
 
     async def read(self, client_id: str | None, wanted: ReadJournal) -> list[CallRecord]:
+        """Return the latest entries that match the filters, from the store and from memory, oldest first.
+
+        With `client_id`, only that client's. Running calls are left out unless they wait for an answer, or are asked
+        for.
+        """
         given = {"user": wanted.user, "cell": wanted.cell, "job": wanted.job}
         filters = {field: value for field, value in given.items() if value is not None}
         rows = await self._store.journal_rows(client_id, sys.maxsize if filters else wanted.limit + len(self._running))
@@ -132,11 +143,16 @@ class Journal:
                     entries[number] = entry
                 else:
                     entries.pop(number, None)
-        chosen = [it for _, it in sorted(entries.items()) if all(getattr(it, key) == filters[key] for key in filters)]
+        chosen = [
+            entry
+            for _, entry in sorted(entries.items())
+            if all(getattr(entry, field) == value for field, value in filters.items())
+        ]
         return [record_of(entry) for entry in chosen[-wanted.limit :]]
 
 
 def _clean(entry: JournalEntry) -> JournalEntry:
+    """Mask secrets in an entry's names, and cut them to a bounded size, in place."""
     # A caller chooses these names, so they may be long, or be a secret passed by mistake.
     if knows_secrets(entry.server):
         entry.argument_names = [mask(name, entry.server) for name in entry.argument_names[:_MAX_NAMES]]
@@ -147,7 +163,9 @@ def _clean(entry: JournalEntry) -> JournalEntry:
 
 
 def record_of(entry: JournalEntry) -> CallRecord:
-    it = _clean(entry)
-    started = datetime.fromtimestamp(it.started).astimezone().isoformat(timespec="milliseconds")
-    call, origin = (it.server, it.tool, it.argument_names, round(it.duration_ms, 2)), (it.user, it.cell, it.job)
-    return CallRecord(started, it.client, *call, it.outcome.value, it.decision.value, *origin, it.approver)
+    """Convert an entry to the public CallRecord."""
+    entry = _clean(entry)
+    started = datetime.fromtimestamp(entry.started).astimezone().isoformat(timespec="milliseconds")
+    call = entry.server, entry.tool, entry.argument_names, round(entry.duration_ms, 2)
+    origin = entry.user, entry.cell, entry.job
+    return CallRecord(started, entry.client, *call, entry.outcome.value, entry.decision.value, *origin, entry.approver)

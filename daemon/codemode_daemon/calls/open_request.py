@@ -1,4 +1,4 @@
-"""One request of a call while it is open, which hears of progress and of a legacy server's questions."""
+"""One request of a call while it is open. It receives progress, and a legacy server's questions."""
 
 import time
 
@@ -57,7 +57,10 @@ class OpenRequest:
         self.context.clock.start()
         try:
             while not exchange.done:
-                await (self._answer_questions(exchange) if self._questions else exchange.changed())
+                if self._questions:
+                    await self._answer_questions(exchange)
+                else:
+                    await exchange.changed()
             return await exchange.outcome() if exchange.error else exchange.result
         finally:
             self.close()
@@ -75,8 +78,11 @@ class OpenRequest:
             self.connection.questions.review()
 
     async def _answer_questions(self, exchange: Exchange) -> None:
+        """Park the call until its pending questions are answered, and send the answers to the server."""
         questions = list(self._questions)
-        answers = await self.parked.ask(self.call, self.context, [it.params for it in questions], still_open=True)
+        answers = await self.parked.ask(
+            self.call, self.context, [question.params for question in questions], still_open=True
+        )
         self.answered_too_late = exchange.done or not all(question.open for question in questions)
         for question, answer in zip(questions, answers, strict=True):
             self._questions.remove(question)
@@ -90,11 +96,13 @@ class OpenRequest:
         return bool(self._questions)
 
     def take_question(self, question: Question) -> None:
+        """Queue a question that the server has asked about this request, and wake the task that waits."""
         self._questions.append(question)
         if self._exchange:
             self._exchange.wake()
 
     def miss_question(self) -> None:
+        """Give a notice that a question was cancelled, since it could not be told which call it was for."""
         self.context.notice(
             f"`{self.call.server}` asked a question while several calls ran, without saying for which, so it was "
             'answered "cancel". Set "maxConcurrent": 1 on that server, and call again.'

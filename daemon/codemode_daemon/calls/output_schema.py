@@ -29,6 +29,10 @@ _too_costly: WeakSet[ExposedTool] = WeakSet()
 
 
 async def schema_problem(tool: ExposedTool, result: Outline) -> str | None:
+    """Return what is wrong with a result under its tool's output schema, or None.
+
+    A small result is checked inline and a larger one in a thread. One that is too large or too costly passes.
+    """
     size = len(result.structured_content)
     if not size:
         return "it has no structured content"
@@ -51,6 +55,7 @@ def _check(tool: ExposedTool, value: Any, steps: int) -> str | None:
 
 
 def _check_at_length(tool: ExposedTool, value: Any) -> str | None:
+    """Check with the larger budget. If that runs out, mark the tool as too costly for long checks."""
     try:
         # A check that was ahead of this one in the queue may have run out.
         return None if tool in _too_costly else _check(tool, value, _THREAD_STEPS)

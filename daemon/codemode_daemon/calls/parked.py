@@ -24,7 +24,7 @@ class GaveUpError(Exception):
 
 
 class ParkedCall:
-    """All the rounds of questions of one call."""
+    """A call that waits for answers, with the questions and answers of all its rounds."""
 
     def __init__(self, call: Call, context: Context) -> None:
         self.call = call
@@ -40,7 +40,7 @@ class ParkedCall:
         self._prepared: list[tuple[McpInputRequest, Params]] = []
 
     def pose(self, request: McpInputRequest) -> None:
-        """Open a question, unless the same one was answered before the call started afresh."""
+        """Add a question to the open ones, unless the same one was answered before the call started afresh."""
         self._asked[request.id] = request
         for index, (earlier, _) in enumerate(self._prepared):
             if _wording(earlier) == _wording(request):
@@ -49,26 +49,35 @@ class ParkedCall:
         self.open[request.id] = request
 
     def accept(self, responses: Params) -> None:
-        """All or nothing. Answers to earlier rounds are passed over, so that a caller may keep adding to one dict."""
-        if strangers := [key for key in responses if key not in self._asked]:
+        """Check and store answers: all of them, or none.
+
+        Answers to earlier rounds are passed over, so that a caller may keep adding to one dict.
+        """
+        if unknown_ids := [key for key in responses if key not in self._asked]:
             raise McpArgumentError(
-                f"`{strangers[0][:60]}` is not a request of this call. Leave it out; the call waits."
+                f"`{unknown_ids[0][:60]}` is not a request of this call. Leave it out; the call waits."
             )
         server = self.context.target.server.name
         checked = {
-            key: answers.checked(server, self.open[key], it) for key, it in responses.items() if key in self.open
+            key: answers.checked(server, self.open[key], response)
+            for key, response in responses.items()
+            if key in self.open
         }
         self.given |= checked
         self.open = {key: request for key, request in self.open.items() if key not in checked}
 
     def rewind(self) -> bool:
-        """Have the answers so far ready for the same questions in a fresh start. Once for each answer brought."""
+        """Keep the answers so far for when the call starts afresh, and return whether it may.
+
+        It may do so once for each answer that a person brings.
+        """
         allowed, self.may_rewind = self.may_rewind, False
         self._prepared = [(self._asked[key], response) for key, response in self.given.items()]
         self.given = {}
         return allowed
 
     def error(self) -> McpInputRequiredError:
+        """Build the error that gives the caller the open questions."""
         tool, requests = self.context.target.tool, list(self.open.values())
         asks = "\n".join(request.message + (f"\n  {request.url}" if request.url else "") for request in requests)
         # The client adds the line that answers it, which depends on how the call was written.
@@ -78,6 +87,7 @@ class ParkedCall:
 
 
 def _binding(caller: Caller, server: Server, call: Call) -> object:
+    """Return what a retry must have in common with the call that it continues."""
     return caller.identity.user, caller.identity.profile, server, call.tool, call.arguments
 
 
@@ -86,6 +96,8 @@ def _wording(request: McpInputRequest) -> object:
 
 
 class ParkedCalls:
+    """All the calls that wait for an answer, by their context and by their questions' ids."""
+
     def __init__(self, journal: Journal, expiry_s: float) -> None:
         self._journal = journal
         self._expiry_s = expiry_s
@@ -95,7 +107,10 @@ class ParkedCalls:
     async def ask(
         self, call: Call, context: Context, questions: list[Params], *, still_open: bool = False
     ) -> list[Params]:
-        """Put questions to the host or the caller. `still_open`: the server keeps its request open meanwhile."""
+        """Put questions to the host or the caller, and wait for the answers, with the call's clock and slot released.
+
+        `still_open` means that the server keeps its request open meanwhile.
+        """
         if len(self._by_request_id) >= _MAX_WAITING:
             message = f"A question from {context.target.tool.name} was refused: {_MAX_WAITING:,} are waiting already."
             raise McpProtocolError(message, outcome_unknown=True)
@@ -103,8 +118,8 @@ class ParkedCalls:
         requests = [answers.read_question(context.target.tool, question) for question in questions]
         for request in requests:
             parked.pose(request)
-        if context.on_news:
-            context.on_news()
+        if context.on_server_output:
+            context.on_server_output()
         self._journal.update(context.entry, Status.INPUT_REQUIRED)
         async with context.paused(urgently=still_open):
             if parked.open:
@@ -113,7 +128,7 @@ class ParkedCalls:
         return [parked.given[request.id] for request in requests]
 
     async def answer_all(self, call: Call, context: Context, input_requests: Params) -> Params:
-        """`ask`, for the keyed requests of the modern era."""
+        """Answer a modern server's keyed requests: roots from the config, and questions by asking a person."""
         roots = replies.roots_in(input_requests, context.target.server.connection)
         others = {key: request for key, request in input_requests.items() if key not in roots}
         questions = replies.questions_in(context.target.tool.name, others)
@@ -121,6 +136,7 @@ class ParkedCalls:
         return roots | dict(zip(questions, answers, strict=True))
 
     async def _wait_for_answers(self, parked: ParkedCall) -> None:
+        """Ask the host, and then the caller for whatever is still open. Raises McpTimeoutError if nobody answers."""
         try:
             async with asyncio.timeout(self._expiry_s):
                 await self._ask_host(parked)
@@ -132,6 +148,7 @@ class ParkedCalls:
         parked.may_rewind = True
 
     async def _ask_host(self, parked: ParkedCall) -> None:
+        """Put the open questions to the kernel's host, if it answers questions. A bad answer gives a notice."""
         host, tool = parked.context.caller.client.host, parked.context.target.tool
         if host and host.answers_questions:
             requests = list(parked.open.values())
@@ -142,6 +159,7 @@ class ParkedCalls:
                 parked.context.notice(words(error, tool.server))
 
     async def _ask_caller(self, parked: ParkedCall) -> None:
+        """Fail the caller's request with the open questions, and wait until a retry brings the answers."""
         ids = list(parked.open)
         parked.answered.clear()
         self._by_request_id.update(dict.fromkeys(ids, parked))
@@ -154,7 +172,7 @@ class ParkedCalls:
 
     def resume(self, caller: Caller, call: Call, server: Server, responses: Params) -> None:
         """Take answers, and hand their call over to `caller` once it has all that it needs."""
-        parked = next((it for key in responses if (it := self._by_request_id.get(key)) and key in it.open), None)
+        parked = next(filter(None, map(self._waiting_on, responses)), None)
         if parked is None and not any(map(_REQUEST_ID.fullmatch, responses)):
             raise McpArgumentError(
                 f"`{next(iter(responses))[:60]}` is not a request's id. Give each answer under the `id` of its "
@@ -176,9 +194,14 @@ class ParkedCalls:
             parked.context.clock.quiet_s = call.options.timeout_ms / 1000
         parked.answered.set()
 
+    def _waiting_on(self, request_id: str) -> ParkedCall | None:
+        """Return the call in which this question is still open, if any."""
+        parked = self._by_request_id.get(request_id)
+        return parked if parked and request_id in parked.open else None
+
     def check_waiting(self, requests: list[str]) -> None:
         """Raise unless a call waits on one of these requests."""
-        if requests and not any((it := self._by_request_id.get(key)) and key in it.open for key in requests):
+        if requests and not any(map(self._waiting_on, requests)):
             raise self._not_waiting(requests[0])
 
     def _not_waiting(self, request: str) -> McpArgumentError:
@@ -189,18 +212,24 @@ class ParkedCalls:
         )
 
     def start_afresh(self, context: Context) -> None:
+        """Prepare to start a call again, after its server stopped waiting for an answer.
+
+        Raises if it keeps doing so.
+        """
         name, parked = context.target.tool.name, self._by_context.get(context)
         if not (parked and parked.rewind()):
             raise McpProtocolError(f"{name} keeps giving up on its own question. Call it again, without answers.")
         context.notice(f"{name} had stopped waiting for the answer, so it was started afresh and given it.")
 
     def waiting(self) -> list[ParkedCall]:
-        """The calls whose callers have been given their questions, oldest first."""
+        """Return the calls whose callers have been given their questions, oldest first."""
         return list(dict.fromkeys(self._by_request_id.values()))
 
     def question_of(self, task: asyncio.Task[Any]) -> McpInputRequiredError | None:
-        """What the call that runs in `task` waits to be told, if it is parked."""
-        return next((it.error() for it in self._by_request_id.values() if it.task is task and it.open), None)
+        """Return the open questions of the call that runs in `task`, as an error, if it is parked."""
+        return next(
+            (parked.error() for parked in self._by_request_id.values() if parked.task is task and parked.open), None
+        )
 
     def forget(self, context: Context) -> None:
         self._by_context.pop(context, None)

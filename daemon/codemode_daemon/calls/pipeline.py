@@ -1,4 +1,4 @@
-"""The stages of a call, in order, and the way into them."""
+"""The stages of a call, in order, and the entry points that run a call through them."""
 
 import logging
 from collections.abc import Awaitable, Sequence
@@ -17,9 +17,7 @@ from codemode_daemon.calls.stages.authorize import Authorize, screen
 from codemode_daemon.calls.stages.check_result import check_result
 from codemode_daemon.calls.stages.collect import Collect
 from codemode_daemon.calls.stages.deadline import deadline
-from codemode_daemon.calls.stages.intend import intend
-from codemode_daemon.calls.stages.judge import judge
-from codemode_daemon.calls.stages.record import Record
+from codemode_daemon.calls.stages.decide_outcome import decide_outcome
 from codemode_daemon.calls.stages.remember import Remember
 from codemode_daemon.calls.stages.resolve import locate, resolve
 from codemode_daemon.calls.stages.retry import Retry
@@ -28,6 +26,8 @@ from codemode_daemon.calls.stages.send import Send
 from codemode_daemon.calls.stages.throttle import throttle
 from codemode_daemon.calls.stages.trace import trace
 from codemode_daemon.calls.stages.withdraw import Withdraw
+from codemode_daemon.calls.stages.write_ahead import write_ahead
+from codemode_daemon.calls.stages.write_journal import WriteJournal
 from codemode_daemon.calls.waits import Waits
 from codemode_daemon.clients.approvals import Approvals
 from codemode_daemon.clients.client import Caller
@@ -40,16 +40,18 @@ log = logging.getLogger(__name__)
 _ALL, _IN_BATCH, _WITH_RETRIES, _TRACED, _IN_JOB, _IN_PLAN, _WITH_PROFILE = (1 << bit for bit in range(7))
 
 # The stages whose work `shortcut.py` does for a plain call.
-_SHORTCUT_COVERS = (Record, Withdraw, resolve, throttle, judge, deadline, check_result, Rounds, Send)
+_SHORTCUT_COVERS = (WriteJournal, Withdraw, resolve, throttle, decide_outcome, deadline, check_result, Rounds, Send)
 
 
 class Pipeline:
+    """Runs each call through those stages that it needs, and answers its caller."""
+
     def __init__(self, journal: Journal, approvals: Approvals, parked: ParkedCalls, jobs: Jobs) -> None:
         self._parked = parked
         self.batches, self.retries, self.waits = Withdraw(), Retry(), Waits()
-        # Each is given with the calls that need it. It would pass on the others untouched, and they skip it.
+        # Each stage, with the kinds of call that need it. Other calls skip it.
         self._stages: list[tuple[Stage, int]] = [
-            (Record(journal), _ALL),
+            (WriteJournal(journal), _ALL),
             (self.batches, _IN_BATCH),
             (resolve, _ALL),
             (trace, _TRACED),
@@ -59,8 +61,8 @@ class Pipeline:
             (Authorize(approvals), _WITH_PROFILE),
             (self.retries, _WITH_RETRIES),
             (throttle, _ALL),
-            (intend, _IN_JOB),
-            (judge, _ALL),
+            (write_ahead, _IN_JOB),
+            (decide_outcome, _ALL),
             (deadline, _ALL),
             (check_result, _ALL),
             (Rounds(parked), _ALL),
@@ -74,14 +76,15 @@ class Pipeline:
             if stage not in _SHORTCUT_COVERS and type(stage) not in _SHORTCUT_COVERS:
                 self._barred_from_shortcut |= needed_by
 
-    def serve_at_once(self, asked: MakeCall, caller: Caller) -> bool:
-        """`serve` a plain call by the shortcut, and return True. For any other call, do nothing."""
-        call = _call_in(asked)
-        if asked.input_responses or _kind_of(call, caller) & self._barred_from_shortcut:
+    def serve_at_once(self, op: MakeCall, caller: Caller) -> bool:
+        """Send a plain call by the shortcut, and return True. For any other call, do nothing and return False."""
+        call = _call_of(op)
+        if op.input_responses or _kind_of(call, caller) & self._barred_from_shortcut:
             return False
         return self._shortcut.send(call, Context(caller, self.waits))
 
     def _run(self, call: Call, context: Context) -> Awaitable[Reply]:
+        """Run a call through the stages for its kind. Each combination is composed once."""
         kind = _ALL if context.started else _kind_of(call, context.caller)
         if kind not in self._chains:
             self._chains[kind] = chain([stage for stage, needed_by in self._stages if needed_by & kind])
@@ -95,12 +98,15 @@ class Pipeline:
         finally:
             context.end()
 
-    async def serve(self, asked: MakeCall, caller: Caller) -> None:
-        """Make a call, and answer `caller`; or, if the server asks questions, it and each one that takes its place."""
-        if asked.input_responses:
-            await self._resume(_call_in(asked), caller, asked.input_responses)
+    async def serve(self, op: MakeCall, caller: Caller) -> None:
+        """Make a call, or continue one with answers, and reply to `caller`.
+
+        If the server asks questions, the reply goes to whichever caller brings the last answers.
+        """
+        if op.input_responses:
+            await self._resume(_call_of(op), caller, op.input_responses)
         else:
-            await self._answer(_call_in(asked), Context(caller, self.waits))
+            await self._answer(_call_of(op), Context(caller, self.waits))
 
     async def _answer(self, call: Call, context: Context) -> None:
         """Run the stages, and tell the caller how the call ended."""
@@ -108,21 +114,24 @@ class Pipeline:
             reply = await self._run(call, context)
             context.caller.finish(receipt_for(reply, context.target, call.method), reply.raw)
         except McpError as error:
-            _name(error, context.entry.server, context.entry.tool)
+            _set_names(error, context.entry.server, context.entry.tool)
             context.caller.fail(failure(error, tries=context.tries.may_have_run))
         except BaseException as error:
             if isinstance(error, Exception):
                 log.exception("A call failed")
-            told = fault(error)
-            attach(told, context.attempt.conclude(error))
-            context.caller.fail(failure(told))
+            reported = fault(error)
+            attach(reported, context.attempt.conclude(error))
+            context.caller.fail(failure(reported))
             if not isinstance(error, Exception):
                 raise
         finally:
             context.end()
 
     async def _resume(self, call: Call, caller: Caller, answers: dict[str, object]) -> None:
-        """Guards are not passed again, as this is the same call. The rest of policy is: it may have been edited."""
+        """Give a parked call its answers.
+
+        Guards are not passed again, as this is the same call. The rest of policy is: it may have been edited.
+        """
         try:
             final, target = await locate(call, caller)
             if caller.identity.profile is not None:
@@ -130,15 +139,16 @@ class Pipeline:
                 await caller.client.guards.record(target.tool)
             self._parked.resume(caller, final, target.server, answers)
         except McpError as error:
-            _name(error, error.server or call.server, error.tool or call.tool)
+            _set_names(error, error.server or call.server, error.tool or call.tool)
             raise
 
 
-def _call_in(asked: MakeCall) -> Call:
-    return Call(asked.server, asked.tool, asked.method, asked.named, asked.options, asked.positional)
+def _call_of(op: MakeCall) -> Call:
+    return Call(op.server, op.tool, op.method, op.named, op.options, op.positional)
 
 
 def _kind_of(call: Call, caller: Caller) -> int:
+    """Return the flags that say which optional stages this call needs."""
     options, host = call.options, caller.client.host
     return (
         _ALL
@@ -151,14 +161,15 @@ def _kind_of(call: Call, caller: Caller) -> int:
     )
 
 
-def _name(error: McpError, server: str, tool: str) -> None:
+def _set_names(error: McpError, server: str, tool: str) -> None:
+    """Set the error's server and tool, masked if they name nothing."""
     # What names nothing may be a secret, passed by mistake.
     unknown = isinstance(error, McpNotFoundError)
     error.server, error.tool = (mask(server), mask(tool, server)) if unknown else (server, tool)
 
 
 def chain(stages: Sequence[Stage], last: Next | None = None) -> Next:
-    """Compose stages, once. The final one answers by itself, unless `last` is given."""
+    """Compose stages into one function. The final stage answers by itself, unless `last` is given."""
     send = last or _nothing_follows
     for stage in reversed(stages):
         # A bound method is quicker to call than the object that has it.

@@ -28,6 +28,8 @@ class _Block(msgspec.Struct, gc=False):
 
 
 class Outline(msgspec.Struct, rename="camel", gc=False):
+    """The few fields of a result that the daemon reads."""
+
     content: list[_Block] | None = None
     result_type: Any = None
     is_error: Any = False
@@ -52,7 +54,7 @@ class Reply(msgspec.Struct, frozen=True, gc=False):
 
     raw: msgspec.Raw
     outline: Outline
-    # `judge` decides this, unless no server was asked.
+    # `decide_outcome` sets this, unless no server was asked.
     outcome: Outcome = READ_DONE
     memory: Memory | None = None
     planned: Planned | None = None
@@ -63,18 +65,21 @@ class Reply(msgspec.Struct, frozen=True, gc=False):
 
 
 def answer_in(reply: Reply, *, whole: bool) -> Answer:
-    """What a result says, for its contract and for the guesses."""
+    """Extract a result's text and structured content, from which its outcome is decided.
+
+    Unless `whole`, only the opening of a large result is read.
+    """
     outline = reply.outline
     texts = [block.text for block in outline.content or () if block.type == "text" and block.text]
     if not whole and len(reply.raw) > _MAX_READ_BYTES:
         return Answer(bytes(memoryview(texts[0])[1:_OPENING_BYTES]).decode(errors="ignore") if texts else "")
-    text = "\n".join([found for raw in texts if isinstance(found := _value(raw), str)])
+    text = "\n".join([value for value in map(_value, texts) if isinstance(value, str)])
     structured = _value(outline.structured_content) if outline.structured_content else None
     return Answer(text, structured, reported_state=_reported_state(outline) if outline.meta else None)
 
 
 def answer_in_error(error: McpError, reply: Reply | None) -> Answer:
-    """The same for an error. `reply` is the result that had `isError`, if it came as one."""
+    """Extract what an error says, as `answer_in` does. `reply` is the result that had `isError`, if any."""
     if isinstance(error, RpcError):
         return Answer(
             error.server_message,
@@ -99,12 +104,14 @@ def _value(raw: msgspec.Raw) -> Any:
 
 
 def _reported_state(outline: Outline) -> str | None:
+    """Return the state that the server itself reports in the result's `_meta`, if any."""
     meta = _value(outline.meta)
     state = meta.get(STATE_META_KEY) if isinstance(meta, dict) else None
     return state if isinstance(state, str) else None
 
 
 def read(name: str, raw: msgspec.Raw) -> Reply:
+    """Read the outline of a server's result, converting outdated forms. Raises McpProtocolError if it is invalid."""
     try:
         outline = decode_leniently(_OUTLINE, raw)
     except (ValueError, RecursionError) as error:
@@ -114,7 +121,11 @@ def read(name: str, raw: msgspec.Raw) -> Reply:
         kind = mask(repr(outline.result_type))[:60]
         raise McpProtocolError(f"{name} answered with the `resultType` {kind}, which codemode does not know.")
     blocks = outline.content
-    if (blocks[0].type in ("json", "error")) if blocks else (outline.tool_result and not outline.structured_content):
+    if blocks:
+        is_outdated = blocks[0].type in ("json", "error")
+    else:
+        is_outdated = bool(outline.tool_result) and not outline.structured_content
+    if is_outdated:
         with contextlib.suppress(ValueError, RecursionError):
             raw = msgspec.Raw(msgspec.json.encode(_in_todays_form(decode_leniently(_ANYTHING, raw))))
             outline = _OUTLINE.decode(raw)
@@ -122,11 +133,11 @@ def read(name: str, raw: msgspec.Raw) -> Reply:
 
 
 def _in_todays_form(result: Params) -> Params:
-    """Mend a result that would pass for an empty one: a draft's `toolResult`, or blocks of types that SDKs made up."""
+    """Convert a result that would pass for an empty one: a draft's `toolResult`, or block types that SDKs made up."""
     if not result.get("content"):
         inner = result.pop("toolResult")
         blocks = inner.get("content") if isinstance(inner, dict) else None
-        is_whole = isinstance(blocks, list) and all(isinstance(it, dict) and "type" in it for it in blocks)
+        is_whole = isinstance(blocks, list) and all(isinstance(block, dict) and "type" in block for block in blocks)
         result |= inner if is_whole else {"content": [{"type": "json", "json": inner}]}
     for block in result["content"]:
         if block.get("type") == "error" and isinstance(block.get("text"), str):
@@ -138,6 +149,7 @@ def _in_todays_form(result: Params) -> Params:
 
 
 def tool_error(tool: ExposedTool, raw: msgspec.Raw) -> McpToolError:
+    """Build the McpToolError for a result that has `isError`, with its text masked."""
     name = tool.name
     fields = decode_leniently(_ANYTHING, raw)
     if too_deep(fields):
@@ -155,12 +167,13 @@ def tool_error(tool: ExposedTool, raw: msgspec.Raw) -> McpToolError:
 
 
 def _embedded_text(blocks: list[Params]) -> str:
+    """Join the texts of the resources that are embedded in these blocks."""
     resources = [block["resource"] for block in blocks if isinstance(block.get("resource"), dict)]
-    return "\n".join(it["text"] for it in resources if isinstance(it.get("text"), str))
+    return "\n".join(resource["text"] for resource in resources if isinstance(resource.get("text"), str))
 
 
 def era_hint(text: str) -> str | None:
-    """Advice for a server's own words. The Python SDK's two ways of asking each work in one era only."""
+    """Return advice if an error's text shows that a tool asks its questions in the other protocol era's way."""
     if "no back-channel" in text:
         return 'This tool asks its questions the older way. Set "protocol": "legacy" on the server.'
     if "Handler returned an invalid result" in text:
@@ -169,23 +182,29 @@ def era_hint(text: str) -> str | None:
 
 
 def pages_to_visit(error: RpcError) -> list[Params]:
+    """Return the web pages that an error asks a person to visit, as URL questions."""
     pages = error.data.get("elicitations") if isinstance(error.data, dict) else None
     return [page | {"mode": "url"} for page in pages if isinstance(page, dict)] if isinstance(pages, list) else []
 
 
 def rejects_state(error: RpcError) -> bool:
-    """Whether the SDK turned the request away before the tool saw it. Words in a message would be no proof."""
+    """Return whether the SDK refused the request's state before the tool saw it. Words would be no proof."""
     return isinstance(error.data, dict) and error.data.get("reason") == "invalid_request_state"
 
 
 def roots_in(input_requests: Params, connection: Connection | None) -> Params:
-    """The answers to those requests that ask for roots, if the entry offers any."""
+    """Answer those requests that ask for roots, if the entry offers any."""
     roots = connection.channel.roots if connection else []
-    asking = (key for key, it in input_requests.items() if isinstance(it, dict) and it.get("method") == "roots/list")
+    asking = (
+        key
+        for key, request in input_requests.items()
+        if isinstance(request, dict) and request.get("method") == "roots/list"
+    )
     return {key: {"roots": roots} for key in asking} if roots else {}
 
 
 def questions_in(name: str, input_requests: Params) -> dict[str, Params]:
+    """Return the questions among a server's requests. Raises McpProtocolError for any other kind of request."""
     questions = {}
     for key, request in input_requests.items():
         method, params = (request.get("method"), request.get("params")) if isinstance(request, dict) else (None, None)
@@ -198,7 +217,7 @@ def questions_in(name: str, input_requests: Params) -> dict[str, Params]:
 
 
 def lost_work(cause: McpError) -> McpConnectionError:
-    """The error for work that has begun and can no longer be followed, however harmless `cause` is in itself."""
+    """Build the error for work that has begun and can no longer be followed. Its outcome is always unknown."""
     lost = McpConnectionError(cause.args[0], outcome_unknown=True)
     if isinstance(cause, McpConnectionError):
         lost.exit_code, lost.stderr = cause.exit_code, cause.stderr

@@ -19,7 +19,7 @@ from codemode_daemon.calls.parked import ParkedCalls
 from codemode_daemon.calls.replies import Reply
 from codemode_daemon.calls.stage import TOOL_CALL, Call, Context, Target, receipt_for
 from codemode_daemon.calls.stages.check_result import needs_schema_check, observe_shape
-from codemode_daemon.calls.stages.judge import of_result
+from codemode_daemon.calls.stages.decide_outcome import of_result
 from codemode_daemon.calls.stages.resolve import locate_at_once
 from codemode_daemon.calls.stages.send import needs_task, params_of
 from codemode_daemon.runtime.background import spawn
@@ -34,8 +34,10 @@ TakeOver = Callable[[Call, Context], Awaitable[None]]
 
 
 class Shortcut:
+    """Sends plain calls, and hands those that are slow or unusual over to the pipeline."""
+
     def __init__(self, journal: Journal, parked: ParkedCalls, take_over: TakeOver) -> None:
-        """`take_over` runs the pipeline for a call that `context.started` has sent, and answers its caller."""
+        """Keep `take_over`, which runs the pipeline for a call that has been sent, and answers its caller."""
         self.journal = journal
         self.take_over = take_over
         self._parked = parked
@@ -44,10 +46,10 @@ class Shortcut:
         self._old: set[_SentCall] = set()
         self._is_ticking = False
 
-    def send(self, asked: Call, context: Context) -> bool:
+    def send(self, original: Call, context: Context) -> bool:
         """Send the call and return True; or do nothing, if any stage would have to wait or to refuse."""
         caller = context.caller
-        located = locate_at_once(asked, caller) if asked.method == TOOL_CALL else None
+        located = locate_at_once(original, caller) if original.method == TOOL_CALL else None
         if located is None:
             return False
         call, target = located
@@ -68,7 +70,7 @@ class Shortcut:
         context.entry = self.journal.begin(caller.client, call.server, tool.shown.name, [*call.arguments], None)
         self.journal.update(context.entry, Status.UNKNOWN)
         caller.client.used.setdefault(call.server, set()).add(tool.shown.name)
-        sent = _SentCall(self, asked, request, exchange)
+        sent = _SentCall(self, original, request, exchange)
         caller.follow(sent)
         self._new.add(sent)
         if not self._is_ticking:
@@ -84,6 +86,7 @@ class Shortcut:
         asyncio.get_running_loop().call_later(_TICK_S, self._tick)
 
     def _tick(self) -> None:
+        """Hand over the calls that have gone a whole tick without an answer."""
         slow, self._old, self._new = self._old, self._new, set()
         self._is_ticking = False
         for sent in slow:
@@ -93,7 +96,7 @@ class Shortcut:
 
 
 def _is_plain(call: Call, target: Target) -> bool:
-    """Whether no limit holds the call back, and neither its clock nor its result needs watching."""
+    """Return whether no limit holds the call back, and neither its clock nor its result needs watching."""
     server, entry = target.server, target.entry
     if server.slots.has_limit or not server.pace.is_unlimited or needs_schema_check(target):
         return False
@@ -103,17 +106,18 @@ def _is_plain(call: Call, target: Target) -> bool:
 class _SentCall:
     """A call that is with its server, and that the pipeline has not taken over."""
 
-    __slots__ = ("_asked", "_exchange", "_is_cancelled", "_request", "_shortcut")
+    __slots__ = ("_exchange", "_is_cancelled", "_original", "_request", "_shortcut")
 
-    def __init__(self, shortcut: Shortcut, asked: Call, request: OpenRequest, exchange: Exchange) -> None:
+    def __init__(self, shortcut: Shortcut, original: Call, request: OpenRequest, exchange: Exchange) -> None:
         self._shortcut = shortcut
-        self._asked = asked
+        self._original = original
         self._request = request
         self._exchange = exchange
         self._is_cancelled = False
         exchange.on_change = self._on_change
 
     def _on_change(self) -> None:
+        """Answer the caller if the server's reply is a plain success. For anything else, hand the call over."""
         reply = self._plain_success()
         if reply is None:
             self.hand_over()
@@ -125,6 +129,7 @@ class _SentCall:
         context.caller.finish(receipt_for(reply, context.target), reply.raw)
 
     def _plain_success(self) -> Reply | None:
+        """Return the reply if the server has answered with a complete result that is simply done; or None."""
         request, exchange = self._request, self._exchange
         if not exchange.done or exchange.error or request.waiting:
             return None
@@ -143,6 +148,7 @@ class _SentCall:
         return Reply(reply.raw, reply.outline, outcome)
 
     def hand_over(self) -> None:
+        """Let the pipeline take this call over, in a task of its own."""
         self._stop_watching()
         spawn(self._run_pipeline())
 
@@ -150,10 +156,10 @@ class _SentCall:
         if not self._is_cancelled:
             context = self._request.context
             context.caller.follow(asyncio.current_task())
-            await self._shortcut.take_over(self._asked, context)
+            await self._shortcut.take_over(self._original, context)
 
     def cancel(self) -> None:
-        """Its caller has given up, and the call may have run."""
+        """End the call as unknown, since its caller has given up."""
         if not self._is_cancelled:
             self._is_cancelled = True
             self._end(Status.UNKNOWN)
@@ -163,6 +169,7 @@ class _SentCall:
         self._shortcut.forget(self)
 
     def _end(self, status: Status) -> None:
+        """Close the request, release the connection, and end the journal's entry with `status`."""
         context = self._request.context
         self._stop_watching()
         self._request.close()

@@ -1,4 +1,4 @@
-"""What every stage of the pipeline is given, and gives."""
+"""The types that every stage of the pipeline works with: the call, its target, and their shared context."""
 
 import contextlib
 import secrets
@@ -32,7 +32,7 @@ TOOL_CALL = "tools/call"
 
 
 class Call(msgspec.Struct, frozen=True, gc=False):
-    """What is asked. `resolve` gets the caller's spellings, and passes on real names and final arguments."""
+    """What is being called. `resolve` gets the caller's spellings, and passes on real names and final arguments."""
 
     server: str
     tool: str
@@ -59,6 +59,7 @@ class Target(msgspec.Struct, frozen=True, gc=False):
 
     @classmethod
     def of_tool(cls, server: Server, tool: ExposedTool, options: CallOptions) -> "Target":
+        """Build the target of a tool's call: whether it counts as a write, and the contract that applies."""
         writes = tool.effect is not Effect.READ and not options.read_only
         contract = tool.contract.under_option(options.contract, server.name, tool.real.name)
         return cls(server, tool, server.usable_entry(), writes, contract)
@@ -69,8 +70,8 @@ class Target(msgspec.Struct, frozen=True, gc=False):
         return self.tool.effect is Effect.READ or (self.tool.real.annotations or {}).get("idempotentHint") is True
 
 
-class Hold(Protocol):
-    """Something that a call lets go of while it waits for a person."""
+class Pausable(Protocol):
+    """Something that a call lets go of while it waits for a person: its clock, or its slot."""
 
     def pause(self) -> None: ...
 
@@ -93,7 +94,7 @@ class Attempt:
 
     def __init__(self, earlier: Outcome | None = None) -> None:
         self.earlier = earlier
-        # `send` writes these two, and `judge` the others.
+        # `Send` writes these two, and `decide_outcome` the others.
         self.delivery = Delivery.NOT_SENT
         self.connection: Connection | None = None
         self.answer: Answer | None = None
@@ -105,7 +106,10 @@ class Attempt:
         return self.delivery is Delivery.NOT_SENT and not (self.earlier and self.earlier.state is State.UNKNOWN)
 
     def conclude(self, error: BaseException, *, writes: bool = True) -> Outcome:
-        """The outcome of a try that ends in `error`, which carries it from now on."""
+        """Decide this try's outcome from `error`, unless it is decided already.
+
+        Attach it to the error, and return it.
+        """
         if self.outcome is None:
             self.outcome = decide(Evidence(self.delivery, writes, error=error, earlier=self.earlier))
         attach(error, self.outcome)
@@ -130,11 +134,11 @@ class Context:
     """What the stages of one call share. Whatever only one of them needs, it keeps to itself."""
 
     __slots__ = (
-        *("_waited", "_waits", "attempt", "caller", "checks", "clock", "entry", "holds", "on_news"),
+        *("_waited", "_waits", "attempt", "caller", "checks", "clock", "entry", "holds", "on_server_output"),
         *("outlives_caller", "started", "target", "tries"),
     )
     # Each is set by the stage that its comment names, for the stages after it.
-    entry: JournalEntry  # record
+    entry: JournalEntry  # WriteJournal
     target: Target  # resolve
     clock: Clock  # deadline
 
@@ -144,10 +148,10 @@ class Context:
         self.attempt = Attempt()
         self.tries = Tries()
         # Any stage may add to these.
-        self.holds: list[Hold] = []
+        self.holds: list[Pausable] = []
         self.checks: list[Callable[[], Awaitable[None]]] = []
         # Called before any of the server's words go to the caller.
-        self.on_news: Callable[[], None] | None = None
+        self.on_server_output: Callable[[], None] | None = None
         # A job's call goes on even if its caller does not.
         self.outlives_caller = False
         # Set where the shortcut has sent the call, and with it `entry` and `target`. `Send` takes it out.
@@ -165,7 +169,7 @@ class Context:
 
     @contextlib.asynccontextmanager
     async def paused(self, *, urgently: bool = False) -> AsyncIterator[None]:
-        """Let go of the clock and the slot meanwhile. `urgently`: the server is stuck until the call goes on."""
+        """Release the clock and the slot during the block. `urgently` means that the server is stuck until it ends."""
         self._waited = True
         for hold in self.holds:
             hold.pause()
@@ -174,7 +178,7 @@ class Context:
             await hold.resume(urgently=urgently)
 
     async def recheck(self) -> None:
-        """Have earlier stages judge the call again. A stage that waited does this, as policy may have been edited."""
+        """Have earlier stages check the call again. A stage that waited does this, as policy may have been edited."""
         self._waited = True
         while self._waited:
             self._waited = False
@@ -182,10 +186,11 @@ class Context:
                 await check()
 
     def progress(self, progress: float, total: float | None, message: str | None) -> None:
+        """Restart the clock, and pass a server's progress on to the caller and its host."""
         if not self.started:
             self.clock.restart()
-        if self.on_news:
-            self.on_news()
+        if self.on_server_output:
+            self.on_server_output()
         event = Progress(progress, total, message and mask(message, self.target.server.name)[:2000])
         self.caller.emit(event)
         if host := self.caller.client.host:
@@ -197,11 +202,11 @@ class Context:
     def end(self) -> None:
         """Drop what refers back to this. The cycles would keep the call's arguments until a collection."""
         self.checks.clear()
-        self.on_news = None
+        self.on_server_output = None
 
 
 def receipt_for(reply: Reply, target: Target, method: str = TOOL_CALL) -> Receipt:
-    """What the caller is told beside a result."""
+    """Build the receipt that goes to the caller beside a result."""
     has_pages = method == TOOL_CALL and target.tool.has_pages
     return Receipt(target.tool.labels, reply.outcome, has_pages, target.contract.table, reply.planned, reply.memory)
 

@@ -22,6 +22,7 @@ _ENDED = ("completed", "failed", "cancelled")
 
 
 async def follow(request: OpenRequest, created: msgspec.Raw) -> msgspec.Raw:
+    """Follow the task that a server has created, and return its result. On any failure, the task is cancelled."""
     connection, name = request.connection, request.context.target.tool.name
     reply = read_object(request.call.server, "tools/call", created)
     state = reply if connection.modern else reply.get("task")
@@ -42,6 +43,8 @@ async def follow(request: OpenRequest, created: msgspec.Raw) -> msgspec.Raw:
 
 
 class _Task:
+    """A server's long-running task, which is polled until it ends."""
+
     def __init__(self, request: OpenRequest, state: Params) -> None:
         self._open = request
         self._context = request.context
@@ -67,6 +70,7 @@ class _Task:
             self._context.progress(self._updates, None, str(message or status))
 
     async def _poll(self) -> None:
+        """Report progress, wait for the interval that the server asks for, and fetch the task's state."""
         self._report()
         clock, wanted_ms = self._context.clock, self._state.get("pollIntervalMs", self._state.get("pollInterval"))
         interval_s = min(wanted_ms, 2**53) / 1000 if isinstance(wanted_ms, int | float) else _USUAL_POLL_S
@@ -81,7 +85,7 @@ class _Task:
         self._state = await self._persistently(lambda: self._request("tasks/get", self._reference))
 
     async def _persistently(self, ask: Callable[[], Awaitable[T]]) -> T:
-        """Ask again after a passing fault, until the call's clock runs out. The task goes on without us."""
+        """Run `ask` again after each passing fault, until the call's clock runs out. The task goes on without us."""
         delay_s = _SHORTEST_POLL_S
         while True:
             try:
@@ -97,6 +101,7 @@ class _Task:
                 delay_s = min(delay_s * 2, _MAX_RETRY_DELAY_S)
 
     async def _request(self, method: str, params: Params) -> Params:
+        """Make a request about the task. An error reply says nothing of the task, so its outcome is unknown."""
         try:
             return await self._connection.request(method, params)
         except RpcError as error:
@@ -105,7 +110,7 @@ class _Task:
             raise
 
     async def legacy_result(self) -> msgspec.Raw:
-        """`tasks/result` waits for the end, and is the request on which questions arrive."""
+        """Wait on `tasks/result`, on which questions also arrive, while polling for progress in the background."""
 
         async def keep_polling() -> None:
             while self._state.get("status") not in _ENDED:
@@ -124,12 +129,16 @@ class _Task:
         return result
 
     async def modern_result(self) -> msgspec.Raw:
+        """Poll until the task ends, answering its questions on the way, and return its result or its failure."""
         answered: set[str] = set()
         # The reply that creates a task may say "completed" and still lack the result.
         await self._poll()
         while (status := self._state.get("status")) not in _ENDED:
-            asked = self._state.get("inputRequests")
-            if isinstance(asked, dict) and (new := {key: it for key, it in asked.items() if key not in answered}):
+            requests = self._state.get("inputRequests")
+            if not isinstance(requests, dict):
+                requests = {}
+            new = {key: request for key, request in requests.items() if key not in answered}
+            if new:
                 responses = await self._open.parked.answer_all(self._open.call, self._context, new)
                 answered |= new.keys()
                 await self._request("tasks/update", self._reference | {"inputResponses": responses})
@@ -142,6 +151,8 @@ class _Task:
         return msgspec.Raw(msgspec.json.encode({"isError": True, "content": [{"type": "text", "text": text}]}))
 
     def cancel(self) -> None:
+        """Ask the server, in the background, to cancel the task unless it has ended."""
+
         async def send() -> None:
             with contextlib.suppress(McpProtocolError):
                 await self._connection.request("tasks/cancel", self._reference)

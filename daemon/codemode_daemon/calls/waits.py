@@ -16,6 +16,7 @@ class Waits:
 
     @contextlib.contextmanager
     def under(self, ticket: str | None) -> Iterator[None]:
+        """Register the current task under `ticket` during the block, and remember if it is cancelled there."""
         if ticket is None:
             yield
             return

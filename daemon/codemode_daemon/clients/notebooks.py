@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from codemode.errors import McpConnectionError, McpNotFoundError, McpTimeoutError
-from codemode.wire.errands import AgentCell, Errand, SharedVariable
+from codemode.wire.errands import AgentCell, NotebookRequest, SharedVariable
 from codemode.wire.events import Event, NotebookAsked
-from codemode.wire.people import FinishErrand
+from codemode.wire.people import AnswerNotebookRequest
 from codemode_daemon.clients.host_channel import HostChannel
 
 # How long after its start a daemon expects the notebooks of the one before it to come back.
@@ -37,17 +37,19 @@ class Notebook:
         self.label = label
         self.channel = HostChannel(emit, approvals=False, questions=False, traces=False)
 
-    def tell(self, request: Errand) -> None:
+    def tell(self, request: NotebookRequest) -> None:
         self.channel.emit(NotebookAsked("", request))
 
-    async def ask(self, request: Errand, timeout_s: float) -> list[SharedVariable]:
+    async def ask(self, request: NotebookRequest, timeout_s: float) -> list[SharedVariable]:
         """Send the notebook a request, and return the variables in its answer.
 
         Raises its error, or why it did not answer.
         """
         try:
             async with asyncio.timeout(timeout_s):
-                answer: FinishErrand | None = await self.channel.ask(lambda ticket: NotebookAsked(ticket, request))
+                answer: AnswerNotebookRequest | None = await self.channel.ask(
+                    lambda ticket: NotebookAsked(ticket, request)
+                )
         except TimeoutError:
             raise McpTimeoutError(
                 f"The notebook ({self.label}) is busy or frozen, and did not answer in {timeout_s:g} s. "
@@ -107,6 +109,6 @@ class Notebooks:
     async def all_closed(self) -> None:
         await self._none.wait()
 
-    def tell(self, request: Errand) -> None:
+    def tell(self, request: NotebookRequest) -> None:
         for notebook in self.open.values():
             notebook.tell(request)

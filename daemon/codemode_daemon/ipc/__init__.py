@@ -1,1 +1,5 @@
-"""Sockets: listening, the links of clients, and who each link is."""
+"""The daemon's end of its clients' connections.
+
+`link.py` is one connection: it reads requests, paces them, and writes replies. `hub.py` has all the links: it greets
+each, and passes calls to the pipeline and other requests to `operations/`.
+"""

@@ -1,4 +1,4 @@
-"""All the links of a daemon: greeting them, passing on their requests, and ending a client with its last."""
+"""All the links of a daemon: it greets them, passes on their requests, and ends a client with its last link."""
 
 import logging
 import socket
@@ -17,7 +17,7 @@ from codemode.wire.frames import Head
 from codemode_daemon.calls.pipeline import Pipeline
 from codemode_daemon.clients.client import Client
 from codemode_daemon.clients.directory import Directory
-from codemode_daemon.ipc.link import Link, Request
+from codemode_daemon.ipc.link import ClientLink, Request
 from codemode_daemon.operations.table import Operations, read, require, unknown
 from codemode_daemon.policy.identity import Role
 from codemode_daemon.runtime.wording import failure, fault
@@ -36,23 +36,24 @@ class Hub:
         before_requests: Callable[[], None],
         on_use: Callable[[], None],
     ) -> None:
-        """`on_use` is called when a client's link opens or closes."""
-        self.links: set[Link] = set()
+        """Start with no links. `on_use` is called when a client's link opens or closes."""
+        self.links: set[ClientLink] = set()
         self.before_requests = before_requests
         self._directory = directory
         self._operations = operations
         self._pipeline = pipeline
         self._on_use = on_use
-        self._links_of: dict[Client, set[Link]] = defaultdict(set)
+        self._links_of: dict[Client, set[ClientLink]] = defaultdict(set)
         # By client and folder.
         self._profile_sockets: dict[Client, dict[str, Listener]] = {}
         # The calls that have come since the daemon began to stop. None until then.
         self._held: list[Request] | None = None
 
     def accept(self, sock: socket.socket) -> None:
-        self.links.add(Link(sock, self, Role.OWNER))
+        self.links.add(ClientLink(sock, self, Role.OWNER))
 
     def dispatch_at_once(self, request: Request, head: Head) -> bool:
+        """Try to send a call by the shortcut, with no task. Return False if it has to go to `dispatch`."""
         if head.kind != ops.MakeCall.kind or self._held is not None or not hasattr(request, "client"):
             return False
         try:
@@ -61,7 +62,8 @@ class Hub:
             # `dispatch` meets it too, and tells the caller.
             return False
 
-    async def dispatch(self, link: Link, request: Request, head: Head) -> None:
+    async def dispatch(self, link: ClientLink, request: Request, head: Head) -> None:
+        """Carry out one request, and answer it with its result or its error. Calls go to the pipeline."""
         request.has_started = True
         try:
             if head.kind == ops.MakeCall.kind and self._held is not None:
@@ -77,7 +79,8 @@ class Hub:
             log.exception("Operation %r failed", head.kind[:40])
             request.fail(failure(fault(error)))
 
-    async def _run(self, link: Link, request: Request, head: Head) -> Any:
+    async def _run(self, link: ClientLink, request: Request, head: Head) -> Any:
+        """Run an operation other than a call. Before its hello, a link may only greet, or ask for status or a stop."""
         if not hasattr(request, "client"):
             if head.kind == ops.Hello.kind and link.client is None:
                 return self._greet(link, head.data)
@@ -93,7 +96,8 @@ class Hub:
             self._directory.note_operation(link.client)
         return result
 
-    def _greet(self, link: Link, data: object) -> ops.Greeting:
+    def _greet(self, link: ClientLink, data: object) -> ops.Greeting:
+        """Answer a hello with our version. If the client's is the same, bind the link to its client and role."""
         version = data.get("version") if isinstance(data, dict) else None
         if version == __version__:
             hello = read(ops.Hello, data)
@@ -107,8 +111,9 @@ class Hub:
             link.other_version = str(version)[:40]
         return ops.Greeting(__version__)
 
-    def _open_profile_socket(self, host: Link, client: Client, op: ops.OpenProfileSocket) -> None:
-        client.access.only = None if op.only is None else {name: frozenset(it) for name, it in op.only.items()}
+    def _open_profile_socket(self, host: ClientLink, client: Client, op: ops.OpenProfileSocket) -> None:
+        """Listen on a socket for a kernel, whose links are this same client with a kernel's rights."""
+        client.access.only = None if op.only is None else {name: frozenset(tools) for name, tools in op.only.items()}
         # A wrong profile should stop a Repl at its start.
         client.access.servers()
         listeners = self._profile_sockets.setdefault(client, {})
@@ -119,7 +124,7 @@ class Hub:
 
         def accept(sock: socket.socket) -> None:
             if sum(link.host is host for link in self.links) < _MAX_LINKS_OF_A_KERNEL:
-                self.links.add(Link(sock, self, Role.SANDBOX if op.sandboxed else Role.KERNEL, host))
+                self.links.add(ClientLink(sock, self, Role.SANDBOX if op.sandboxed else Role.KERNEL, host))
             else:
                 sock.close()
 
@@ -130,17 +135,20 @@ class Hub:
                 f"Could not listen in {op.folder}: {error}. Check the temporary folder."
             ) from error
 
-    def take_notices(self, link: Link) -> tuple[str, ...]:
-        """Most are for whoever makes the calls, and so not for the host of a kernel."""
-        if (client := link.client) is None:
+    def take_notices(self, link: ClientLink) -> tuple[str, ...]:
+        """Take the notices to send with this link's next frame. A kernel's host gets only those about the config."""
+        client = link.client
+        if client is None:
             return ()
         notices = client.notices.take() if link.host or not self._profile_sockets.get(client) else ()
         is_for_this_link = client.config_notices is not client.notices and not link.host
         return client.config_notices.take() + notices if is_for_this_link else notices
 
-    def closed(self, link: Link) -> None:
+    def closed(self, link: ClientLink) -> None:
+        """Forget a link. If it was its client's last, end that client, and close its kernels' sockets and links."""
         self.links.discard(link)
-        if (client := link.client) is None or client not in self._links_of:
+        client = link.client
+        if client is None or client not in self._links_of:
             return
         self._on_use()
         self._links_of[client].discard(link)
@@ -149,7 +157,9 @@ class Hub:
             self._directory.remove(client)
             for listener in self._profile_sockets.pop(client, {}).values():
                 listener.close()
-            for other in [it for it in self.links if it.host and it.host.client is client]:
+            for other in [
+                kernel_link for kernel_link in self.links if kernel_link.host and kernel_link.host.client is client
+            ]:
                 other.close()
 
     def hold_calls(self) -> None:
@@ -157,6 +167,7 @@ class Hub:
         self._held = []
 
     def close(self) -> None:
+        """Refuse the calls that have not started, as not sent, and close every link."""
         stopping = daemon_stopping()
         attach(stopping, NOT_SENT)
         for link in self.links:
@@ -168,6 +179,7 @@ class Hub:
 
 
 def _refuse_older(version: str | None) -> None:
+    """Raise if the client that asks us to stop is older than this daemon."""
     # An error, since version 0.1.0 would take False to mean that others are in its way.
     if version is not None and is_older(version, than=__version__):
         raise outdated_client(version, daemon=__version__)

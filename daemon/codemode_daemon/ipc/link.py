@@ -34,14 +34,14 @@ _MAX_BACKLOG = 2 * MAX_MESSAGE_BYTES
 
 
 class Request:
-    """The `Caller` that is on a link."""
+    """One open request on a link. It is the `Caller` that the pipeline and the operations answer."""
 
     __slots__ = ("_link", "client", "done", "has_started", "id", "identity", "task")
     task: Cancellable | None
     # Not before the link has been greeted.
     client: Client
 
-    def __init__(self, link: Link, request_id: int) -> None:
+    def __init__(self, link: ClientLink, request_id: int) -> None:
         self._link = link
         self.id = request_id
         self.done = self.has_started = False
@@ -54,6 +54,7 @@ class Request:
         return self._link.environ
 
     def emit(self, event: Event | None) -> None:
+        """Send an event to the client. Progress is dropped while the client is behind with its reading."""
         if not (self.done or (type(event) is Progress and self._link.backlog_bytes >= MIB)):
             self._link.send(self.id, Kind.EVENT, event)
 
@@ -75,6 +76,7 @@ class Request:
         return not self._link.closed
 
     def follow(self, task: Cancellable | None) -> None:
+        """Make `task` the one that is cancelled with this request."""
         self.task = task
 
     def cancel(self) -> None:
@@ -89,16 +91,18 @@ class LinkOwner(Protocol):
     def dispatch_at_once(self, request: Request, head: Head) -> bool:
         """Start a request that needs no task, and return True. Any other is left to `dispatch`."""
 
-    async def dispatch(self, link: Link, request: Request, head: Head) -> None: ...
+    async def dispatch(self, link: ClientLink, request: Request, head: Head) -> None: ...
 
-    def take_notices(self, link: Link) -> tuple[str, ...]: ...
+    def take_notices(self, link: ClientLink) -> tuple[str, ...]: ...
 
-    def closed(self, link: Link) -> None: ...
+    def closed(self, link: ClientLink) -> None: ...
 
 
-class Link:
-    def __init__(self, sock: socket.socket, owner: LinkOwner, role: Role, host: Link | None = None) -> None:
-        """On a profile's socket, `host` is the link that opened it."""
+class ClientLink:
+    """One client connection. Requests are queued, and started a window at a time."""
+
+    def __init__(self, sock: socket.socket, owner: LinkOwner, role: Role, host: ClientLink | None = None) -> None:
+        """Start reading from a socket. On a profile's socket, `host` is the link that opened that."""
         self.host = host
         self.identity = Identity("", "", None, role)
         self.client: Client | None = None
@@ -139,6 +143,7 @@ class Link:
         return self._outbox.backlog_bytes
 
     def _read(self) -> None:
+        """Read from the socket, queue the requests that have come, and start as many as may run."""
         try:
             data = self._socket.recv(_READ_BYTES)
             if not data:
@@ -160,6 +165,7 @@ class Link:
             self._admit()
 
     def _take(self, head: Head) -> None:
+        """Handle one frame: apply a cancellation or new variables at once, and queue a request."""
         if head.kind == Kind.CANCEL:
             self._cancel(head.data)
         elif head.kind == Kind.ENVIRON:
@@ -170,7 +176,8 @@ class Link:
             self._queued[head.id] = head
 
     def _cancel(self, ids: object) -> None:
-        if not (isinstance(ids, list) and all(type(it) is int for it in ids)):
+        """Cancel the listed requests, whether queued or running."""
+        if not (isinstance(ids, list) and all(type(request_id) is int for request_id in ids)):
             raise FrameError("a cancellation lists request ids")
         # Those in the queue first, or the end of a running one would let them in.
         for request_id in ids:
@@ -180,6 +187,7 @@ class Link:
                 request.cancel()
 
     def _admit(self) -> None:
+        """Start queued requests while there is credit, and pause or resume reading by how much is waiting."""
         if self.closed:
             return
         keeping_up = self._outbox.backlog_bytes < _PAUSE_AT_BACKLOG
@@ -200,6 +208,7 @@ class Link:
                 self._loop.remove_reader(self._socket)
 
     def _start(self, head: Head) -> None:
+        """Start one request: at once if the owner can, and otherwise in a task."""
         request = self._running[head.id] = Request(self, head.id)
         # Requests start in the order in which they came, so none overtakes a task that has yet to run.
         due = self._running.get(self._latest_task_id)
@@ -209,6 +218,7 @@ class Link:
         request.task = self._loop.create_task(self._owner.dispatch(self, request, head))
 
     def _check_stall(self, worked_s: float) -> None:
+        """Open a new window if no request has ended lately, and that is not because we were busy."""
         self._stall_timer = None
         # If we were busy meanwhile, it is not the server that is slow.
         if not self._answered and time.thread_time() - worked_s < _STALL_S / 2:
@@ -216,6 +226,7 @@ class Link:
         self._admit()
 
     def ended(self, request: Request) -> None:
+        """Mark a request as done, and give its credit to the next in the queue."""
         request.done = True
         if self._running.pop(request.id, None):
             self._credit = min(self._credit + 1, _WINDOW)
@@ -224,11 +235,13 @@ class Link:
                 self._admit()
 
     def send(self, request_id: int, kind: Kind, data: Any, body: Any = b"") -> None:
+        """Write a frame, with any waiting notices, and a list of the stored secrets that it holds."""
         # Not with the greeting, which another thread reads.
         notices = self._owner.take_notices(self) if self._introduced else ()
         self._introduced = self.client is not None
         head = frame_start(Head(request_id, kind, data, notices), len(body))
-        if self.client and (secrets := stored_secrets_in(head, body)):
+        secrets = stored_secrets_in(head, body) if self.client else None
+        if secrets:
             head = frame_start(Head(request_id, kind, data, notices, secrets), len(body))
         self._outbox.write(head, body, alone=len(self._running) == 1)
 
@@ -237,16 +250,20 @@ class Link:
         return bool(self._running or self._queued)
 
     def refuse_queued(self, kind: str, failure: Failure) -> None:
+        """Fail every queued request of this kind, without starting it."""
         for head in [head for head in self._queued.values() if head.kind == kind]:
             del self._queued[head.id]
             self.send(head.id, Kind.ERROR, failure)
 
-    def show_life(self) -> None:
-        """A client that waits can tell a slow server from a frozen daemon only by this."""
+    def send_heartbeat(self) -> None:
+        """Send an empty frame while requests are open, so that the client can tell a slow server from a
+        frozen daemon.
+        """
         if self.is_busy and not self._outbox.backlog_bytes:
             self._outbox.write(frame_start(Head(0, Kind.EVENT)))
 
     def close(self) -> None:
+        """Close the socket, cancel the link's requests, and tell the owner."""
         if self.closed:
             return
         self.closed = True

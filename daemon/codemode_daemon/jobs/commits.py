@@ -1,5 +1,8 @@
-"""Commits a job's store. Statements take microseconds, so they run on the event loop, and those of one turn of it are
-committed together. Whatever waits for the disk runs in a thread."""
+"""Commits a job's store, many calls at a time.
+
+Statements take microseconds, so they run on the event loop, and those of one turn of it are committed together.
+Whatever waits for the disk runs in a thread.
+"""
 
 import asyncio
 import contextlib
@@ -17,7 +20,10 @@ _COMMITS_BETWEEN_LOOKS = 32
 
 class Committer:
     def __init__(self, store: JobStore, after_sync: Callable[[], Callable[[], None]]) -> None:
-        """`after_sync` is called at a commit, and gives what the thread does once that commit is on the disk."""
+        """Take charge of a store's commits.
+
+        `after_sync` is called at a commit, and returns what the thread does once that commit is on the disk.
+        """
         self._store = store
         self._after_sync = after_sync
         self._log = f"{store.path}-wal"
@@ -34,22 +40,23 @@ class Committer:
         store.on_rollback = self._on_rollback
 
     async def ready(self) -> None:
+        """Wait until no checkpoint is running, so that a statement will not block the loop."""
         while self.checkpoint:
             await asyncio.wait([self.checkpoint])
 
     async def committed(self, *, durably: bool = False) -> None:
-        """Wait until what has been written would survive the daemon; `durably`, a power cut too."""
+        """Wait until what has been written would survive the daemon; with `durably`, a power cut too."""
         if self._store.in_transaction:
             await self.when_committed(durably=durably)
 
     def when_committed(self, *, durably: bool) -> asyncio.Future[None]:
-        """For the transaction that is open."""
+        """Return a future that is done when the open transaction is committed."""
         waiter = asyncio.get_running_loop().create_future()
         self._waiters.append((waiter, durably))
         return waiter
 
     def commit_now(self) -> bool:
-        """Return whether all that was written, also what an earlier failure lost, is now committed."""
+        """Commit, wake those who wait, and start a sync or a checkpoint if one is due. Return whether it worked."""
         if self._is_closed:
             return True
         try:
@@ -65,15 +72,18 @@ class Committer:
                 self._is_syncing = True
                 spawn(self._keep_syncing())
         self._commits += 1
-        if not self._commits % _COMMITS_BETWEEN_LOOKS and not self.checkpoint and self._log_is_long():
+        is_time_to_look = self._commits % _COMMITS_BETWEEN_LOOKS == 0
+        if is_time_to_look and not self.checkpoint and self._log_is_long():
             self.checkpoint = spawn(self._take_checkpoint())
         return True
 
     def _on_rollback(self, problem: McpConfigError) -> None:
+        """Fail all who wait for the transaction that was lost."""
         waiters, self._waiters = self._waiters, []
         _wake([waiter for waiter, _ in waiters], problem)
 
     async def _keep_syncing(self) -> None:
+        """Sync the log to disk in a thread, again and again, until nobody waits for that."""
         while self._unsynced:
             waiters, self._unsynced = self._unsynced, []
             try:
@@ -94,6 +104,7 @@ class Committer:
         return False
 
     async def _take_checkpoint(self) -> None:
+        """Commit, and move the log into the database in a thread."""
         try:
             if self.commit_now():
                 await asyncio.to_thread(self._store.checkpoint)
@@ -109,6 +120,7 @@ class Committer:
 
 
 def _wake(waiters: list[asyncio.Future[None]], problem: McpConfigError | None) -> None:
+    """Wake the waiters that are still waiting, with `problem` as their error if there is one."""
     for waiter in waiters:
         if waiter.done():
             continue

@@ -23,7 +23,7 @@ _MANIFEST_BYTES = 512
 
 
 class Manifest(msgspec.Struct, rename="camel"):
-    """This is a stored format."""
+    """A job's manifest. `intents` counts the writes that it has begun. This is a stored format."""
 
     format: int
     config: str
@@ -60,20 +60,27 @@ class JobFiles:
         return _read(self._manifest_path(name))
 
     def write_manifest(self, name: JobName, intents: int, *, temporary: bool = False) -> None:
-        """Raises OSError. It is not synced: after a power cut, a count that is too low only misses a loss."""
+        """Write a job's manifest in place. Raises OSError.
+
+        It is not synced: after a power cut, a count that is too low only misses a loss.
+        """
         manifest = Manifest(MANIFEST_FORMAT, str(self.config), name, intents, self._stamp(), temporary)
         encoded = msgspec.json.encode(manifest)
         with open(os.open(self._manifest_path(name), os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0) as file:
             file.write(encoded.ljust(max(_MANIFEST_BYTES, os.fstat(file.fileno()).st_size)))
 
     def _stamp(self) -> list[int]:
+        """Return the folder's inode and the config's time of change, which both survive a rename of the folder."""
         try:
             return [self.config.parent.stat().st_ino, self.config.stat().st_mtime_ns]
         except OSError:
             return []
 
     def left_behind(self, name: JobName) -> list[Manifest]:
-        """The jobs of this name that have written under a config which is gone. One that was surely ours is first."""
+        """Find the jobs of this name that have written under a config which is gone.
+
+        One that was surely ours is first.
+        """
         found = filter(None, map(_read, self._manifests.glob(f"*-{_digest(name)}.json")))
         gone = [other for other in found if other.intents and other.config_stamp and not os.path.exists(other.config)]
         return sorted(gone, key=lambda other: not self.was_renamed_from(other))
@@ -95,17 +102,20 @@ class JobFiles:
             raise McpConfigError(f"Could not move job `{name.name}` here: {error}. Nothing was sent.") from None
 
     def remove(self, name: JobName) -> None:
+        """Delete a job's manifest and its store."""
         # The manifest first: a store without one is whole, and a manifest without a store stops the job.
         self._manifest_path(name).unlink(missing_ok=True)
         for suffix in ("-wal", ""):
             Path(f"{self.store(name)}{suffix}").unlink(missing_ok=True)
 
     def old_temporary_jobs(self) -> list[JobName]:
+        """List this config's temporary jobs that have not been written to for a week."""
         old = []
         for path in self._manifests.glob(f"{paths.digest(self.config)}-*.json"):
             with contextlib.suppress(OSError):
                 is_old = path.stat().st_mtime < time.time() - _KEEP_TEMPORARY_S
-                if is_old and (manifest := _read(path)) and manifest.temporary:
+                manifest = _read(path) if is_old else None
+                if manifest and manifest.temporary:
                     old.append(manifest.name)
         return old
 

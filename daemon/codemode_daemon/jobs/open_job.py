@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from codemode.config.launch import Launch
-from codemode.jobs.job import Job
+from codemode.jobs.job import StoredJob
 from codemode.jobs.run import Run
 from codemode.jobs.targets import target_of
 from codemode_daemon.clients.client import Caller
@@ -19,8 +19,8 @@ from codemode_daemon.runtime.masking import mask, mask_values
 from codemode_daemon.servers.server import Server
 
 
-class Runner:
-    """A run, with what only this daemon knows of it."""
+class JobRunner:
+    """A run in progress, with its caller and its approvals, which only this daemon knows."""
 
     def __init__(self, opened: OpenJob, number: int, caller: Caller, process: str | None) -> None:
         self.opened = opened
@@ -33,7 +33,7 @@ class Runner:
         self._compared: dict[str, tuple[Launch, str]] = {}
 
     def name_for(self, server: Server, caller: Caller) -> str:
-        """The name under which the job knows a server. Raises McpJobError if that now leads somewhere else."""
+        """Return the name under which the job knows a server. Raises McpJobError if that now leads somewhere else."""
         launch = server.connection.launch if server.connection else server.resolve(caller.environ)
         known = self._compared.get(server.name)
         if known is None or known[0] is not launch:
@@ -43,18 +43,20 @@ class Runner:
         return known[1]
 
     def take_approval(self, key: bytes) -> bool:
-        if approved := self.approved[key] > 0:
+        """Use up one of the plan's approvals for this call, and return whether there was one."""
+        approved = self.approved[key] > 0
+        if approved:
             self.approved[key] -= 1
         return approved
 
 
 class OpenJob:
-    """It stays open while it has a run, or a `with` block on it."""
+    """A job whose file is open. It stays open while it has a run, or a `with` block on it."""
 
-    def __init__(self, job: Job, files: JobFiles, on_unused: Callable[[OpenJob], None]) -> None:
+    def __init__(self, job: StoredJob, files: JobFiles, on_unused: Callable[[OpenJob], None]) -> None:
         self.job = job
         self.commits = Committer(job.store, self._manifest_writer)
-        self.runner: Runner | None = None
+        self.runner: JobRunner | None = None
         self.users = 0
         # By id, the task of each call that is under way, if it has one.
         self.tasks: dict[int, asyncio.Task[Any] | None] = {}
@@ -67,6 +69,7 @@ class OpenJob:
         return self.runner is not None and self.runner.caller.connected
 
     def _manifest_writer(self) -> Callable[[], None]:
+        """Return a function that writes the manifest with the job's present count of writes."""
         job = self.job
         return partial(self._files.write_manifest, job.full_name, job.intents, temporary=job.facts.temporary)
 
@@ -74,6 +77,7 @@ class OpenJob:
         return self._waiting.setdefault(call_id, asyncio.get_running_loop().create_future())
 
     def ended(self, call_id: int | None) -> None:
+        """Note that a call is no longer under way, and wake whoever waits for it."""
         self.tasks.pop(call_id or 0, None)
         if waiting := self._waiting.pop(call_id or 0, None):
             waiting.set_result(None)

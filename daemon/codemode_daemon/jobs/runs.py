@@ -7,18 +7,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 from codemode.errors import McpArgumentError, McpConfigError
-from codemode.jobs.formats import Stop
-from codemode.jobs.job import Job, JobName, superseded
+from codemode.jobs.formats import RunStop
+from codemode.jobs.job import JobName, StoredJob, superseded
 from codemode.jobs.store import JobBusyError, JobStore
 from codemode.wire import operations as ops
 from codemode.wire.jobs import RunId, RunStart
 from codemode_daemon.clients.client import Caller
 from codemode_daemon.jobs.files import JobFiles
-from codemode_daemon.jobs.open_job import OpenJob, Runner
+from codemode_daemon.jobs.open_job import JobRunner, OpenJob
 from codemode_daemon.runtime.background import spawn, to_the_end
 
 
 class Jobs:
+    """The daemon's open jobs."""
+
     def __init__(self, config: Path, command: Callable[..., str]) -> None:
         self.files = JobFiles(config)
         self._command = command
@@ -29,10 +31,18 @@ class Jobs:
         self._closing: set[asyncio.Task[None]] = set()
 
     async def open(self, path: Path, name: JobName | None = None) -> OpenJob:
-        """Use it at once, in a `with` block. Without `name`, the file says whose it is."""
-        while (opened := self._open.get(path)) is None or opened.commits.checkpoint:
-            await (opened.commits.ready() if opened else to_the_end(self._open_file(path, name)))
-        return opened
+        """Return the open job at `path`, opening it if needed. Use it at once, in a `with` block.
+
+        Without `name`, the file says whose it is.
+        """
+        while True:
+            opened = self._open.get(path)
+            if opened is None:
+                await to_the_end(self._open_file(path, name))
+            elif opened.commits.checkpoint:
+                await opened.commits.ready()
+            else:
+                return opened
 
     async def _open_file(self, path: Path, name: JobName | None) -> None:
         async with self._turns[path]:
@@ -40,16 +50,18 @@ class Jobs:
                 job = await asyncio.to_thread(self._read_file, path, name)
                 self._open[path] = OpenJob(job, self.files, self._close_if_unused)
 
-    def _read_file(self, path: Path, name: JobName | None) -> Job:
+    def _read_file(self, path: Path, name: JobName | None) -> StoredJob:
+        """Open a job's file and load it. This blocks, so it runs in a thread."""
         self.files.make_folders()
         store = JobStore(path)
         try:
-            return Job(store, name, self._command)
+            return StoredJob(store, name, self._command)
         except BaseException:
             store.close()
             raise
 
     async def begin(self, op: ops.BeginRun, caller: Caller) -> RunStart:
+        """Begin or resume a run. Raises if another client is running the job, or if its file has lost writes."""
         name = name_for(op.run.job, caller)
         path = self.files.store(name)
         if op.resumes and not path.exists():
@@ -59,9 +71,9 @@ class Jobs:
         moved_from = None if path.exists() else await self._look_elsewhere(name)
         with await self.open(path, name) as opened:
             _refuse_a_second_run(opened, caller, op.process)
-            self._stop_if_not_whole(opened.job, op.run, moved_from)
+            self._stop_if_writes_are_missing(opened.job, op.run, moved_from)
             start = opened.job.begin(op)
-            opened.runner = Runner(opened, op.run.number, caller, op.process)
+            opened.runner = JobRunner(opened, op.run.number, caller, op.process)
             try:
                 await opened.commits.committed()
             except BaseException:
@@ -71,7 +83,8 @@ class Jobs:
 
     async def _look_elsewhere(self, name: JobName) -> str | None:
         """Take a job over from the config that this one was renamed from. If that is not sure, return that config."""
-        if self.files.manifest(name) or not (left := self.files.left_behind(name)):
+        left = [] if self.files.manifest(name) else self.files.left_behind(name)
+        if not left:
             return None
         if not self.files.was_renamed_from(left[0]):
             return left[0].config
@@ -83,7 +96,8 @@ class Jobs:
             self.files.make_folders()
             await asyncio.to_thread(self.files.take_over, name, config)
 
-    def _stop_if_not_whole(self, job: Job, run: RunId, moved_from: str | None) -> None:
+    def _stop_if_writes_are_missing(self, job: StoredJob, run: RunId, moved_from: str | None) -> None:
+        """Stop the job if its file knows of fewer writes than its manifest, or if it may have moved from elsewhere."""
         manifest = self.files.manifest(job.full_name)
         if moved_from:
             reason = f"A job of this name has written under {moved_from}, which is gone, and this config has none."
@@ -105,29 +119,30 @@ class Jobs:
             return
         job.write_header(run.number)
         job.facts.finished = None
-        job.stop(Stop(run.number, reason, advice, lasts=True, moved_from=moved_from))
+        job.stop(RunStop(run.number, reason, advice, lasts=True, moved_from=moved_from))
 
-    def runner_now(self, run: RunId, caller: Caller) -> Runner | None:
-        """`runner`, if that would not have to wait."""
+    def runner_now(self, run: RunId, caller: Caller) -> JobRunner | None:
+        """Return the run's Runner if it is ready without waiting, and otherwise None."""
         opened = self._by_name.get(name_for(run.job, caller))
         runner = opened and opened.runner
         if opened and runner and runner.run.number == run.number and opened.running and not opened.commits.checkpoint:
             return runner
         return None
 
-    async def runner(self, run: RunId, caller: Caller) -> Runner:
-        """The run that a call belongs to. One that began under an earlier daemon is carried on."""
+    async def runner(self, run: RunId, caller: Caller) -> JobRunner:
+        """Return the Runner of the run that a call belongs to. One that began under an earlier daemon is carried on."""
         if runner := self.runner_now(run, caller):
             return runner
         name = name_for(run.job, caller)
-        if (path := self.files.store(name)) not in self._open and not path.exists():
+        path = self.files.store(name)
+        if path not in self._open and not path.exists():
             raise superseded(run.job)
         with await self.open(path, name) as opened:
             if opened.job.latest != run.number:
                 raise superseded(run.job)
             if opened.runner is None:
-                self._stop_if_not_whole(opened.job, run, None)
-                opened.runner = Runner(opened, run.number, caller, None)
+                self._stop_if_writes_are_missing(opened.job, run, None)
+                opened.runner = JobRunner(opened, run.number, caller, None)
             elif not opened.running:
                 opened.runner.caller = caller
             self._by_name[name] = opened
@@ -177,10 +192,12 @@ class Jobs:
             self._close_if_unused(opened)
 
     def _close_if_unused(self, opened: OpenJob) -> None:
+        """Close a job that nobody uses or runs, provided that all its writes are committed."""
         if not (opened.users or opened.running or opened.commits.checkpoint) and opened.commits.commit_now():
             self._close(opened)
 
     def _close(self, opened: OpenJob) -> None:
+        """Stop listing a job as open, and close its file in the background."""
         path = opened.job.store.path
         if path is None or self._open.get(path) is not opened:
             return
@@ -210,6 +227,7 @@ def name_for(job: str, caller: Caller) -> JobName:
 
 
 def _refuse_a_second_run(opened: OpenJob, caller: Caller, process: str) -> None:
+    """Raise if another client or process is running this job."""
     runner = opened.runner
     # A process knows best whether its own earlier run has ended.
     if runner and (runner.caller.identity.client, runner.process) != (caller.identity.client, process):

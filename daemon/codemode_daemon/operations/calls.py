@@ -44,19 +44,20 @@ class CallOperations:
         return await self._list(op.server, "prompts/list", Prompt, caller)
 
     async def _list(self, server: str, method: str, form: type[T], caller: Caller) -> list[T]:
+        """Run a listing through the pipeline, and convert its items. One that is malformed keeps only its name."""
         reply = await self._pipeline.run(Call(server, method, method, {}), caller)
         server, items = caller.client.access.find(server).name, []
         for raw in msgspec.json.decode(reply.raw):
             fields: dict[str, Any] = raw | {"description": mask_values(raw.get("description"), server)}
             try:
-                items.append(msgspec.convert({key: it for key, it in fields.items() if it is not None}, form))
+                items.append(msgspec.convert({key: value for key, value in fields.items() if value is not None}, form))
             except msgspec.ValidationError:
                 items.append(form(raw[LISTINGS[method].identity]))
         return items
 
     @handles(ops.JudgeRetry, Role.SANDBOX)
     async def judge_retry(self, op: ops.JudgeRetry, caller: Caller) -> None:
-        self._pipeline.retries.judge(op.ticket, op.retry)
+        self._pipeline.retries.take_verdict(op.ticket, op.retry)
 
     @handles(ops.WithdrawBatch, Role.SANDBOX)
     async def withdraw(self, op: ops.WithdrawBatch, caller: Caller) -> None:
@@ -75,6 +76,7 @@ class CallOperations:
 
     @handles(ops.ReadJournal, Role.SANDBOX)
     async def journal(self, op: ops.ReadJournal, caller: Caller) -> list[CallRecord]:
+        """Return journal entries: all for an owner, and otherwise the client's own. A notice says if there are more."""
         identity, one_more = caller.identity, msgspec.structs.replace(op, limit=op.limit + 1)
         records = await self._journal.read(identity.client if identity.role < Role.OWNER else None, one_more)
         if len(records) > op.limit and (op.user or op.cell or op.job):
@@ -88,7 +90,9 @@ class CallOperations:
 
     @handles(ops.EndCell, Role.HOST)
     async def end_cell(self, op: ops.EndCell, caller: Caller) -> ops.CellCalls | None:
-        if (cell := caller.client.cell) is None or cell.name != op.cell:
+        """End the client's running cell, and return its calls."""
+        cell = caller.client.cell
+        if cell is None or cell.name != op.cell:
             return None
         caller.client.cell = None
         records: list[CallRecord] = []
@@ -108,6 +112,7 @@ class CallOperations:
 
     @handles(ops.Host, Role.HOST)
     async def host(self, op: ops.Host, caller: Caller) -> None:
+        """Make this request the client's channel for events, and keep it open until it is cancelled."""
         client = caller.client
         channel = client.host = HostChannel(
             caller.emit, approvals=op.approvals, questions=op.questions, traces=op.traces

@@ -2,18 +2,19 @@
 
 from collections import Counter
 
+from codemode.base.text import count_of
 from codemode.errors import McpPermissionError
-from codemode.jobs.calls import Identity
+from codemode.jobs.calls import CallIdentity
 from codemode.jobs.formats import key_of
 from codemode.wire import operations as ops
 from codemode.wire.jobs import OnceValue, RowStart, RunEnd, RunStart
 from codemode_daemon.calls.journal import Journal
 from codemode_daemon.calls.stage import TOOL_CALL, Call, Target
-from codemode_daemon.calls.stages.remember import as_asked
+from codemode_daemon.calls.stages.remember import as_incoming_call
 from codemode_daemon.calls.stages.resolve import locate
 from codemode_daemon.clients.approvals import Approvals, Subject
 from codemode_daemon.clients.client import Caller
-from codemode_daemon.jobs.open_job import OpenJob, Runner
+from codemode_daemon.jobs.open_job import JobRunner, OpenJob
 from codemode_daemon.jobs.runs import Jobs
 from codemode_daemon.operations.table import handles
 from codemode_daemon.policy.guards import denial, explain
@@ -38,10 +39,12 @@ class RunOperations:
 
     @handles(ops.EndRun, Role.SANDBOX)
     async def end(self, op: ops.EndRun, caller: Caller) -> RunEnd:
+        """End a run, and commit. A temporary job that has finished is removed."""
         runner = await self._jobs.runner(op.run, caller)
         with runner.opened as opened:
             try:
-                if op.complete and (notice := runner.run.vetting.left_out()):
+                notice = runner.run.vetting.left_out() if op.complete else None
+                if notice:
                     caller.client.notices.add(notice)
                 if op.state:
                     opened.job.note_labels(caller.client.guards.received)
@@ -56,6 +59,7 @@ class RunOperations:
 
     @handles(ops.BeginRows, Role.SANDBOX)
     async def begin_rows(self, op: ops.BeginRows, caller: Caller) -> list[RowStart]:
+        """Register rows with the job, and return what it knows of each. Finished ones bring the job's labels."""
         runner = await self._jobs.runner(op.run, caller)
         with runner.opened as opened:
             started = runner.run.rows.begin(op.step, op.rows)
@@ -80,6 +84,7 @@ class RunOperations:
 
     @handles(ops.Once, Role.SANDBOX)
     async def once(self, op: ops.Once, caller: Caller) -> OnceValue:
+        """Store or recall a value of `agent.once`. A recalled one brings the job's labels."""
         runner = await self._jobs.runner(op.run, caller)
         with runner.opened as opened:
             opened.job.note_labels(caller.client.guards.received if op.store else ())
@@ -91,6 +96,7 @@ class RunOperations:
 
     @handles(ops.ApprovePlan, Role.SANDBOX)
     async def approve_plan(self, op: ops.ApprovePlan, caller: Caller) -> None:
+        """Put a plan's unsent calls to the guards together: deny the whole plan, or ask for one approval for all."""
         runner = await self._jobs.runner(op.run, caller)
         with runner.opened:
             unsent = await _still_to_send(op, runner, caller)
@@ -106,7 +112,7 @@ class RunOperations:
                     for _, call, _ in unsent
                 ]
                 reasons = " ".join(dict.fromkeys(explain(guard, tool) for guard, tool in guards))
-                name = f"A plan of {len(shown):,} call{'s' * (len(shown) > 1)}"
+                name = f"A plan of {count_of(len(shown), 'call')}"
                 operator_only = any(guard.approver == "operator" for guard, _ in guards)
                 subject = Subject(name, "codemode", "plan", {"calls": shown}, False, operator_only)
                 entries = (
@@ -119,21 +125,23 @@ class RunOperations:
 
 
 async def receive_labels(opened: OpenJob, caller: Caller) -> None:
-    """What a job has stored may hold a server's words, so its reader gets the labels that its writers had."""
+    """Give the caller a job's labels. What the job has stored may hold a server's words."""
     if caller.identity.profile is not None:
         await caller.client.guards.receive(sorted(opened.job.facts.labels))
 
 
-async def _still_to_send(op: ops.ApprovePlan, runner: Runner, caller: Caller) -> list[tuple[bytes, Call, Target]]:
+async def _still_to_send(op: ops.ApprovePlan, runner: JobRunner, caller: Caller) -> list[tuple[bytes, Call, Target]]:
+    """Return the plan's calls that no earlier run has sent. Raises if one would no longer be sent as planned."""
     unsent, seen, options = [], Counter[bytes](), ops.CallOptions(check=False, run=op.run)
     for planned in op.calls:
         call, target = await locate(Call(planned.server, planned.tool, TOOL_CALL, planned.arguments, options), caller)
-        if (key := key_of(call.server, call.tool, call.arguments)).hex() != planned.key:
+        key = key_of(call.server, call.tool, call.arguments)
+        if key.hex() != planned.key:
             raise McpPermissionError(
                 f"{target.tool.name} would no longer be sent as it was planned. Make the plan again."
             )
         seen[key] += 1
-        stored_key = Identity.of(as_asked(call, target, runner, caller), None).key
+        stored_key = CallIdentity.of(as_incoming_call(call, target, runner, caller), None).key
         query = "SELECT count(*) FROM calls WHERE key = ? AND run != ? AND state IN ('sent', 'done', 'skipped')"
         if seen[key] > runner.opened.job.store.read(query, (stored_key, runner.run.number))[0][0]:
             unsent.append((key, call, target))

@@ -42,8 +42,8 @@ class SharingOperations:
             notebook.tell(self._approvals.for_notebooks())
             await asyncio.Event().wait()
 
-    @handles(people.FinishErrand, Role.OWNER)
-    async def finish(self, op: people.FinishErrand, caller: Caller) -> None:
+    @handles(people.AnswerNotebookRequest, Role.OWNER)
+    async def finish(self, op: people.AnswerNotebookRequest, caller: Caller) -> None:
         if op.share in self._notebooks.open:
             self._notebooks.open[op.share].channel.answer(op.ticket, op)
 

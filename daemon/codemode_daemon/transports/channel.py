@@ -84,7 +84,7 @@ _BATCH = msgspec.json.Decoder(list[msgspec.Raw])
 _BATCH_START = re.compile(rb"\s*\[\s*\{")
 
 
-class Listener(Protocol):
+class ProgressListener(Protocol):
     def on_progress(self, progress: float, total: float | None, message: str | None) -> None: ...
 
 
@@ -100,7 +100,7 @@ class Exchange:
     # Where it starts in a byte stream.
     offset: float
 
-    def __init__(self, request_id: int, method: str, listener: Listener | None) -> None:
+    def __init__(self, request_id: int, method: str, listener: ProgressListener | None) -> None:
         self.id = request_id
         self.method = method
         self.listener = listener
@@ -135,9 +135,7 @@ class Exchange:
 
 
 class Channel(ABC):
-    """The base of the transports: numbers requests, matches replies to them, and handles what the server
-    sends itself.
-    """
+    """The base of the transports. It numbers requests, matches replies, and handles the server's own messages."""
 
     # True of the transport that the modern era has dropped.
     legacy_only = False
@@ -157,8 +155,8 @@ class Channel(ABC):
         self.on_question: Callable[[int | str, Params, Exchange | None], None] | None = None
         # What a legacy server is told when it asks for roots. Empty: we have not offered any.
         self.roots: list[Params] = []
-        # By token: who hears of progress after the request has been answered, as that of a task is.
-        self.followers: dict[int, Listener] = {}
+        # By token: who receives progress after the request has been answered, as with a task.
+        self.followers: dict[int, ProgressListener] = {}
         self._last_id = 0
 
     @abstractmethod
@@ -183,7 +181,7 @@ class Channel(ABC):
         self.notify("notifications/initialized", {})
 
     def start(
-        self, method: str, params: Params, listener: Listener | None = None, headers: Headers | None = None
+        self, method: str, params: Params, listener: ProgressListener | None = None, headers: Headers | None = None
     ) -> Exchange:
         """Send a request, and return its Exchange at once. With a `listener`, progress is asked for."""
         if self.failure:
@@ -283,7 +281,8 @@ class Channel(ABC):
         """Pass a progress notification to the listener of the request or task that it is about."""
         token = params.get("progressToken")
         exchange = self._find(token)
-        if listener := exchange.listener if exchange else self.followers.get(_as_id(token)):
+        listener = exchange.listener if exchange else self.followers.get(_as_id(token))
+        if listener:
             progress, total, message = params.get("progress"), params.get("total"), params.get("message")
             listener.on_progress(
                 progress if isinstance(progress, int | float) else 0,
@@ -305,16 +304,14 @@ class Channel(ABC):
             self.on_failure(error)
 
     def _lose_all(self, error: McpConnectionError, unseen: Callable[[Exchange], bool] = lambda _: False) -> None:
-        """Fail the channel and every pending request: as undelivered if `unseen` says so, and otherwise as
-        maybe run.
-        """
+        """Fail the channel and every pending request: as undelivered if `unseen` says so, and else as maybe run."""
         self._fail(error)
         for exchange in list(self.pending.values()):
             self._settle(exchange, undelivered(error) if unseen(exchange) else may_have_run(error))
 
 
 def _as_id(echo: object) -> int:
-    """Our number, which some servers send back as text; or 0, which no request has."""
+    """Return our request's number, which some servers send back as text; or 0, which no request has."""
     if type(echo) is str and echo.isdecimal() and len(echo) < 19:
         return int(echo)
     return echo if type(echo) is int else 0

@@ -20,8 +20,8 @@ from codemode_daemon.transports.channel import (
     Channel,
     Exchange,
     Headers,
-    Listener,
     Params,
+    ProgressListener,
     RpcError,
 )
 from codemode_daemon.transports.handshake import MODERN, modern_meta, read_object
@@ -54,7 +54,7 @@ LISTINGS = {
 
 
 class Connection:
-    """Use it in a `with` block, which keeps a retired one open until the block ends."""
+    """A session with one server. Use it in a `with` block, which keeps a retired one open until the block ends."""
 
     def __init__(
         self,
@@ -130,6 +130,7 @@ class Connection:
         return self.closing
 
     async def _close_after_calls(self, patience_s: float) -> None:
+        """Wait up to `patience_s` for the calls under way, and then close the channel."""
         deadline = time.monotonic() + patience_s
         # One that waits for a person would only use up the time.
         while self.calls > self.questions.calls_that_wait() and time.monotonic() < deadline:
@@ -137,31 +138,34 @@ class Connection:
         await self._close_channel(self.channel)
 
     def start(
-        self, method: str, params: Params, listener: Listener | None = None, headers: Headers | None = None
+        self, method: str, params: Params, listener: ProgressListener | None = None, headers: Headers | None = None
     ) -> Exchange:
+        """Send a request, with the `_meta` and the HTTP headers that the modern era needs."""
         if self.modern:
             params = {**params, "_meta": params["_meta"] | self._meta if "_meta" in params else self._meta}
         if self.uses_headers:
             from mcp.shared.inbound import encode_header_value
 
             headers = {**(headers or {}), "Mcp-Method": method}
-            if isinstance(name := params.get(_NAME_IN_HEADER.get(method, "")), str):
+            name = params.get(_NAME_IN_HEADER.get(method, ""))
+            if isinstance(name, str):
                 headers["Mcp-Name"] = encode_header_value(name)
         return self.channel.start(method, params, listener, headers)
 
     async def request(self, method: str, params: Params) -> Params:
-        """A request that changes nothing and should be quick."""
+        """Make a request that changes nothing and should be quick, under the timeout for listings."""
         async with self._within(self._listing_s(), method):
             return (await self._fetch(method, params))[0]
 
     async def ping(self) -> None:
+        """Check that the server answers at all. Raises if it does not."""
         # An error is an answer too.
         with contextlib.suppress(RpcError):
             async with self._within(min(_PING_S, self._listing_s()), "ping"):
                 await self._fetch("server/discover" if self.modern else "ping", {})
 
     async def list_all(self, method: str) -> list[Params]:
-        """Every page of a listing, each item once. A server that lacks the method has none."""
+        """Fetch every page of a listing, with each item once. A server that lacks the method has none."""
         key, identity = LISTINGS[method]
         items: dict[str, Params] = {}
         cursors: set[str] = set()
@@ -199,13 +203,16 @@ class Connection:
             params = {"cursor": cursor}
 
     def _fresh_s(self, page: Params) -> float:
-        if type(ttl_ms := page.get("ttlMs")) not in (int, float):
+        """Return how long a listing of tools may be relied on, by its `ttlMs`."""
+        ttl_ms = page.get("ttlMs")
+        if type(ttl_ms) not in (int, float):
             return math.inf
         if ttl_ms and ttl_ms > 0:
             return float(min(ttl_ms, 2**53)) / 1000
         return math.inf if self._subscription and not self._subscription.done() else _ALWAYS_STALE_S
 
     def _items(self, page: Params, key: str, identity: str) -> list[Any]:
+        """Return a page's items, without those that lack the field that identifies them."""
         listed = page.get(key) or []
         if not isinstance(listed, list):
             raise McpProtocolError(f"`{self.channel.server}` gave an invalid listing: `{key}` is not a list.")
@@ -215,15 +222,21 @@ class Connection:
         return named
 
     async def _fetch(self, method: str, params: Params) -> tuple[Params, int]:
+        """Make one request, and return its decoded result and its size.
+
+        A page of tools that is unchanged is not decoded again.
+        """
         with self:
             exchange = self.start(method, params)
             try:
                 raw = await exchange.outcome()
             finally:
                 self.channel.cancel(exchange)
+        cursor = params.get("cursor")
+        known = self._tool_pages.get(cursor) if method == "tools/list" else None
         if method != "tools/list":
             result = read_object(self.channel.server, method, raw)
-        elif (known := self._tool_pages.get(cursor := params.get("cursor"))) and known[0] == raw:
+        elif known and known[0] == raw:
             result = known[1]
         else:
             result = read_object(self.channel.server, method, raw)
@@ -237,6 +250,7 @@ class Connection:
 
     @contextlib.asynccontextmanager
     async def _within(self, seconds: float, method: str) -> Any:
+        """Limit the block to `seconds`, and raise McpTimeoutError with advice after that."""
         try:
             async with asyncio.timeout(seconds):
                 yield
@@ -249,6 +263,7 @@ class Connection:
             ) from None
 
     def _on_notification(self, method: str, params: Params) -> None:
+        """Handle a server's notification: changed tools, a withdrawn question, a log line, or a changed resource."""
         if method == "notifications/tools/list_changed":
             self._on_tools_changed(not params.get("missed"))
             if params.get("missed"):
@@ -261,6 +276,7 @@ class Connection:
             self.subscriptions.on_notification(method, params)
 
     async def _subscribe(self) -> None:
+        """Keep listening for changes to a modern server's tools, and listen again with backoff when the stream ends."""
         delay_s = 1.0
         while not self.channel.failure:
             try:

@@ -1,4 +1,4 @@
-"""A server that is our child, one JSON message a line."""
+"""The channel to a server that is our child process, with one JSON message on each line."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from codemode.system.warden import Warden
 from codemode_daemon.runtime.background import spawn
 from codemode_daemon.runtime.lines import LineSplitter
 from codemode_daemon.runtime.server_log import ServerLog
-from codemode_daemon.transports.channel import TOO_LARGE, Channel, Exchange, Headers, Listener, Params
+from codemode_daemon.transports.channel import TOO_LARGE, Channel, Exchange, Headers, Params, ProgressListener
 
 _READ_BYTES = 64 * 1024
 _EXIT_WAIT_S = 0.5
@@ -38,6 +38,7 @@ class StdioChannel(Channel):
         self._ending: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
+        """Start the server's process, and begin reading its stdout and stderr."""
         launch = self._launch
         try:
             process = self._process = ServerProcess([self._executable(), *launch.args], launch.cwd, launch.env)
@@ -57,6 +58,7 @@ class StdioChannel(Channel):
         threading.Thread(target=self._await_exit, args=(process,), daemon=True).start()
 
     def _executable(self) -> str:
+        """Return the path of the program to run, or raise an error that says what is wrong with the entry."""
         command, path = self._launch.command or "", self._launch.env.get("PATH", os.defpath)
         if not os.path.isdir(self._launch.cwd):
             raise self._cannot_start(f"its `cwd`, {self._launch.cwd}, is not a folder. Create it, or correct `cwd`")
@@ -72,8 +74,9 @@ class StdioChannel(Channel):
         return McpConnectionError(f"Could not start `{self.server}`: {reason}.", server=self.server)
 
     def start(
-        self, method: str, params: Params, listener: Listener | None = None, headers: Headers | None = None
+        self, method: str, params: Params, listener: ProgressListener | None = None, headers: Headers | None = None
     ) -> Exchange:
+        """Send a request, unless the server has left too much unread."""
         if self._outbox.backlog_bytes > MAX_MESSAGE_BYTES and not self._ending:
             raise McpConnectionError(
                 f"`{self.server}` is not reading what it is sent, so nothing more was. "
@@ -94,6 +97,7 @@ class StdioChannel(Channel):
         return self._outbox.withdraw(exchange)
 
     def _take_line(self, line: bytes | bytearray) -> None:
+        """Handle one line of stdout: as a message if it could be one, and otherwise as stray output."""
         # Failing to parse a line takes ten times as long as seeing that it holds no message.
         if b'"' in line:
             self._has_spoken = True
@@ -102,6 +106,7 @@ class StdioChannel(Channel):
             self._log_stray(line)
 
     def _read(self, stream: Stream) -> bool:
+        """Read what is ready on stdout or stderr, and return whether there may be more. The end of stdout ends us."""
         try:
             data = read_some(stream, _READ_BYTES)
         except BlockingIOError:
@@ -134,6 +139,11 @@ class StdioChannel(Channel):
             await asyncio.shield(self._ending)
 
     async def _end(self, process: ServerProcess, *, asked: bool) -> None:
+        """End the server's process, read the rest of its output, and fail the pending requests.
+
+        `asked` means that we are stopping it. Otherwise it went by itself, and requests that it never read are
+        undelivered.
+        """
         self._outbox.flush()
         self._outbox.close()
         await asyncio.to_thread(process.find_descendants)
@@ -161,6 +171,7 @@ class StdioChannel(Channel):
         self._lose_all(error, lambda exchange: exchange.offset >= consumed)
 
     def _explain(self, exit_code: int | None, asked: bool) -> McpConnectionError:
+        """Log how the server ended, and build the error for its pending calls."""
         if asked:
             what = "was stopped"
         elif exit_code is None:

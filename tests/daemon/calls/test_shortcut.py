@@ -6,7 +6,7 @@ import pytest
 
 from codemode import McpInputRequiredError, McpTimeoutError, McpToolError
 from codemode_daemon.calls import pipeline
-from codemode_daemon.calls.stages.judge import judge
+from codemode_daemon.calls.stages.decide_outcome import decide_outcome
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ async def test_a_limit_that_is_set_meanwhile_counts_the_call(configure, agent, l
 
 
 def test_a_stage_that_the_shortcut_does_not_cover_closes_it(monkeypatch):
-    covered = [stage for stage in pipeline._SHORTCUT_COVERS if stage is not judge]
+    covered = [stage for stage in pipeline._SHORTCUT_COVERS if stage is not decide_outcome]
     assert not pipeline.Pipeline(None, None, None, None)._barred_from_shortcut & pipeline._ALL
     monkeypatch.setattr(pipeline, "_SHORTCUT_COVERS", covered)
     assert pipeline.Pipeline(None, None, None, None)._barred_from_shortcut & pipeline._ALL

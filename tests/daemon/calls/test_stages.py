@@ -19,12 +19,12 @@ from codemode_daemon.calls.stage import Call
 from codemode_daemon.calls.stages.authorize import Authorize
 from codemode_daemon.calls.stages.check_result import check_result
 from codemode_daemon.calls.stages.deadline import deadline
-from codemode_daemon.calls.stages.judge import judge
-from codemode_daemon.calls.stages.record import Record
+from codemode_daemon.calls.stages.decide_outcome import decide_outcome
 from codemode_daemon.calls.stages.resolve import resolve
 from codemode_daemon.calls.stages.rounds import Rounds
 from codemode_daemon.calls.stages.send import Send
 from codemode_daemon.calls.stages.throttle import throttle
+from codemode_daemon.calls.stages.write_journal import WriteJournal
 from codemode_daemon.clients.approvals import Approvals
 from codemode_daemon.servers.pace import Pace
 from codemode_daemon.transports.channel import Exchange, RpcError, UndeliveredError
@@ -57,7 +57,7 @@ async def test_record_tells_the_journal_what_the_error_tells_the_caller(ending, 
     context, journal = context_for(), Journal(MemoryStore())
     context.attempt.delivery = delivery
     with contextlib.suppress(McpError, asyncio.CancelledError):
-        await chain([Record(journal), judge], answering(ending))(CALL, context)
+        await chain([WriteJournal(journal), decide_outcome], answering(ending))(CALL, context)
     assert (context.entry.outcome, journal.running) == (outcome, 0)
     assert not isinstance(ending, McpError) or ending.outcome_unknown == (outcome == "unknown")
 
@@ -66,7 +66,7 @@ async def test_record_drops_a_result_for_which_the_caller_has_no_room():
     context = context_for()
     context.caller.room = False
     with pytest.raises(McpConnectionError, match="dropped"):
-        await Record(Journal(MemoryStore()))(answering(DONE), CALL, context)
+        await WriteJournal(Journal(MemoryStore()))(answering(DONE), CALL, context)
     assert context.entry.outcome == "unknown"
 
 
@@ -152,7 +152,9 @@ async def test_deadline_runs_only_from_the_start_of_the_clock_and_not_while_paus
 async def test_judge_raises_a_tools_error_and_check_result_mentions_a_misfit():
     context = context_for(tool=exposed([McpTool("write", output_schema={"required": ["id"]})]).by_name["write"])
     with pytest.raises(McpToolError, match="no funds"):
-        await judge(answering(reply(isError=True, content=[{"type": "text", "text": "no funds"}])), CALL, context)
+        await decide_outcome(
+            answering(reply(isError=True, content=[{"type": "text", "text": "no funds"}])), CALL, context
+        )
     await check_result(answering(reply(structuredContent={"name": "a"})), CALL, context)
     assert "does not fit its own output schema" in context.caller.client.notices.take()[0]
 

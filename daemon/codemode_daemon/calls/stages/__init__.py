@@ -1,1 +1,1 @@
-"""One file for each stage of a call. `calls/pipeline.py` lists them in order."""
+"""The stages of a call, one in each file. `calls/pipeline.py` lists them in order."""

@@ -7,6 +7,7 @@ from codemode_daemon.catalog.observed import declares_only_text
 
 
 async def check_result(send: Next, call: Call, context: Context, /) -> Reply:
+    """Sample a successful result's shape, and give a notice if it does not fit the tool's output schema."""
     reply = await send(call, context)
     tool = context.target.tool
     if reply.outline.is_error or call.method != TOOL_CALL:

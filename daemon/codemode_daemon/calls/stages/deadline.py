@@ -10,6 +10,7 @@ from codemode_daemon.transports.connection import LISTINGS
 
 
 async def deadline(send: Next, call: Call, context: Context, /) -> Reply:
+    """Run the call under a clock, and raise McpTimeoutError if that cancels it."""
     entry = context.target.entry
     quiet_ms = call.options.timeout_ms or (entry.listing_ms if call.method in LISTINGS else entry.timeout_ms)
     clock = context.clock = Clock(quiet_ms, entry.max_total_ms)
@@ -28,6 +29,7 @@ async def deadline(send: Next, call: Call, context: Context, /) -> Reply:
 
 
 def _why(clock: Clock, total_ms: float) -> str:
+    """Say which timeout ran out, and how to raise it."""
     if clock.ran_out_in_total:
         return f'took more than {total_ms / 1000:g} s in all. To allow more, raise "maxTotalMs"'
     return (

@@ -1,4 +1,4 @@
-"""Puts a job's call to the job's rules. It is answered from memory, or held back, or goes on to `intend`."""
+"""Applies a job's rules to its call: it is answered from memory, held back, or goes on to `write_ahead`."""
 
 import asyncio
 
@@ -6,7 +6,7 @@ import msgspec
 
 from codemode.delivery.outcome import UNKNOWN, carried_by
 from codemode.errors import McpError
-from codemode.jobs.calls import Asked, Entry, Identity, Remembered, Sending
+from codemode.jobs.calls import CallIdentity, IncomingCall, Remembered, Sending, StoredCall
 from codemode.jobs.formats import key_of
 from codemode.jobs.vetting import TooEarlyError
 from codemode.wire.failures import note_memory
@@ -16,7 +16,7 @@ from codemode_daemon.calls.parked import ParkedCalls
 from codemode_daemon.calls.replies import Outline, Reply
 from codemode_daemon.calls.stage import Call, Context, Next, Target
 from codemode_daemon.clients.client import Caller
-from codemode_daemon.jobs.open_job import Runner
+from codemode_daemon.jobs.open_job import JobRunner
 from codemode_daemon.jobs.runs import Jobs
 
 _LOOK_FOR_QUESTION_S = 0.1
@@ -31,12 +31,13 @@ class Remember:
         self._parked = parked
 
     async def __call__(self, send: Next, call: Call, context: Context, /) -> Reply:
+        """Answer the call from its job if possible. Otherwise send it on, marked with its place in the job."""
         if call.options.run is None or (call.options.fresh and not context.target.writes):
             return await send(call, context)
         runner = await self._jobs.runner(call.options.run, context.caller)
         with runner.opened as opened:
             try:
-                verdict = await self._verdict(runner, as_asked(call, context.target, runner, context.caller))
+                verdict = await self._verdict(runner, as_incoming_call(call, context.target, runner, context.caller))
             except McpError as error:
                 context.attempt.outcome = carried_by(error)
                 await opened.commits.committed()
@@ -58,35 +59,45 @@ class Remember:
                 raise
             return Reply(reply.raw, reply.outline, reply.outcome, Memory(verdict.call_id or 0))
 
-    async def _verdict(self, runner: Runner, asked: Asked) -> Remembered | Sending:
-        run, identity = runner.run, runner.run.identify(asked)
-        entry = run.claim(asked, identity)
+    async def _verdict(self, runner: JobRunner, incoming: IncomingCall) -> Remembered | Sending:
+        """Claim the matching stored call, wait if that is under way, and return the job's decision.
+
+        If it is too early to tell, wait a moment for the row's other calls, and decide again.
+        """
+        run, identity = runner.run, runner.run.identify(incoming)
+        entry = run.claim(incoming, identity)
         if entry and entry.id in run.job.under_way:
-            entry = await self._once_ended(runner, asked, identity, entry)
+            entry = await self._wait_for_earlier_call(runner, incoming, identity, entry)
         try:
-            return run.judge(asked, identity, entry, at_once=False)
+            return run.judge(incoming, identity, entry, at_once=False)
         except TooEarlyError:
             await asyncio.sleep(_SIBLINGS_S)
-            return run.judge(asked, identity, entry)
+            return run.judge(incoming, identity, entry)
 
-    async def _once_ended(self, runner: Runner, asked: Asked, identity: Identity, claimed: Entry) -> Entry | None:
-        """Wait for an earlier run's matching call, which has outlived its caller."""
+    async def _wait_for_earlier_call(
+        self, runner: JobRunner, incoming: IncomingCall, identity: CallIdentity, claimed: StoredCall
+    ) -> StoredCall | None:
+        """Wait for an earlier run's matching call, which has outlived its caller.
+
+        If that is parked, raise its question.
+        """
         opened, entry = runner.opened, claimed
         while True:
             while entry.id in opened.job.under_way:
-                if (task := opened.tasks.get(entry.id)) and (question := self._parked.question_of(task)):
+                task = opened.tasks.get(entry.id)
+                if task and (question := self._parked.question_of(task)):
                     raise question
                 await asyncio.wait([opened.when_ended(entry.id)], timeout=_LOOK_FOR_QUESTION_S)
-            found = runner.run.after_waiting(asked, identity, entry)
+            found = runner.run.after_waiting(incoming, identity, entry)
             if found is None or found.id not in opened.job.under_way:
                 return found
             entry = found
 
 
-def as_asked(call: Call, target: Target, runner: Runner, caller: Caller) -> Asked:
-    """A resolved call, as its job sees it. Raises McpJobError if its server leads somewhere else than before."""
+def as_incoming_call(call: Call, target: Target, runner: JobRunner, caller: Caller) -> IncomingCall:
+    """Describe a resolved call as its job sees it. Raises McpJobError if its server now leads somewhere else."""
     tool, server = target.tool, runner.name_for(target.server, caller)
-    return Asked(
+    return IncomingCall(
         server, call.tool, tool.shown.name, call.arguments, target.writes, call.options, target.contract, (*tool.bound,)
     )
 

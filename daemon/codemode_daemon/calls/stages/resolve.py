@@ -17,6 +17,10 @@ from codemode_daemon.servers.server import Server
 
 
 async def resolve(send: Next, call: Call, context: Context, /) -> Reply:
+    """Resolve the call, and send on the final one. It is resolved again if a later stage waits.
+
+    A write that may have run under a daemon that has gone is refused, unless a repeat is harmless.
+    """
     if context.started:
         final = context.started.call
     elif call.options.retries:
@@ -30,21 +34,24 @@ async def resolve(send: Next, call: Call, context: Context, /) -> Reply:
         context.attempt.earlier = UNKNOWN
         if not context.target.is_harmless:
             raise McpConnectionError(f"The daemon went away during {tool.name}.")
-    context.checks.append(partial(_still_the_same, call, final, context))
+    context.checks.append(partial(_require_unchanged, call, final, context))
     return await send(final, context)
 
 
 async def _locate_with_retries(call: Call, context: Context) -> tuple[Call, Target]:
+    """Locate the call, trying again while its server cannot be reached and `retries` allow."""
     while True:
         try:
             return await locate(call, context.caller)
         except McpError as error:
-            if context.tries.retries_used >= call.options.retries or not (outcome := outcome_to_retry(error)):
+            outcome = outcome_to_retry(error) if context.tries.retries_used < call.options.retries else None
+            if not outcome:
                 raise
             await wait_for_next_try(outcome, context)
 
 
-async def _still_the_same(call: Call, final: Call, context: Context) -> None:
+async def _require_unchanged(call: Call, final: Call, context: Context) -> None:
+    """Resolve the call again after a wait, and raise if its server or final form has changed."""
     again, target = await locate(call, context.caller)
     if again != final or target.server is not context.target.server:
         name = context.target.tool.name
@@ -53,7 +60,7 @@ async def _still_the_same(call: Call, final: Call, context: Context) -> None:
 
 
 async def locate(call: Call, caller: Caller) -> tuple[Call, Target]:
-    """The call as it is to be sent, and where to. The server is listed first, unless what is known of it will do."""
+    """Return the call as it is to be sent, and its target. The server is listed first, if that is needed."""
     access = caller.client.access
     server = access.use(call.server, caller.environ)
     entry = server.usable_entry()
@@ -62,7 +69,7 @@ async def locate(call: Call, caller: Caller) -> tuple[Call, Target]:
     if call.method != TOOL_CALL:
         target = Target(server, access.feature(server, call.method), entry)
         return Call(server.name, call.method, call.method, call.arguments, call.options), target
-    if _listing_will_do(server, entry):
+    if _can_use_stored_listing(server, entry):
         try:
             return _bind(access, server, call)
         except (McpNotFoundError, McpArgumentError):
@@ -77,18 +84,19 @@ async def locate(call: Call, caller: Caller) -> tuple[Call, Target]:
 
 
 def locate_at_once(call: Call, caller: Caller) -> tuple[Call, Target] | None:
-    """`locate` a tool's call without waiting. None means that `locate` would list the server, or raise."""
+    """Locate a tool's call without waiting. Returns None where `locate` would list the server, or raise."""
     access = caller.client.access
     try:
         server = access.use(call.server, caller.environ)
-        if not _listing_will_do(server, server.usable_entry()):
+        if not _can_use_stored_listing(server, server.usable_entry()):
             return None
         return None if too_deep(call.arguments) or too_deep(call.positional) else _bind(access, server, call)
     except Exception:
         return None
 
 
-def _listing_will_do(server: Server, entry: ServerEntry) -> bool:
+def _can_use_stored_listing(server: Server, entry: ServerEntry) -> bool:
+    """Return whether the stored listing is current, and the server is not pinned."""
     # A pin is worth nothing against a listing that the server has since changed without a word.
     return not entry.pin and server.connection is not None and server.catalog.is_current(server.connection)
 
@@ -99,9 +107,10 @@ def _bind(access: Access, server: Server, call: Call) -> tuple[Call, Target]:
 
 
 def bound(call: Call, target: Target) -> Call:
-    """The call with real names and final arguments. An idempotency key that its job will add is not among them yet."""
+    """Return the call with real names and final arguments, but without an idempotency key that its job will add."""
     tool, options = target.tool, call.options
-    if (options.run or options.planning) and target.writes and (parameter := target.contract.idempotency_key):
+    parameter = target.contract.idempotency_key if (options.run or options.planning) and target.writes else None
+    if parameter:
         bind = partial(tool.arguments, check=options.check)
         arguments = bind_for_job(bind, tool.parameters, call.positional, call.arguments, parameter, tool.name)
     else:

@@ -21,6 +21,7 @@ class Retry:
         self._verdicts: dict[str, asyncio.Future[bool]] = {}
 
     async def __call__(self, send: Next, call: Call, context: Context, /) -> Reply:
+        """Send the call, and again after a wait for as long as its outcome allows another try."""
         has_waited = False
         while True:
             try:
@@ -41,7 +42,7 @@ class Retry:
             has_waited = True
 
     async def _prepare_next_try(self, call: Call, context: Context, outcome: Outcome, ending: McpError | Reply) -> bool:
-        """Begin a new attempt, and return True, if the call is to be tried again."""
+        """Decide whether to try again. If so, begin a new attempt and return True."""
         if not _has_tries_left(call, context):
             return False
         target, error = context.target, ending if isinstance(ending, McpError) else None
@@ -57,30 +58,34 @@ class Retry:
             earlier = context.attempt.earlier
         by_callers_word = step is NextStep.ASK_CALLER or call.options.read_only or bool(call.options.contract)
         is_plain_limit = outcome.rate_limited and outcome.ending is not Ending.DECLARED_RATE_LIMITED
-        context.tries.vouched_for += by_callers_word and not (
-            outcome.never_left or is_plain_limit or target.is_harmless
-        )
-        context.tries.may_have_run += outcome.ending is Ending.NO_ANSWER
+        is_safe_anyway = outcome.never_left or is_plain_limit or target.is_harmless
+        if by_callers_word and not is_safe_anyway:
+            context.tries.vouched_for += 1
+        if outcome.ending is Ending.NO_ANSWER:
+            context.tries.may_have_run += 1
         context.attempt = Attempt(earlier)
         return True
 
     async def _caller_wants_it(self, ending: McpError | Reply, outcome: Outcome, context: Context) -> bool:
+        """Send the failure to the caller's `retry_if`, and wait for its verdict."""
         error = ending if isinstance(ending, McpError) else replies.tool_error(context.target.tool, ending.raw)
         attach(error, outcome)
         error.server, error.tool = context.entry.server, context.entry.tool
         ticket = secrets.token_hex(12)
         verdict: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._verdicts[ticket] = verdict
-        if context.on_news:
-            context.on_news()
+        if context.on_server_output:
+            context.on_server_output()
         try:
             context.caller.emit(RetryWanted(ticket, failure(error)))
             return await verdict
         finally:
             del self._verdicts[ticket]
 
-    def judge(self, ticket: str, retry: bool) -> None:
-        if (verdict := self._verdicts.get(ticket)) and not verdict.done():
+    def take_verdict(self, ticket: str, retry: bool) -> None:
+        """Deliver the caller's verdict to the call that waits under this ticket."""
+        verdict = self._verdicts.get(ticket)
+        if verdict and not verdict.done():
             verdict.set_result(retry)
 
 
@@ -89,24 +94,26 @@ def _has_tries_left(call: Call, context: Context) -> bool:
 
 
 async def wait_for_next_try(outcome: Outcome, context: Context) -> None:
+    """Count one retry, and sleep for the backoff or for as long as the server asked."""
     context.tries.retries_used += 1
     with context.waiting("limit"):
         await asyncio.sleep(retries.wait_s(outcome, context.tries.retries_used - 1))
 
 
 def outcome_to_retry(error: McpError) -> Outcome | None:
-    """For an error in reaching or listing a server: its outcome, if it is worth another try."""
+    """Return the outcome of an error in reaching or listing a server, if it is worth another try; or None."""
     outcome = decide(Evidence(Delivery.NOT_SENT, error=error))
     return outcome if retries.next_step(outcome, error, harmless=True) is NextStep.RETRY else None
 
 
 async def keep_trying(read: Callable[[], Awaitable[object]], allowed: int) -> None:
-    """`retries` for what a client must know of a server before it can make its calls."""
+    """Run `read`, and retry it up to `allowed` times while the server cannot be reached."""
     for retries_used in range(allowed + 1):
         try:
             await read()
             return
         except (McpConnectionError, McpTimeoutError) as error:
-            if retries_used == allowed or not (outcome := outcome_to_retry(error)):
+            outcome = outcome_to_retry(error) if retries_used < allowed else None
+            if not outcome:
                 raise
             await asyncio.sleep(retries.wait_s(outcome, retries_used))

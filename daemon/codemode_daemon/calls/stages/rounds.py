@@ -22,6 +22,7 @@ class Rounds:
         self._parked = parked
 
     async def __call__(self, send: Next, call: Call, context: Context, /) -> Reply:
+        """Send rounds until the server gives a result, answering its questions or polling in between."""
         this_round, delay_s = call, _FIRST_DELAY_S
         try:
             while True:
@@ -45,6 +46,7 @@ class Rounds:
             self._parked.forget(context)
 
     async def _next_round(self, call: Call, reply: Reply, context: Context, delay_s: float) -> Call:
+        """Build the next round: the server's state, with answers to its questions, or after a delay if it has none."""
         state, questions = reply.outline.request_state, reply.outline.input_requests
         continuation = {} if state is None else {"requestState": state}
         if questions:
@@ -54,9 +56,13 @@ class Rounds:
         return msgspec.structs.replace(call, continuation=continuation)
 
     async def _after_error(self, error: RpcError, call: Call, this_round: Call, context: Context) -> Call:
-        """The round to send next, if the error asks for one."""
+        """Return the round to send next, if the error asks for a page to be visited or a fresh start.
+
+        Otherwise raise.
+        """
         name = context.target.tool.name
-        if error.code == _URL_REQUIRED and (pages := replies.pages_to_visit(error)):
+        pages = replies.pages_to_visit(error) if error.code == _URL_REQUIRED else []
+        if pages:
             if any(answer["action"] != "accept" for answer in await self._parked.ask(call, context, pages)):
                 raise McpToolError(f"{name} did not run, since its page was not visited.") from None
             return this_round
@@ -71,5 +77,5 @@ class Rounds:
 
 
 def _is_under_way(call: Call) -> bool:
-    """A round with state and no answers comes back for work that has begun."""
+    """Return whether this round comes back for work that has begun: it has state, and no answers."""
     return call.continuation is not None and list(call.continuation) == ["requestState"]

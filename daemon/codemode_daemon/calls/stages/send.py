@@ -21,11 +21,18 @@ _MAX_UNDELIVERED = 3
 
 
 class Send:
+    """The last stage: it hands the call to the server's connection."""
+
     def __init__(self, journal: Journal, parked: ParkedCalls) -> None:
         self._journal = journal
         self._parked = parked
 
     async def __call__(self, send: Next, call: Call, context: Context, /) -> Reply:
+        """Send one round, and repeat it only where that is safe.
+
+        That is when it was never delivered, once when a read's connection was lost, and once when its headers were
+        stale.
+        """
         if call.method in LISTINGS:
             return await _list(call, context)
         if call.method == SUBSCRIBE:
@@ -64,6 +71,10 @@ class Send:
                 connection.end_call()
 
     async def _send_on(self, connection: Connection, call: Call, context: Context, headers: Headers | None) -> Reply:
+        """Send the request on one connection and read its result, following a task if the server makes one.
+
+        Meanwhile it keeps the attempt's `delivery` up to date: not sent, may have run, or answered.
+        """
         name, before = context.target.tool.name, context.attempt.delivery
         started, context.started = context.started, None
         request = started if isinstance(started, OpenRequest) else OpenRequest(self._parked, connection, call, context)
@@ -81,8 +92,8 @@ class Send:
                 if _proved_by(error) is Delivery.NOT_SENT:
                     context.attempt.delivery, context.tries.has_left = before, had_left
                     # An HTTP error may quote the server.
-                    if context.on_news and not isinstance(error, UndeliveredError):
-                        context.on_news()
+                    if context.on_server_output and not isinstance(error, UndeliveredError):
+                        context.on_server_output()
                 raise
             reply = replies.read(name, raw)
             if reply.outline.result_type == "task" or (as_task and reply.outline.task):
@@ -109,32 +120,34 @@ async def _connection_for_next_round(context: Context) -> Connection:
     """Connect if need be, and wait until the rate limit lets one more request leave."""
     server = context.target.server
     while True:
-        if not (connection := server.connection):
+        connection = server.connection
+        if not connection:
             context.clock.pause()
             connection = await server.connect(context.caller.environ)
-        if not (wait_s := server.pace.count_request()):
+        wait_s = server.pace.count_request()
+        if not wait_s:
             return connection
         context.clock.pause()
         await asyncio.sleep(wait_s)
 
 
 def needs_task(call: Call, target: Target, connection: Connection) -> bool:
-    """Whether a legacy server runs this tool only as a task."""
+    """Return whether a legacy server runs this tool only as a task."""
     snapshot = target.server.catalog.snapshot
     return bool(not connection.modern and snapshot and call.method == TOOL_CALL and call.tool in snapshot.needs_task)
 
 
 def _proved_by(error: McpError) -> Delivery:
-    """What the error that ended one request proves about that request."""
+    """Return what the error that ended a request proves about its delivery."""
     if error.outcome_unknown:
         return Delivery.MAY_HAVE_RUN
     return Delivery.ANSWERED if isinstance(error, RpcError) else Delivery.NOT_SENT
 
 
 async def _list(call: Call, context: Context) -> Reply:
-    """Every page of a listing, as one JSON list."""
-    if context.on_news:
-        context.on_news()
+    """Fetch every page of a listing, as one JSON list."""
+    if context.on_server_output:
+        context.on_server_output()
     items = await context.target.server.read(
         context.caller.environ, lambda connection: connection.list_all(call.method)
     )
@@ -143,8 +156,9 @@ async def _list(call: Call, context: Context) -> Reply:
 
 
 async def _subscribe(call: Call, context: Context) -> Reply:
-    if context.on_news:
-        context.on_news()
+    """Subscribe to a resource's changes, and return an empty reply once the server has agreed."""
+    if context.on_server_output:
+        context.on_server_output()
     context.clock.start()
     uri = call.arguments["uri"]
     await context.target.server.read(context.caller.environ, lambda connection: connection.subscriptions.open(uri))
@@ -153,13 +167,15 @@ async def _subscribe(call: Call, context: Context) -> Reply:
 
 
 def params_of(call: Call) -> Params:
+    """Build the JSON-RPC params of a call, with its `_meta` and what a later round adds."""
     params = {"name": call.tool, "arguments": call.arguments} if call.method == TOOL_CALL else call.arguments
     params = params | {"_meta": call.meta} if call.meta else params
     return params | call.continuation if call.continuation else params
 
 
 def _parameter_headers(call: Call, target: Target) -> Headers:
+    """Return the HTTP headers in which the tool's schema wants some arguments repeated."""
     from mcp.shared.inbound import mcp_param_headers, x_mcp_header_map
 
-    tool = next((it for it in target.server.catalog.tools or () if it.name == call.tool), target.tool.real)
+    tool = next((listed for listed in target.server.catalog.tools or () if listed.name == call.tool), target.tool.real)
     return mcp_param_headers(x_mcp_header_map(tool.input_schema), call.arguments)

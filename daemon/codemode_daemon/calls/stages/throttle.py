@@ -20,6 +20,7 @@ _WORTH_A_NOTICE_S = 10.0
 
 
 async def throttle(send: Next, call: Call, context: Context, /) -> Reply:
+    """Wait for a slot and for the rate limit, and send the call. If the server refuses it, slow the others down."""
     slots, pace = context.target.server.slots, context.target.server.pace
     if context.started:
         # It was sent while there was no limit, and counts against any that has been set since.
@@ -54,8 +55,10 @@ async def throttle(send: Next, call: Call, context: Context, /) -> Reply:
 
 
 async def _wait_for_turn(call: Call, context: Context) -> None:
+    """Wait until the rate limit lets the call go, with a notice if the pause is long."""
     pace = context.target.server.pace
-    if (left_s := pace.pause_left_s) > _WORTH_A_NOTICE_S:
+    left_s = pace.pause_left_s
+    if left_s > _WORTH_A_NOTICE_S:
         context.notice(
             f"`{call.server}` has asked for a pause, so calls to it wait {left_s:,.0f} s more. "
             f"`codemode servers restart {call.server}` ends the wait.",
@@ -66,13 +69,18 @@ async def _wait_for_turn(call: Call, context: Context) -> None:
 
 
 def _pause_others(outcome: Outcome, error: McpError | None, sent_at: float, call: Call, context: Context) -> None:
-    if (pause_s := _pause_for(outcome, error, call, context)) is not None:
+    """Pause all calls to the server, if this outcome shows that it wants that."""
+    pause_s = _pause_for(outcome, error, call, context)
+    if pause_s is not None:
         slow_down = bool(call.options.retries) and outcome.rate_limited
         context.target.server.pace.refused(sent_at, pause_s, slow_down=slow_down)
 
 
 def _pause_for(outcome: Outcome, error: McpError | None, call: Call, context: Context) -> float | None:
-    """How long all calls to the server should wait. A tool's error may only be passing on another site's."""
+    """Return how long all calls to the server should wait, or None.
+
+    A tool's error may only be passing on another site's limit.
+    """
     asked_s = None if outcome.retry_after_ms is None else outcome.retry_after_ms / 1000
     if asked_s and outcome.wait_is_guessed:
         asked_s = min(asked_s, _MAX_GUESSED_PAUSE_S)
@@ -99,6 +107,7 @@ class _Slot:
             self._slots.give_back()
 
     async def resume(self, *, urgently: bool) -> None:
+        """Take a slot again. If it is urgent and none comes free soon, exceed the limit."""
         try:
             async with asyncio.timeout(_URGENT_PATIENCE_S if urgently else None):
                 await self._slots.take()

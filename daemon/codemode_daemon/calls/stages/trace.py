@@ -19,11 +19,12 @@ _FORMS = {
 
 
 async def trace(send: Next, call: Call, context: Context, /) -> Reply:
+    """Add a trace context to the call: the caller's own, or else that of a span which the cell's host starts."""
     host, name = context.caller.client.host, context.target.tool.shown.name
     # A sandboxed cell must not get words of its own past `bind` and `expose`.
     if call.options.trace and context.caller.identity.role > Role.SANDBOX:
         context.caller.emit(Resolved(call.server, name))
-        return await send(_under(call.options.trace, call), context)
+        return await send(_with_trace_context(call.options.trace, call), context)
     if not (host and host.traces):
         return await send(call, context)
     number, error = context.entry.number, None
@@ -32,7 +33,7 @@ async def trace(send: Next, call: Call, context: Context, /) -> Reply:
     try:
         # A host that is busy loses the link to the server's span, and holds up nothing.
         await asyncio.wait([answer], timeout=_HOST_WAIT_S)
-        return await send(_under(answer.result() if answer.done() else None, call), context)
+        return await send(_with_trace_context(answer.result() if answer.done() else None, call), context)
     except BaseException as failure:
         error = error_type(failure)
         raise
@@ -41,7 +42,8 @@ async def trace(send: Next, call: Call, context: Context, /) -> Reply:
         host.emit(SpanEnded(number, error))
 
 
-def _under(carrier: object, call: Call) -> Call:
+def _with_trace_context(carrier: object, call: Call) -> Call:
+    """Return the call with a trace context in its `_meta`, if `carrier` holds a well-formed one."""
     given = carrier if isinstance(carrier, dict) else {}
     meta = {key: given[key] for key, form in _FORMS.items() if form.fullmatch(str(given.get(key, "")))}
     return msgspec.structs.replace(call, meta=meta) if "traceparent" in meta else call

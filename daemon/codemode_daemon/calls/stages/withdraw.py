@@ -1,4 +1,4 @@
-"""Lets a client take back those calls of a batch that are not with their server, and be sure that they were not."""
+"""Lets a client withdraw those calls of a batch that have not been sent, and be sure that they were not."""
 
 import asyncio
 from typing import Any
@@ -13,6 +13,7 @@ class Withdraw:
         self._open: dict[Context, tuple[str, asyncio.Task[Any] | None]] = {}
 
     async def __call__(self, send: Next, call: Call, context: Context, /) -> Reply:
+        """Track a batch's call while it runs. If it is withdrawn, turn the cancellation into a "not sent" error."""
         if call.options.batch is None:
             return await send(call, context)
         task = asyncio.current_task()
@@ -28,6 +29,7 @@ class Withdraw:
             self._open.pop(context, None)
 
     def withdraw(self, batch: str) -> None:
+        """Cancel each call of this batch that cannot have run."""
         for context, (its_batch, task) in list(self._open.items()):
             if its_batch == batch and context.attempt.cannot_have_run and task:
                 del self._open[context]

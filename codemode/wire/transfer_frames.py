@@ -9,7 +9,7 @@ from typing import Any
 
 from codemode.base.limits import MAX_MESSAGE_BYTES
 from codemode.errors import McpArgumentError
-from codemode.wire.parcel_json import Path, is_instance, plain, spelt
+from codemode.wire.transfer_json import Path, is_instance, plain, spelt
 
 _MAX_CELLS = 100_000_000
 _INDEX = b"codemode.index"
@@ -29,7 +29,7 @@ def arrow() -> Any:
 
 
 def tables_of(library: str, frame: Any, path: Path) -> list[Any]:
-    """Raises McpArgumentError for a frame that would not arrive as it is."""
+    """Convert a pandas or polars frame to Arrow tables. Raises McpArgumentError if it would not arrive unchanged."""
     try:
         return [_polars_table(frame)] if library == "polars" else _pandas_tables(frame)
     except (arrow().ArrowException, TypeError, ValueError, OverflowError) as error:
@@ -54,7 +54,10 @@ def _polars_table(frame: Any) -> Any:
 
 
 def _pandas_tables(frame: Any) -> list[Any]:
-    """The cells, under numbered columns; then the columns' real labels, each with the way that it is sent."""
+    """Convert a pandas frame to two tables: the cells under numbered columns, and the columns' real labels.
+
+    Each label comes with the way in which its column is encoded.
+    """
     import pandas
 
     cells, ways = frame.set_axis([str(at) for at in range(frame.shape[1])], axis=1), []
@@ -69,7 +72,7 @@ def _pandas_tables(frame: Any) -> list[Any]:
 
 
 def _objects_to_send(column: Any) -> tuple[int, Any]:
-    """Choose the way for a column of objects, and return it with what is sent in the column's place, if anything."""
+    """Choose how to encode a column of objects. Return the way, and the column to send in its place, if any."""
     import pandas
 
     # Text is by far the commonest, and Arrow takes it a hundred times as fast as JSON does.
@@ -83,7 +86,10 @@ def _objects_to_send(column: Any) -> tuple[int, Any]:
 
 
 def _table_of(frame: Any) -> Any:
-    """The index's names, and its labels if they may be mixed, go as JSON. Arrow wants text, and one type."""
+    """Convert a frame to an Arrow table, with its index's names, and any mixed labels, as JSON.
+
+    Arrow itself allows only text names, and one type of label.
+    """
     import pandas
 
     index = frame.index
@@ -101,7 +107,10 @@ def _table_of(frame: Any) -> Any:
 
 
 def _require_exact(values: Any, what: str) -> None:
-    """Arrow takes a type from the first objects, and makes the rest fit: after a date, a datetime loses its time."""
+    """Raise ValueError if Arrow would change any of these values.
+
+    Arrow takes a type from the first objects, and makes the rest fit: after a date, a datetime loses its time.
+    """
     import pandas
 
     if isinstance(values.dtype, pandas.CategoricalDtype):
@@ -115,6 +124,7 @@ def _require_exact(values: Any, what: str) -> None:
 
 
 def _is_same(sent: Any, got: Any) -> bool:
+    """Return whether a value came through Arrow unchanged."""
     import pandas
 
     if is_instance(sent, "numpy", "ndarray") and sent.dtype != object:
@@ -122,7 +132,9 @@ def _is_same(sent: Any, got: Any) -> bool:
     if isinstance(got, list):
         return not isinstance(sent, set) and len(sent) == len(got) and all(map(_is_same, sent, got))
     if isinstance(got, dict):
-        return isinstance(sent, dict) and sent.keys() == got.keys() and all(_is_same(sent[it], got[it]) for it in got)
+        return (
+            isinstance(sent, dict) and sent.keys() == got.keys() and all(_is_same(sent[key], got[key]) for key in got)
+        )
     if isinstance(sent, int) and not isinstance(got, int):
         return False
     # Moments are equal in any zone, but their dates are not.
@@ -132,10 +144,11 @@ def _is_same(sent: Any, got: Any) -> bool:
 
 
 def _json_texts(column: Any) -> list[str] | None:
+    """Encode each cell as JSON text, with "" for NA. Return None if some cell is not JSON data."""
     import pandas
 
     try:
-        return ["" if it is pandas.NA else json.dumps(plain(it, ("cell",), None)) for it in column]
+        return ["" if cell is pandas.NA else json.dumps(plain(cell, ("cell",), None)) for cell in column]
     except McpArgumentError:
         return None
 
@@ -143,11 +156,11 @@ def _json_texts(column: Any) -> list[str] | None:
 def _from_json(texts: Any) -> list[Any]:
     import pandas
 
-    return [json.loads(it) if it else pandas.NA for it in texts]
+    return [json.loads(text) if text else pandas.NA for text in texts]
 
 
 def read_frame(library: str, data: Any, max_bytes: int | None = 2 * MAX_MESSAGE_BYTES) -> Any:
-    """Without `max_bytes`, the data is trusted, and is not checked."""
+    """Rebuild a pandas or polars frame from its Arrow streams. Without `max_bytes`, the data is trusted unchecked."""
     if max_bytes:
         _refuse_compressed(arrow().BufferReader(data))
     source = arrow().BufferReader(data)
@@ -171,6 +184,7 @@ def read_frame(library: str, data: Any, max_bytes: int | None = 2 * MAX_MESSAGE_
 
 
 def _frame_of(table: Any) -> Any:
+    """Convert an Arrow table to a pandas frame, restoring the index that `_table_of` encoded."""
     import pandas
 
     frame = table.to_pandas(integer_object_nulls=True, use_threads=False)
@@ -187,6 +201,7 @@ def _label(value: Any) -> Any:
 
 
 def _read_table(source: Any, max_bytes: int | None) -> Any:
+    """Read one Arrow stream. With `max_bytes`, validate it, and refuse one that is too large."""
     batches, size, cells = [], 0, 0
     reader = arrow().ipc.open_stream(source)
     if max_bytes is None:
@@ -202,7 +217,7 @@ def _read_table(source: Any, max_bytes: int | None) -> Any:
 
 
 def _refuse_compressed(source: Any) -> None:
-    """`pack` never compresses. pyarrow would inflate a batch, to any size, before we could measure it."""
+    """Raise if any batch is compressed. We never compress, and pyarrow would inflate it to any size."""
     while source.tell() < source.size():
         for message in arrow().ipc.MessageReader.open_stream(source):
             if message.type in _PATH_TO_COMPRESSION and _has_field(
@@ -212,12 +227,14 @@ def _refuse_compressed(source: Any) -> None:
 
 
 def _has_field(flatbuffer: Any, path: Sequence[int]) -> bool:
-    """Whether there is a table at `path`, which is field numbers from the root."""
+    """Return whether a flatbuffer has a table at `path`, which is field numbers from the root."""
     [table] = struct.unpack_from("<I", flatbuffer)
     for number in path:
         layout = table - struct.unpack_from("<i", flatbuffer, table)[0]
-        [layout_bytes], slot = struct.unpack_from("<H", flatbuffer, layout), 4 + 2 * number
-        if slot >= layout_bytes or not (offset := struct.unpack_from("<H", flatbuffer, layout + slot)[0]):
+        [layout_bytes] = struct.unpack_from("<H", flatbuffer, layout)
+        slot = 4 + 2 * number
+        offset = struct.unpack_from("<H", flatbuffer, layout + slot)[0] if slot < layout_bytes else 0
+        if not offset:
             return False
         table += offset + struct.unpack_from("<I", flatbuffer, table + offset)[0]
     return True

@@ -1,4 +1,4 @@
-"""Has each try's outcome decided, and raises a tool's error. The stages before this one only read that outcome."""
+"""Decides each try's outcome, and raises a tool's error. The stages before this one only read that outcome."""
 
 from functools import partial
 
@@ -18,14 +18,18 @@ from codemode_daemon.transports.channel import HttpStatusError
 _TOO_MANY_REQUESTS = 429
 
 
-async def judge(send: Next, call: Call, context: Context, /) -> Reply:
+async def decide_outcome(send: Next, call: Call, context: Context, /) -> Reply:
+    """Send the call, and decide its outcome from the result or the error, under the tool's contract.
+
+    A result with `isError` is raised, unless the contract says that it means success.
+    """
     attempt, reply = context.attempt, None
     try:
         reply = await send(call, context)
         if reply.outline.is_error:
             raise replies.tool_error(context.target.tool, reply.raw)
     except BaseException as error:
-        outcome = attempt.outcome = _of_error(error, reply, call, context)
+        outcome = attempt.outcome = _outcome_of_error(error, reply, call, context)
         if outcome.state is State.DONE and attempt.answer:
             # Its contract says that this error means success, as "already exists" may.
             return Reply(reply.raw if reply else _as_result(attempt.answer), Outline(), outcome)
@@ -41,14 +45,15 @@ async def judge(send: Next, call: Call, context: Context, /) -> Reply:
 
 
 def of_result(reply: Reply, call: Call, target: Target, earlier: Outcome | None = None) -> tuple[Answer, Outcome]:
-    """What a tool's result says, and the outcome that follows from it."""
+    """Return what a tool's result says, and the outcome that follows from it."""
     answer = replies.answer_in(reply, whole=bool(target.contract.clauses))
     evidence = Evidence(Delivery.ANSWERED, target.writes, answer, None, call.tool, call.arguments, target.contract)
     evidence.earlier = earlier
     return answer, decide(evidence, partial(mask, server=call.server))
 
 
-def _of_error(error: BaseException, reply: Reply | None, call: Call, context: Context) -> Outcome:
+def _outcome_of_error(error: BaseException, reply: Reply | None, call: Call, context: Context) -> Outcome:
+    """Gather what is known about a try that ended in `error`, and decide its outcome."""
     attempt, target = context.attempt, context.target
     # That is how a transport says that it lost track of a request.
     if isinstance(error, McpError) and error.outcome_unknown:

@@ -1,6 +1,6 @@
-"""A parcel as a file, which is how values cross between a notebook and an agent without passing through the daemon.
+"""Packed values as a file, which is how they cross between a notebook and an agent without passing the daemon.
 
-The file holds each part, padded; then their places, as JSON; then the length of that JSON. It lasts for one crossing.
+The file holds each part, padded; then their offsets, as JSON; then the length of that JSON. It is used once.
 """
 
 import json
@@ -16,8 +16,8 @@ from codemode.base.limits import MAX_SHARED_BYTES, MIB
 from codemode.errors import McpArgumentError
 from codemode.system.files import load_file
 from codemode.system.folders import open_plain_file
-from codemode.wire import parcel_frames
-from codemode.wire.parcels import Part, unpack
+from codemode.wire import transfer_frames
+from codemode.wire.transfer import Part, unpack
 
 _LENGTH = struct.Struct("<Q")
 # Arrow copies a buffer that does not start on such a boundary.
@@ -25,7 +25,7 @@ _ALIGNMENT = 64
 
 
 def write(parts: Sequence[Part], path: Path) -> None:
-    """Make a new file. It follows no link, since an agent can write in the same folder."""
+    """Write the parts to a new file. It follows no link, since an agent can write in the same folder."""
     size = sum(len(part) if isinstance(part, bytes) else sum(table.nbytes for table in part) for part in parts)
     _refuse_if_too_large(size)
     places = []
@@ -36,7 +36,7 @@ def write(parts: Sequence[Part], path: Path) -> None:
             if isinstance(part, bytes):
                 file.write(part)
             else:
-                parcel_frames.write_tables(part, file)
+                transfer_frames.write_tables(part, file)
             places.append((start, file.tell()))
         index = json.dumps(places).encode()
         file.write(index + _LENGTH.pack(len(index)))
@@ -60,12 +60,14 @@ def read_untrusted(path: Path) -> dict[str, Any]:
 
 
 def _buffer(size: int) -> memoryview:
+    """Allocate a buffer to read a file into, from Arrow's pool if pyarrow is loaded."""
     # Arrow's pool reuses its pages. Fresh ones take longer to get than to fill.
     arrow = sys.modules.get("pyarrow")
     return memoryview(arrow.allocate_buffer(size) if arrow else bytearray(size)).cast("B")
 
 
 def _parts_in(data: memoryview) -> list[memoryview]:
+    """Split a file's bytes into its parts, by the index at its end. Raises McpArgumentError if it is damaged."""
     try:
         [length] = _LENGTH.unpack(data[-_LENGTH.size :])
         places = json.loads(bytes(data[-_LENGTH.size - length : -_LENGTH.size]))

@@ -7,11 +7,14 @@ from codemode_daemon.calls.replies import Reply
 from codemode_daemon.calls.stage import Call, Context, Next
 
 
-class Record:
+class WriteJournal:
+    """The stage that begins a call's journal entry, and ends it with the call's outcome."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
 
     async def __call__(self, send: Next, call: Call, context: Context, /) -> Reply:
+        """Journal the call around sending it. Raises if the client has no room for the result."""
         if not context.started:
             job = call.options.run.job if call.options.run else None
             names = list(call.arguments)

@@ -1,4 +1,4 @@
-"""The JSON of a parcel, from which bytes and DataFrames are taken out to travel beside it."""
+"""Converts values to JSON data, and takes out the bytes and DataFrames that travel beside it."""
 
 import sys
 from typing import Any, NamedTuple
@@ -19,17 +19,22 @@ class Attachment(NamedTuple):
 
 
 def plain(value: Any, path: Path, attached: list[Attachment] | None) -> Any:
-    """`value` as JSON data. Bytes and frames go into `attached`, or without it are refused like any other object."""
+    """Convert `value` to JSON data. Bytes and frames go into `attached`, and leave a null in their place.
+
+    Without `attached`, they are refused like any other object.
+    """
     if isinstance(value, _PLAIN):
         return value
     if len(path) > MAX_DEPTH:
         raise McpArgumentError(f"`{path[0]}` nests more than {MAX_DEPTH} deep, or holds itself.")
     if isinstance(value, list | tuple):
-        return [it if type(it) in _PLAIN else plain(it, (*path, at), attached) for at, it in enumerate(value)]
+        return [
+            item if type(item) in _PLAIN else plain(item, (*path, index), attached) for index, item in enumerate(value)
+        ]
     if isinstance(value, dict):
         if not all(isinstance(key, str) for key in value):
             raise McpArgumentError(f"`{spelt(path)}` has a key that is not text, which JSON would change. Use `str`.")
-        return {key: plain(it, (*path, key), attached) for key, it in value.items()}
+        return {key: plain(item, (*path, key), attached) for key, item in value.items()}
     # numpy counts a timedelta64 as an integer, and no Python number holds a longdouble.
     if is_instance(value, "numpy", "integer", "floating", "bool_") and not is_instance(
         value, "numpy", "timedelta64", "longdouble"
@@ -48,8 +53,10 @@ def plain(value: Any, path: Path, attached: list[Attachment] | None) -> Any:
 
 
 def is_instance(value: object, library: str, *classes: str) -> bool:
-    return library in sys.modules and isinstance(value, tuple(getattr(sys.modules[library], it) for it in classes))
+    """Return whether a value is of one of a library's classes, without importing that library."""
+    return library in sys.modules and isinstance(value, tuple(getattr(sys.modules[library], name) for name in classes))
 
 
 def spelt(path: Path) -> str:
+    """Write a path as Python would index it, such as `orders[0]['id']`, for an error message."""
     return f"{path[0]}{''.join(f'[{step!r}]' for step in path[1:])}"[:200] if path else "a cell of a frame"
