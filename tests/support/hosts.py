@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import anyio.from_thread
 import httpx2
@@ -13,7 +14,11 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from support.project import BIN
-from support.system import terminate
+from support.system import WINDOWS, terminate
+
+if WINDOWS:
+    # The SDK's Job Object would kill a named session, or a daemon, together with the `serve` that started it.
+    mock.patch("mcp.os.win32.utilities._create_job_object", lambda: None).start()
 
 
 def over_stdio(*options, **client_options):
