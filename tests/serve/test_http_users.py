@@ -1,6 +1,7 @@
 """`serve --http`."""
 
 import asyncio
+import contextlib
 import json
 import socket
 
@@ -15,7 +16,7 @@ from codemode.serve.users import Users
 from support.hosts import execute, http_server, over_http, text_of
 from support.ledger import Ledger
 from support.project import alive, eventually
-from support.system import terminate
+from support.system import WINDOWS, terminate
 
 CAREFUL = {"tools": {"crm.charge": {}}, "guards": [{"tool": "crm.charge", "action": "ask"}]}
 ONCE = {"tools": {"crm.*": {}}, "guards": [{"tool": "crm.enrich", "maxCalls": 1}]}
@@ -116,7 +117,13 @@ async def test_one_yes_can_cover_a_map(project, server, mode):
 
 async def test_kernels_are_capped_expire_and_end_with_their_user(project, ledger):
     def kernels():
-        return [it.pid for it in psutil.Process(server.pid).children() if it.name() == "bwrap"]
+        found = []
+        # On Windows, the server's own process is the child of a launcher.
+        for child in psutil.Process(server.pid).children(recursive=WINDOWS):
+            with contextlib.suppress(psutil.Error):
+                if "codemode_kernel" in child.cmdline():
+                    found.append(child.pid)
+        return found
 
     first, second = add(project, "cap1", "once"), add(project, "cap2")
     with http_server(
