@@ -6,12 +6,16 @@ Each folder is locked while its process lives. Making a new one removes those th
 import contextlib
 import os
 import shutil
+import sys
 import tempfile
+import time
 from pathlib import Path
 
 from codemode.system import paths, privacy
 from codemode.system.locks import try_lock_folder
 
+# Windows cannot remove a folder that a process is in, and a killed process takes a moment to exit.
+_REMOVAL_WAIT_S = 2.0 if sys.platform == "win32" else 0.0
 _locks: dict[Path, int] = {}
 
 
@@ -26,8 +30,13 @@ def work_folder() -> Path:
     return _make(Path(tempfile.gettempdir()), f"codemode-work-{paths.digest(paths.machine())[:6]}-")
 
 
-def remove_scratch(folder: Path) -> None:
+def remove_scratch(folder: Path, *, wait_s: float = _REMOVAL_WAIT_S) -> None:
+    """Remove `folder` and release its lock. What cannot be removed within `wait_s` is left for a later process."""
+    deadline = time.monotonic() + wait_s
     shutil.rmtree(folder, ignore_errors=True)
+    while time.monotonic() < deadline and folder.exists():
+        time.sleep(0.01)
+        shutil.rmtree(folder, ignore_errors=True)
     if folder in _locks:
         os.close(_locks.pop(folder))
 
@@ -38,7 +47,7 @@ def _remove_abandoned(parent: Path, prefix: str) -> None:
             if folder in _locks or folder.is_symlink() or not privacy.is_mine(folder):
                 continue
             if _lock(folder):
-                remove_scratch(folder)
+                remove_scratch(folder, wait_s=0)
 
 
 def _make(parent: Path, prefix: str) -> Path:

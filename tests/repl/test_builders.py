@@ -12,6 +12,7 @@ import polars
 import pytest
 
 from codemode import McpArgumentError, McpNotFoundError, McpPermissionError, McpToolError, Repl, ReplPool
+from codemode.system.desktop import has_namespaces
 from codemode.wire.transfer import pack, unpack
 from support.ledger import Ledger
 from support.servers import unruly
@@ -154,8 +155,9 @@ async def size_of(company: int, times: int = 1) -> str:
         assert (await later.run("await agent.mcp.crm.charge(51)")).error.name == "McpPermissionError"
         assert (await later.run("print(await agent.skills.size_of(2))")).text == '{"n": 20}'
         assert (await other.run("await agent.skills.size_of(2)")).error.name == "McpNotFoundError"
-    async with Repl(profile="wary", sandbox="off") as unconfined:
-        assert "written in a sandbox" in (await unconfined.run("await agent.skills.size_of(2)")).error.message
+    if has_namespaces():
+        async with Repl(profile="wary", sandbox="off") as unconfined:
+            assert "written in a sandbox" in (await unconfined.run("await agent.skills.size_of(2)")).error.message
     assert "import json as codec" in project.cli("skills", "accept", "size_of").stdout
     assert await person.skills.size_of(3) == person.sync.skills.size_of(3) == '{"n": 30}'
 

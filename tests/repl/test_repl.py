@@ -161,7 +161,8 @@ def test_a_cell_that_ignores_interrupts_costs_the_kernel(cells):
 
 
 def test_a_dead_kernel_is_replaced_and_its_children_go_with_it(cells):
-    child = int(cells.text("import os, subprocess\nsubprocess.Popen(['sleep', '600']).pid"))
+    sleeper = "[sys.executable, '-c', 'import time; time.sleep(600)']"
+    child = int(cells.text(f"import os, subprocess, sys\nsubprocess.Popen({sleeper}).pid"))
     assert "variables are gone" in cells.error("os._exit(3)").message
     eventually(lambda: not alive(child))
     kernel = int(cells.text("import os\nos.getpid()"))

@@ -104,7 +104,7 @@ def test_a_stray_file_is_no_session_and_a_held_folder_is_not_taken(project):
     with locked_folder(paths.private_folder(folder)):
         command = [sys.executable, "-m", "codemode.serve.session_process", folder]
         started = subprocess.run(command, input=msgspec.json.encode(info), capture_output=True)
-        assert b"has not yet ended" in started.stderr and folder.exists()
+        assert b"has not yet ended" in started.stdout + started.stderr and folder.exists()
     (stray := folder.with_name(".DS_Store")).touch()
     assert "ending" not in [it.name for it in list_sessions(project.folder / "mcp.json")] and not folder.exists()
     stray.unlink()
