@@ -16,7 +16,7 @@ from codemode.base.limits import MAX_MESSAGE_BYTES
 
 @contextlib.asynccontextmanager
 async def serve_on_loopback(tools: Mapping[str, FunctionTool]) -> AsyncIterator[dict[str, Any]]:
-    """Yields the server's entry. Its header keeps out the machine's other users."""
+    """Serve the tools over HTTP on loopback, and yield the server's entry. Its header keeps out other users."""
     key = f"Bearer {secrets.token_urlsafe(32)}"
     inner = function_server(tools).streamable_http_app(
         json_response=True, stateless_http=True, max_request_body_size=MAX_MESSAGE_BYTES

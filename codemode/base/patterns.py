@@ -117,7 +117,8 @@ class Pattern:
         return found
 
     def guarded_tools(self, server: str, names: Names) -> set[str]:
-        """`tools`, and those whose names have its words, as `bulk_delete_x` has for `*.delete_*`.
+        """Return what `tools` does, and also tools whose names have the pattern's words: `bulk_delete_x` for
+        `*.delete_*`.
 
         Guards of version 0.1.0 covered those, and an upgrade must not lift a guard.
         """

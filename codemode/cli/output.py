@@ -47,7 +47,7 @@ def config_to_change(*, users_own: bool = False) -> Path:
 
 
 def under_config() -> str:
-    """Words for the config in use. A host's `serve` usually names one that this shell would not find."""
+    """Name the config in use, for a message. A host's `serve` usually names one that this shell would not find."""
     return f"under {found_config().path}. For another config, put --config FILE before the command."
 
 

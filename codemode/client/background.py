@@ -50,7 +50,7 @@ async def _kept(work: Awaitable[T]) -> T:
 
 
 def run(coroutine: Coroutine[Any, Any, T]) -> T:
-    """`start`, and wait for the result."""
+    """Run a coroutine on the background loop, and wait for its result."""
     future = start(coroutine)
     try:
         ended = threading.Event()

@@ -68,7 +68,7 @@ async def listed(session: Session, server: str, *, fresh: bool = False) -> Catal
 
 
 async def definition(session: Session, server: str, tool: str, retries: int) -> McpTool:
-    """Raises what a call of that tool would, if it cannot be found."""
+    """Fetch one tool's definition. If it cannot be found, raise what a call of it would."""
     entry = await session.request(ops.GetTool(server, tool, int(retries)))
     assert entry.tools
     return entry.tools[0]

@@ -23,7 +23,7 @@ _PASSED_ON = ("check", "timeout_ms", "retries", "read_only", "fresh", "key")
 
 
 def read_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Options under their snake_case names, checked. None means not given."""
+    """Check a call's options, and return them under their snake_case names. None means not given."""
     read = {names.snake_case(str(key)): value for key, value in options.items() if value is not None}
     for key in read:
         if key not in OPTIONS:

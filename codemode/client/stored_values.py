@@ -11,7 +11,7 @@ from codemode.schema.packing import unpacked_plainly
 
 
 def storable(what: str, value: Any) -> Any:
-    """`value` as JSON data, which is how every run then gets it. A tool's result stands for its `.data`."""
+    """Convert a value to JSON data, which is how every run then gets it. A tool's result becomes its `.data`."""
     try:
         return unpacked_plainly(jsonable_argument("value", _with_data(value)))
     except (McpArgumentError, RecursionError) as error:

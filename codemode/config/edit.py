@@ -121,7 +121,7 @@ def _indent_at(text: str, offset: int) -> str:
 
 
 def _written(value: Any, indent: str, step: str, newline: str) -> str:
-    """`value` as JSON text, with a line for each member of an object, and each list on one line."""
+    """Write a value as JSON text, with a line for each member of an object, and each list on one line."""
     if not (isinstance(value, dict) and value):
         return json.dumps(value, ensure_ascii=False)
     inner = indent + step

@@ -65,7 +65,7 @@ class ConfigFinder:
 
 
 def acceptance_marker(config: Path) -> Path:
-    """Exists if the user has chosen to use `config` although others can write to it, as in a group's home."""
+    """Return the path of the marker which says that the user accepts a config that others can write to."""
     return paths.state_folder() / "trust" / f"{paths.digest(config)}.shared.json"
 
 

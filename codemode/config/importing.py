@@ -144,7 +144,10 @@ def anchored(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def lift_secrets(server: str, entry: dict[str, Any], taken: Collection[str]) -> tuple[dict[str, Any], dict[str, str]]:
-    """`entry` with `${secret:name}` for each literal token, and those tokens by name. No name in `taken` is used."""
+    """Replace each literal token in an entry with `${secret:name}`. Return the entry, and the tokens by name.
+
+    No name in `taken` is used.
+    """
     secrets: dict[str, str] = {}
 
     def name_for(token: str, hint: str) -> str:

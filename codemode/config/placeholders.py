@@ -51,7 +51,7 @@ class Expander:
         self.files: dict[Path, str] = {}
 
     def text(self, value: str, key: str) -> str:
-        """`value` with its placeholders filled. `key` says where it stands, for errors."""
+        """Fill in the placeholders in `value`. `key` says where it stands, for errors."""
         expanded = PLACEHOLDER.sub(lambda match: self._fill(match, key), value)
         if "\0" in expanded:
             raise self.error(f"`{key}` holds a NUL character. Remove it.")

@@ -84,7 +84,7 @@ def _unwrapped(path: Path, data: dict[str, Any]) -> list[Section]:
 
 
 def stray_entries(data: dict[str, Any], sections: list[Section]) -> list[str]:
-    """Servers that a misplaced bracket left beside the list."""
+    """List the servers that a misplaced bracket left beside the list of servers."""
     return [key for key, value in data.items() if _is_entry(value)] if all(s.keys for s in sections) else []
 
 

@@ -106,7 +106,7 @@ def in_urls(text: str) -> Iterator[str]:
 
 
 def in_arguments(args: Sequence[str]) -> Iterator[str]:
-    """Finds `--token X`, `--token=X`, `TOKEN=X`, `Authorization: Bearer X` and URLs."""
+    """Yield the secrets in a command line: `--token X`, `--token=X`, `TOKEN=X`, a bearer header, or a URL."""
     for before, arg in pairwise(["", *args]):
         if pair := re.fullmatch(r"([\w-]+)(?:=|:(?!//)\s*)(.+)", arg):
             yield from in_setting(pair[1], pair[2])

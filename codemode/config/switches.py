@@ -43,7 +43,10 @@ def settings_in(folders: Sequence[Path], dialect: Dialect, config: Path, notices
 def apply_switches(
     name: str, entry: ServerEntry, translation: Translation, files: Files, dialect: Dialect, project: Path | None
 ) -> ServerEntry:
-    """`entry`, less what `files` turn off in `project` (None: in any). `translation` gets the same, and notices."""
+    """Return the entry without what `files` turn off in `project`, or in any project if that is None.
+
+    `translation` gets the same changes, and notices about them.
+    """
     for path, data in files.items():
         switches = [
             *_gemini(name, data, path),

@@ -55,7 +55,7 @@ def _is_agent(node: ast.AST) -> bool:
 
 
 def _attributes(node: ast.expr) -> list[str] | None:
-    """["mcp", "x", "y"] for `agent.mcp.x.y`."""
+    """Return the attributes after `agent`, such as ["mcp", "x", "y"] for `agent.mcp.x.y`; or None."""
     if isinstance(node, ast.Attribute):
         before = _attributes(node.value)
         return None if before is None else [*before, node.attr]

@@ -96,7 +96,10 @@ def infer_types(
 
 
 def convert(cells: Sequence[str], kind: str | None, spelling: Spelling) -> list[Any]:
-    """Cells as booleans or numbers, if `kind` is one of those; else as text. Raises MisfitError."""
+    """Convert cells to booleans or numbers, if `kind` is one of those, and else keep them as text.
+
+    Raises MisfitError for a cell that does not fit.
+    """
     texts = dict.fromkeys(cells)
     if kind not in ("boolean", "number", "decimal-comma"):
         nulls = spelling.nulls_among_text(texts)

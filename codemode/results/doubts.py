@@ -137,7 +137,7 @@ def _tables_in(value: Any, path: str, depth: int) -> Iterator[Layout]:
 
 
 def _is_plainly_a_grid(value: Any, path: str) -> bool:
-    """Lists of numbers may be one value, such as a shape's corners."""
+    """Return whether a list of lists is surely a table. Numbers alone may be one value, such as a shape's corners."""
     if not is_grid(value):
         return False
     return word(paths.last_key(path)) in words.LISTS or any(isinstance(cell, str) for cell in value[0])

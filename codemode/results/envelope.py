@@ -263,7 +263,7 @@ class Envelope:
         yield from (str(fact) for fact in counts if count_in(fact.value) > skipped + self._rows)
 
     def _possible_totals(self) -> list[Fact]:
-        """Totals that may count the rows: in an object beside them, or of things that the rows' key does not name."""
+        """Return totals that may count the rows: in an object beside them, or of things their key does not name."""
         columns = set(map(word, self._table.record(0)))
         found = []
         for fact in self.facts:

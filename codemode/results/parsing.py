@@ -33,7 +33,7 @@ class _Text(NamedTuple):
 
 
 def parse(content: Sequence[Block], structured: Any = None) -> Any:
-    """`parse_result` for users, who get only built-in types and errors."""
+    """Parse a result for users, who get only built-in types and errors."""
     try:
         return plain_value(parse_result(content, structured))
     except ValueError as error:
@@ -108,7 +108,7 @@ class _Parser:
         return self._unwrapped(Reading(structured, remarks), _MAX_WRAPPINGS)
 
     def _described_by(self, structured: dict[str, Any], content: Sequence[Block]) -> Reading | None:
-        """Rows in the text, where the structured content only describes them, or a layout asks for the text."""
+        """Read the rows from the text, if the structured content only describes them or a layout asks for the text."""
         wants_text = self._layout.format not in (None, "json")
         if not (wants_text or _describes_rows(structured)):
             return None

@@ -87,7 +87,7 @@ def ragged(place: str, text: str, found: int, wanted: int) -> MalformedError:
 
 
 def distinct(names: Iterable[str]) -> list[str]:
-    """`names`, with a repeated one numbered as pandas does: `id`, `id.1`."""
+    """Return the names, with each repeated one numbered as pandas does: `id`, `id.1`."""
     taken: dict[str, int] = {}
     for name in names:
         unused = name

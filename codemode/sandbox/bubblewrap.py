@@ -126,7 +126,7 @@ class Sandbox:
         self.max_processes = settings.max_processes or _MAX_PROCESSES
 
     def check(self, config: Path, private_servers: Mapping[str, Any]) -> None:
-        """Raises McpConfigError if a cell could reach what it must not."""
+        """Check that a cell cannot reach the config, its secrets or our state. Raises McpConfigError if it could."""
         # Reading the config takes longer than a cell, so a check stands until something that it rests on changes.
         files = {path: stamp_of(path) or os.path.realpath(path) for path in self._protected}
         basis = config, files, [stamp_of(folder) for folder in self._readable], repr(private_servers)

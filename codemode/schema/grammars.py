@@ -16,7 +16,7 @@ _MAX_BOUND = 2**53
 
 
 def fits_a_grammar(keyword: str, value: Any) -> bool:
-    """`value` is valid for its keyword."""
+    """Return whether a keyword is simple enough for a model's grammar. `value` must be valid for that keyword."""
     if keyword == "pattern":
         return _PLAIN_PATTERN.fullmatch(value) is not None
     if keyword in _COUNTS:

@@ -36,7 +36,7 @@ def accessor(name: str, reserved: Collection[str] = (), siblings: Collection[str
 
 
 def call_path(server: str, tool: str, siblings: Collection[str] = ()) -> str:
-    """Such as `agent.mcp.files.read_text_file`."""
+    """Write how Python reaches a tool, such as `agent.mcp.files.read_text_file`."""
     return f"agent.mcp{accessor(server, RESERVED_ON_MCP)}{accessor(tool, RESERVED_ON_SERVER, siblings)}"
 
 
@@ -75,7 +75,7 @@ def _parsed_outline(observed: Schema | None, width: int) -> str | None:
 def one_line_signature(
     tool: McpTool, observed: Schema | None = None, *, siblings: Collection[str] = (), nested: bool = False
 ) -> str:
-    """Such as `get_sum(a: float, b: float)`, with the shape of `.data` where it is known.
+    """Write a signature such as `get_sum(a: float, b: float)`, with the shape of `.data` where it is known.
 
     `nested` writes out the fields of a parameter that is an object.
     """

@@ -44,7 +44,7 @@ def _is_string(typed: str) -> bool:
 
 
 def _matches(cursor: Cursor, namespace: Mapping[str, Any]) -> list[Match] | None:
-    """Our completions at the cursor. None leaves them to IPython."""
+    """Return our completions at the cursor, or None to leave them to IPython."""
     last = len(cursor.tokens) - 1
     if cursor.text(last) == ".":
         return _attributes(cursor.value_before(last), cursor.typed)

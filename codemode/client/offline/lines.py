@@ -79,7 +79,7 @@ def masks_in(path: Path) -> str:
 
 
 def read_lines(path: Path) -> list[Definition | Exchange]:
-    """Raises McpConfigError, with the number of the line at fault."""
+    """Read a recording's lines. Raises McpConfigError, with the number of the line at fault."""
     try:
         texts = path.read_text(encoding="utf-8-sig").split("\n")
     except (OSError, UnicodeError) as error:

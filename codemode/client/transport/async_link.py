@@ -117,7 +117,7 @@ class AsyncLink:
         self._cancel([inbox, *self._sweep()])
 
     def release_all(self, inboxes: Iterable[Inbox]) -> None:
-        """`release` many requests together. One by one, each would make room for the next to start."""
+        """Cancel many unanswered requests together. One by one, each would make room for the next to start."""
         unanswered = [inbox for inbox in inboxes if self._inboxes.pop(inbox.id, None)]
         if not self.loop.is_closed():
             self._cancel(unanswered)

@@ -30,7 +30,7 @@ _REMARK = re.compile(r"\s*(?:[(\[].*[)\]]|(?:\.\.\.|…|#).*|\d[\d,]* (?:more )?
 
 
 def read_delimited(text: str, layout: Layout = NO_LAYOUT) -> Reading | None:
-    """Text that is plainly a table. Lines that merely have commas are not."""
+    """Read text that is plainly a CSV or a similar table. Return None for lines that merely have commas."""
     head, start = text[:_HEAD_CHARS], 0
     for line in itertools.islice(io.StringIO(head, newline=""), _MAX_TITLE_LINES + 1):
         present = [mark for mark in layout.delimiter or _DELIMITERS if mark in line]
@@ -50,7 +50,7 @@ def read_delimited(text: str, layout: Layout = NO_LAYOUT) -> Reading | None:
 
 
 def read_declared(text: str, layout: Layout, usual_delimiter: str = ",") -> Reading | None:
-    """Text that is said to be a table, which may then have one column, or headings of any kind."""
+    """Read text that is declared to be a CSV, which may then have one column, or headings of any kind."""
     lines = list(itertools.islice(io.StringIO(text[:_HEAD_CHARS], newline=""), (layout.skip or 0) + SAMPLE_ROWS))
     if not any(map(str.strip, lines)):
         return None

@@ -12,7 +12,7 @@ _MAX_REMARK_LINES = 3
 
 
 def read_inline_fields(text: str) -> Reading | None:
-    """Lines that all have the same keys, in the same order. One that differs makes the text prose."""
+    """Read lines that all have the same keys, in the same order. If one differs, return None."""
     lines = [line for line in text.splitlines() if line.strip()]
     for splitter in _SPLITTERS:
         start = next((place for place, line in enumerate(lines[:_MAX_REMARK_LINES]) if _fields(line, splitter)), None)

@@ -28,7 +28,7 @@ Record = dict[str, list[str]]
 
 
 def read_records(text: str) -> Reading | None:
-    """Two or more blocks with the same keys."""
+    """Read two or more blocks of `key: value` lines with the same keys, or return None."""
     if ":" not in text[:_MAX_TITLE_CHARS]:
         return None
     labels: list[str] = []
@@ -133,7 +133,7 @@ def _tells_of_pages(line: str) -> bool:
 
 
 def _blocks(text: str, labels: list[str]) -> Iterator[list[str]]:
-    """Runs of lines, each with a blank for every separator after it. An item of a list starts a run too.
+    """Yield runs of lines, each with a blank for every separator after it. An item of a list starts a run too.
 
     Separators that say something, as "Result 2:" does, are added to `labels`.
     """

@@ -23,7 +23,7 @@ class _Item(NamedTuple):
 
 
 def read_list_items(text: str) -> Reading | None:
-    """Items that share their keys. A line that is neither an item nor a field of one makes the text prose."""
+    """Read a list whose items share their keys. If a line is neither an item nor a field of one, return None."""
     parts = _parts(text.strip().splitlines()) if ":" in text else None
     if parts is None:
         return None

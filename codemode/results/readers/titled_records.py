@@ -14,7 +14,7 @@ _HEAD_CHARS = 2000
 
 
 def read_titled_records(text: str) -> Reading | None:
-    """Two or more such records, with nothing else between them. Their titles are the first column."""
+    """Read two or more records that each have a title above their fields. The titles are the first column."""
     if ":" not in text[:_HEAD_CHARS]:
         return None
     lines = [part for line in text.splitlines() if line.strip(" \t-=_") for part in _a_field_each(line.rstrip())]
@@ -63,7 +63,10 @@ def _records(lines: list[str], start: int) -> tuple[list[tuple[str, dict[str, st
 def _without_footer(
     records: list[tuple[str, dict[str, str]]], end: int
 ) -> tuple[list[tuple[str, dict[str, str]]], int]:
-    """Fields that end the last record, and that no other has, are about the whole list, as "Next cursor: x" is."""
+    """Take off the fields that end the last record and that no other has, as "Next cursor: x" does.
+
+    They are about the whole list. Returns the records, and the index where they now end.
+    """
     known = {key for _, fields in records[:-1] for key in fields}
     last = records[-1][1]
     while last and next(reversed(last)) not in known:

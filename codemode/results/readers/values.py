@@ -115,7 +115,7 @@ def read_values(text: str) -> Reading | None:
 
 
 def read_sentence(text: str) -> Reading | None:
-    """Values with a few words around them, as in `Found 2 users: [...]`."""
+    """Read values that have a few words around them, as in `Found 2 users: [...]`."""
     if _ERROR.match(text[:200]) or (says_nothing_found(text) and not re.search(r"[\[\n]|^[^{]*:", text.strip())):
         return None
     scanner, parts = _Scanner(text), list[tuple[str, Any]]()

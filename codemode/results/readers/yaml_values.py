@@ -28,7 +28,7 @@ class _UnfaithfulError(ValueError):
 
 
 def read_yaml(text: str) -> Reading | None:
-    """Text that holds a list of mappings, and of which YAML drops nothing."""
+    """Read text that holds a YAML list of mappings, provided that nothing of it is lost. Otherwise return None."""
     if not _LIST.search(text, 0, _HEAD_CHARS):
         return None
     try:

@@ -63,7 +63,7 @@ def _under_masks(masked: str, real: str) -> list[str] | None:
 
 
 def _rewritten(tool: McpTool, other: McpTool, rewrite: Callable[[str, Any], str]) -> McpTool:
-    """`tool` with each text but its name rewritten, given what stands in the same place in `other`."""
+    """Return `tool` with each text but its name rewritten, given what stands in the same place in `other`."""
 
     def walk(value: Any, counterpart: Any) -> Any:
         if isinstance(value, dict):

@@ -104,7 +104,7 @@ class Index:
         self._server_ranker = _Ranker(servers, (3.0, 1.0))
 
     def namesakes(self, server: str, tool: str) -> list[str]:
-        """Two at most of the tools that are spelt like `tool`: enough to show whether its alias is ambiguous."""
+        """Return at most two tools that are spelt like `tool`: enough to show whether its alias is ambiguous."""
         return self._namesakes[server, fold(tool)][:2]
 
     def search(self, query: str, limit: int) -> list[tuple[CatalogEntry, McpTool]]:

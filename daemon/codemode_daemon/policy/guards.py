@@ -52,7 +52,7 @@ class GuardState:
         return _triggered(exposed, passed, self.received, self._saved.counts)
 
     def foresee(self, tools: Iterable[ExposedTool]) -> Iterator[Guard | None]:
-        """`triggered` for each of some calls, as if those before it had run."""
+        """Yield the guard that each call would trigger, or None, as if the calls before it had run."""
         received, counts = set(self.received), Counter(self._saved.counts)
         for exposed in tools:
             yield _triggered(exposed, (), received, counts)

@@ -33,7 +33,7 @@ class Profiles:
             self._servers, self._grants, self._exposed = self._registry.servers, {}, WeakKeyDictionary()
 
     def grants(self, name: str, private_servers: Collection[str]) -> Grants:
-        """Raises McpConfigError for a profile that is missing or wrong."""
+        """Return what a profile grants, cached. Raises McpConfigError if it is missing or wrong."""
         self._forget_if_edited()
         key, registry = (name, *private_servers), self._registry
         if found := self._grants.get(key):

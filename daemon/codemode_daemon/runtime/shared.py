@@ -52,7 +52,7 @@ class SharedDocuments:
         return bytes(document.body) if document else None
 
     def write(self, kind: str, name: str, body: bytes | None) -> None:
-        """Raises OSError. None removes the document."""
+        """Write a document if it has changed, or remove it if `body` is None. Raises OSError."""
         path = self._path(kind, name)
         if body is None:
             path.unlink(missing_ok=True)

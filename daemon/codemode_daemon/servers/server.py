@@ -145,7 +145,7 @@ class Server:
         return launch
 
     async def unlocked_launch(self, environ: Environ) -> Launch:
-        """`resolve`, after fetching the key if secrets need it."""
+        """Resolve the server's launch, after fetching the key if its secrets need that."""
         await self._services.vault.unlock_for(self.usable_entry())
         return self.resolve(environ)
 

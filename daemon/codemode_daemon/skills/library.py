@@ -60,7 +60,7 @@ class Library:
         return iter(sorted(self._folder.rglob("*.py")))
 
     def read(self, path: Path) -> Stored:
-        """Raises McpConfigError."""
+        """Read a skill's file into its header and its source. Raises McpConfigError."""
         try:
             text = path.read_text("utf-8-sig")
             first, _, source = text.partition("\n")

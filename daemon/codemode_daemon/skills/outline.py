@@ -59,7 +59,7 @@ def _calls(function: ast.AST) -> list[tuple[str, str]]:
 
 
 def _path(node: ast.AST, known: dict[str, _Path], depth: int = 6) -> _Path | None:
-    """("mcp", "x", "y") for `agent.mcp.x.y`, however that is written."""
+    """Return the path after `agent`, such as ("mcp", "x", "y") for `agent.mcp.x.y`, however that is written."""
     match node:
         case ast.Name(name):
             return known.get(name)

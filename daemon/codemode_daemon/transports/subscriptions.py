@@ -74,7 +74,7 @@ class Subscriptions:
             feed.wake()
 
     def end_all(self) -> None:
-        """Changes may be missed from now on, so watchers must subscribe again, and compare."""
+        """End every feed, so that watchers subscribe again and compare. Changes may be missed from now on."""
         for uri, feed in list(self.feeds.items()):
             self._end(uri, feed)
 
