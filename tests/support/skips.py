@@ -6,6 +6,9 @@ import sys
 from support.system import WINE
 
 LINUX_ONLY = {
+    "daemon/calls/test_delivery.py::test_a_request_that_a_dying_server_never_read*": (
+        "on Windows a frozen server's pending read still takes the request, and macOS does not count unread bytes"
+    ),
     "serve/test_http_users.py::test_it_does_not_run_unconfined*": "it takes bubblewrap away, which only Linux uses",
     "jobs/test_jobs.py::test_*full_disk*": "only Linux can limit another process's files",
     "serve/test_few_variables.py::test_so_is_the_variable*": "only Linux finds its keyring by a variable",

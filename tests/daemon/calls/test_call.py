@@ -15,7 +15,7 @@ from codemode import (
     McpToolError,
 )
 from support.servers import unruly
-from support.system import freeze, kill, thaw
+from support.system import WINDOWS, freeze, kill, thaw
 
 MIB = 2**20
 
@@ -103,7 +103,9 @@ async def test_a_call_that_is_cancelled_before_it_could_be_written_is_never_sent
     finally:
         thaw(pid)
     await mcp.s.write("afterwards")
-    assert set(ledger.lines("write")) <= {"write 0", "write afterwards"}
+    # On Windows the daemon is reached by TCP, whose buffers take a few of these calls before the cancellation.
+    taken = 4 if WINDOWS and slow == "daemon" else 1
+    assert set(ledger.lines("write")) <= {*(f"write {row}" for row in range(taken)), "write afterwards"}
 
 
 async def test_a_call_is_not_retried_once_its_server_is_no_longer_read_only(configure, shared_project, ledger):
