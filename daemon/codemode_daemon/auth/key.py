@@ -18,13 +18,13 @@ FORMAT = 1
 _SERVICE = "codemode"
 _KEYRING_TIMEOUT_S = 20
 _UNLOCK = (
-    "Unlock the keyring and try again. If it is unlocked, the daemon may belong to another login, such as SSH or cron: "
+    "unlock the keyring and try again. If it is unlocked, the daemon may belong to another login, such as SSH or cron: "
     "run `codemode daemon stop`, and try again from this one."
 )
 _PASS_THE_BUS = (
-    "The daemon was started without DBUS_SESSION_BUS_ADDRESS, by which a desktop's keyring is found. If an MCP host "
-    "started it, have the host pass that variable on. Then run `codemode daemon stop`, unlock the keyring, and try "
-    "again from your desktop's login."
+    "unlock the keyring, if it is locked. The daemon was also started without DBUS_SESSION_BUS_ADDRESS, by which a "
+    "desktop's keyring is found. If an MCP host started it, have the host pass that variable on. Then run "
+    "`codemode daemon stop`, and try again from your desktop's login."
 )
 
 
@@ -109,7 +109,7 @@ class Key:
         has_no_bus = lacks_session_bus()
         return McpConfigError(
             f"The key to your secrets and sign-ins is in the OS keyring, which cannot be used now ({why}). "
-            f"Nothing is lost. {_PASS_THE_BUS if has_no_bus else _UNLOCK}"
+            f"Nothing is lost: {_PASS_THE_BUS if has_no_bus else _UNLOCK}"
         )
 
 

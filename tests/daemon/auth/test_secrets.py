@@ -73,7 +73,7 @@ def test_a_keyring_that_is_away_for_a_while_costs_nothing(project, tmp_path, mon
         project.stop_daemon()
         (keyring / "locked").touch()
         for attempt in (agent.mcp.s.env, lambda: agent.mcp.web.write("a"), agent.servers["web"].sign_in):
-            with pytest.raises(McpConfigError, match=r"Nothing is lost\. Unlock.*`codemode daemon stop`"):
+            with pytest.raises(McpConfigError, match=r"Nothing is lost: unlock.*`codemode daemon stop`"):
                 attempt()
         project.cli("secrets", "set", "other", stdin="value", code=2)
         assert agent.mcp.plain.echo("hi").text == "hi"
