@@ -12,17 +12,17 @@ ROSTER_CHARS = 180
 _SEARCH = """Find tools, resources, prompts and skills. \
 Give keywords, one need a line; `server.tool` or `server` for details; nothing for an overview."""
 
-_EXECUTE = """Run Python in a persistent IPython kernel, with `agent` and top-level `await`. `search` first.
+_EXECUTE = """Run Python in a persistent kernel, with `agent` and top-level `await`. `search` first.
 
 tool = agent.mcp.<server>.<tool>; r = await tool(key=value)  # may raise McpToolError
 r.text; r.data  # JSON parsed, else the text
-r.parse(); r.to_frame()  # values or a DataFrame, also from CSV, tables, wrapped JSON
+r.parse(); r.to_frame()  # values or a DataFrame, also from CSV or tables
 df = (await tool.pages(key=value)).to_frame()  # all rows; one call may be one page
 rs = await tool.map(rows)  # dicts or a frame of arguments, 8 at once; rs.to_frame()
 await tool.map(rows, job="name")  # bulk writes: a rerun sends only what is left
 await agent.map(async_fn, rows, key="id", job="name")  # several calls a row
-async with agent.job("name"): ...  # the same for any calls
-async with agent.plan() as p: ...  # only collects writes; then print(p); await p.apply()
+async with agent.job("name"): ...  # for any calls
+async with agent.plan() as p: ...  # collects writes; then print(p); await p.apply()
 (await agent.servers["s"].read_resource(uri))[0].text
 agent.view_image(r); agent.send_file(path)  # to you; to the user
 """

@@ -107,7 +107,7 @@ async def test_a_host_without_elicitation(project):
     host = Host("--reply-after", "0.5", asks=False)
     async with host.client as client:
         listing = await client.list_tools()
-        assert len(listing.model_dump_json(by_alias=True, exclude_none=True)) <= 2400
+        assert len(listing.model_dump_json(by_alias=True, exclude_none=True)) <= 2200
         assert (await client.list_resource_templates()).resource_templates == []
         assert "office (" in await host.call("search")
         assert "Parameters:" in await host.call("search", query="office.record")
