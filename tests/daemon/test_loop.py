@@ -15,6 +15,7 @@ def test_a_loop_that_is_kept_busy_still_reads():
             while not read.is_set():
                 turns += 1
                 await asyncio.sleep(0)
+            asyncio.get_running_loop().remove_reader(ours)
             return turns
 
     with asyncio.Runner(loop_factory=new_loop) as runner:
