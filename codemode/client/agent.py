@@ -159,6 +159,7 @@ class Agent(Mirrored):
         from codemode.client.offline.fake import Fake
 
         session = self._session
+        # An active replay, or a daemon that is already in use, can supply the real tools' definitions.
         return Fake(
             session.interceptors, tools, read_only, beneath=session.all_interceptors, has_daemon=session.connected
         )

@@ -19,7 +19,7 @@ _STOP_S = 15
 
 
 def _ask(config: Path, op: ops.Op[Any]) -> Any:
-    """Send an operation to the config's daemon, without starting one. Returns None if none answers."""
+    """Send an operation to the config's daemon, without starting one. Returns None if there is none."""
     if sock := dial_daemon(config):
         with sock, contextlib.suppress(LinkLostError):
             return ask(Link(sock), op, _ANSWER_S)

@@ -79,6 +79,7 @@ class Session:
         self.profile_socket = os.environ.get("CODEMODE_SOCKET")
         self.folder = working_folder()
         self.finder = ConfigFinder(config, self.folder)
+        # A config that the user named is trusted. False in a copy of a session that had only found its config.
         self.vouches_for_config = True
         self.closed = False
         # The latest is asked first.

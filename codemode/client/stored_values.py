@@ -13,6 +13,7 @@ from codemode.schema.packing import unpacked_plainly
 def storable(what: str, value: Any) -> Any:
     """Convert a value to JSON data, which is how every run then gets it. A tool's result becomes its `.data`."""
     try:
+        # Bytes and frames are still wrapped after `jsonable_argument`. Here they become base64 and records.
         return unpacked_plainly(jsonable_argument("value", _with_data(value)))
     except (McpArgumentError, RecursionError) as error:
         cause = str(error).replace("Nothing was sent.", "").strip()

@@ -129,6 +129,7 @@ def _replacement(entry: ServerEntry, inherited: ServerEntry, source: Path) -> Se
             entry.transport,
         )
     merged = _restricted(entry, inherited)
+    # "unguarded" is the default, and the stricter value: no tool is taken to be read-only.
     effect = entry.effect if inherited.effect == "read_only" else "unguarded"
     return merged.model_copy(
         update={"effect": effect, "tools": merged.tools.model_copy(update={"read_only": read_only})}

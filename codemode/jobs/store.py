@@ -18,7 +18,7 @@ class JobBusyError(McpConfigError):
 
 
 class JobStore:
-    """Statements gather in one transaction until its owner calls `commit`. Every method raises McpConfigError."""
+    """Statements gather in one transaction until its owner calls `commit`. Failures raise McpConfigError."""
 
     def __init__(self, path: Path | None) -> None:
         """Open or create the file, and bring it to today's format. With no path, the store is in memory."""

@@ -169,7 +169,11 @@ class Context:
 
     @contextlib.asynccontextmanager
     async def paused(self, *, urgently: bool = False) -> AsyncIterator[None]:
-        """Release the clock and the slot during the block. `urgently` means that the server is stuck until it ends."""
+        """Stop the call's clock and release its slot during the block.
+
+        Pass `urgently` if the server is stuck until this call goes on. It then waits only briefly for a free slot,
+        and after that exceeds `maxConcurrent`.
+        """
         self._waited = True
         for hold in self.holds:
             hold.pause()
