@@ -173,7 +173,7 @@ class Soak:
         asked = {line.split()[1] for line in self.ledger.lines("order")}
         wrong = collections.defaultdict(list)
         for row, outcome in outcomes.items():
-            failed = outcome.startswith("failed:")
+            failed = outcome == "notSent" or outcome.startswith("failed:")
             for fault, is_so in {
                 "ran twice": written[row] > 1,
                 "ended wrongly": not (failed or outcome in ("ok", "unknown", "cancelled", "began")),

@@ -81,7 +81,9 @@ def write(request, row: str, then: str = ""):
     if then == "die" or (then == "die once" and open(flag("--ledger")).read().count(f"write {row}") == 1):  # noqa: SIM115
         print("out of memory", file=sys.stderr, flush=True)
         os._exit(7)
-    return row
+    if then == "doubt":
+        return text("HTTP error 504", isError=True)
+    return "Error: the pool is closed" if then == "look failed" else row
 
 
 @tool
