@@ -17,7 +17,7 @@ from codemode.client import scopes, subprocesses, tracing
 from codemode.client.scopes import PlannedCall
 from codemode.client.sending import ClientCall, Ended, exchange
 from codemode.client.session import DaemonLostError
-from codemode.client.stored_values import as_tool_result
+from codemode.client.stored_values import as_tool_result, storable
 from codemode.client.sync import BLOCKING, run_elsewhere
 from codemode.delivery.decide import outcome_of
 from codemode.delivery.outcome import Outcome, State
@@ -163,12 +163,19 @@ async def _finding(call: ClientCall, memory: Memory | None, report: Callable[[st
         return None
     try:
         found = await _run_confirm(call, held)
-        if found is False or getattr(found, "failure", None):
-            raise ValueError(f"it gave {found!r:.100}; only None means that the write did not run")
-        return Finding(held.call_id, found is not None, as_tool_result("the value of `confirm`", found))
+        result = as_tool_result("the value of `confirm`", found)
+        if found is not None and (getattr(found, "failure", None) or _is_empty(found)):
+            raise ValueError(f"it gave {found!r:.100}. Return what you found, or None if the write did not run")
+        return Finding(held.call_id, found is not None, result)
     except Exception as error:
         report(f"`confirm` failed, so this call of {call.label} stays unknown: {type(error).__name__}: {error}")
         return None
+
+
+def _is_empty(found: Any) -> bool:
+    """Return whether a value may well mean "nothing found", as False, 0, or a query's result with no rows may."""
+    value = storable("the value of `confirm`", found)
+    return not (value.strip() if isinstance(value, str) else value)
 
 
 async def _run_confirm(call: ClientCall, held: HeldWrite) -> Any:

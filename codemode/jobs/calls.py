@@ -112,8 +112,10 @@ class Sending:
         reused_id = self.call_id or self._id_of_earlier_failure()
         call_id = reused_id or job.new_call_id()
         arguments = self._with_idempotency_key(call_id)
-        has_details = call.hidden or self.idempotency_key is not None
-        details = msgspec.json.encode(Details(list(call.hidden), self.idempotency_key)) if has_details else None
+        has_details = call.hidden or call.options.key_scheme or self.idempotency_key is not None
+        details = None
+        if has_details:
+            details = msgspec.json.encode(Details(list(call.hidden), self.idempotency_key, call.options.key_scheme))
         options, (key, row_key) = call.options, self._identity
         call_columns = time.time(), call.server, call.shown, msgspec.json.encode(call.arguments)
         owner_columns = self._run, options.key, row_key, options.row, options.after, details
@@ -225,5 +227,6 @@ def _bounded(answer: Answer | None) -> Answer | None:
 def key_in_use(call: IncomingCall) -> McpArgumentError:
     return McpArgumentError(
         f"Another call of {call.server}.{call.shown} in this run has the key {call.options.key!r:.80}, so this one "
-        'was not sent. Give each its own, such as "open-7" and "close-7".'
+        'was not sent. Give each its own, such as "open-7" and "close-7". For a second `map` of one tool, that is '
+        '`key=lambda row: ["close", row["id"]]`.'
     )

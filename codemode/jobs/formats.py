@@ -78,6 +78,8 @@ class Details(msgspec.Struct, omit_defaults=True):
     hidden: list[str] = []
     # The idempotency key that it was sent with.
     idempotency_key: Any = None
+    # What made its key, if it is a row of `tool.map`.
+    key_scheme: str | None = None
 
 
 class Aftermath(msgspec.Struct, omit_defaults=True):

@@ -11,6 +11,7 @@ from codemode.errors import McpArgumentError
 from codemode.jobs.formats import RunStop
 from codemode.jobs.job import StoredJob
 from codemode.jobs.matching import CallMatcher
+from codemode.jobs.rekeying import are_related, parts_of
 from codemode.jobs.twins import Earlier, Likeness, Twin, Twins
 from codemode.jobs.vetting import Mask, describe_difference
 from codemode.schema.canonical import canonical_json
@@ -30,6 +31,8 @@ class StoredRows:
         self._mask = mask
         # By step: its earlier rows that had no key of the user's.
         self._unkeyed: dict[str, Twins | None] = {}
+        # By step and the number of columns in its key: the earlier rows whose keys have more or fewer, by content.
+        self._rekeyed: dict[tuple[str, int], dict[bytes, list[tuple[int, str]]]] = {}
 
     def calls_key(self, row_id: int | None) -> str | None:
         """Return the key under which a row's calls are stored, or None for a call that is in no row."""
@@ -48,9 +51,9 @@ class StoredRows:
         content = canonical_json(row.content)
         query = "SELECT id, content, value, time, calls_key FROM rows WHERE step = ? AND key = ?"
         found = self._store.read(query, (step, row.key))
-        twin = None if found else self._unkeyed_twin(step, row)
-        if twin:
-            self._store.write("UPDATE rows SET key = ? WHERE id = ?", (row.key, twin.id))
+        earlier_id = None if found else self._under_another_key(step, row, content)
+        if earlier_id:
+            self._store.write("UPDATE rows SET key = ? WHERE id = ?", (row.key, earlier_id))
             found = self._store.read(query, (step, row.key))
         if not found:
             values = step, row.key, content, self._run, self._run, time.time(), row.key
@@ -69,10 +72,27 @@ class StoredRows:
         )
         return RowStart(row_id, True, before != content, msgspec.json.decode(value), when)
 
-    def _unkeyed_twin(self, step: str, row: RowInput) -> Twin | None:
-        """Find the earlier row without a key that this one surely is, if the user has only now given rows a key."""
+    def _under_another_key(self, step: str, row: RowInput, content: bytes) -> int | None:
+        """Return the id of the earlier row that this one surely is, though the user has changed the `key`."""
         if row.key.startswith(UNKEYED):
             return None
+        twin = self._unkeyed_twin(step, row)
+        return twin.id if twin else self._with_other_columns(step, row, content)
+
+    def _with_other_columns(self, step: str, row: RowInput, content: bytes) -> int | None:
+        """Find an unchanged earlier row whose key was this one's, with columns added or dropped."""
+        columns = len(parts_of(row.key))
+        if (step, columns) not in self._rekeyed:
+            index = self._rekeyed[step, columns] = {}
+            query = "SELECT id, key, content FROM rows WHERE step = ? AND run != ?"
+            for row_id, key, stored in self._store.scan(query, (step, self._run)):
+                if len(parts_of(key)) != columns:
+                    index.setdefault(stored, []).append((row_id, key))
+        candidates = self._rekeyed[step, columns].get(content, [])
+        return next((row_id for row_id, key in candidates if are_related(key, row.key) and self._load(row_id)), None)
+
+    def _unkeyed_twin(self, step: str, row: RowInput) -> Twin | None:
+        """Find the earlier row without a key that this one surely is, if the user has only now given rows a key."""
         if step not in self._unkeyed:
             self._unkeyed[step] = self._twins(
                 step, f"unicode(key) = {ord(UNKEYED)} AND (value NOTNULL OR {_HAS_WRITTEN})"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -10,9 +10,10 @@ from codemode.base.text import count_of, one_line
 from codemode.delivery.outcome import Ending, Outcome, attach
 from codemode.errors import McpJobError
 from codemode.jobs.calls import CallIdentity, IncomingCall, StoredCall
-from codemode.jobs.formats import RunStop, key_of
+from codemode.jobs.formats import RunStop, Stored, key_of
 from codemode.jobs.job import StoredJob
 from codemode.jobs.matching import CallMatcher
+from codemode.jobs.rekeying import Rekeying
 from codemode.jobs.twins import Earlier, Likeness, Twin, Twins, changed_paths, differ_by_accident, fields_of
 
 # Takes the secrets of a server out of a JSON value.
@@ -50,33 +51,41 @@ class Vetting:
         self._mask = mask
         # By server and tool, and by whether only calls without a key count. None where all earlier writes are matched.
         self._twins: dict[tuple[str, str, bool], Twins | None] = {}
+        self._rekeying = Rekeying(job, run)
         self._notified: set[tuple[str, str]] = set()
         self._had_rows = bool(job.store.read("SELECT 1 FROM calls WHERE row_key NOTNULL AND made != ? LIMIT 1", (run,)))
 
     def adopt(self, call: IncomingCall, identity: CallIdentity) -> StoredCall | None:
-        """Find the earlier call that this one is, if the user has since given it a key or put it in a row.
+        """Find the earlier call that this one is, if the user has since changed its key or put it in a row.
 
         The stored call is updated to its new identity.
         """
+        if not self._matcher.has_earlier_calls:
+            return None
+        found = self._had_no_key(call, identity)
+        if found is None:
+            rekeyed = self._rekeying.find(call, identity)
+            found = rekeyed.id if rekeyed and rekeyed.is_same_row else None
+        if found is None:
+            return None
+        self._rekeying.rekey(found, call, identity)
+        return self._matcher.reread(found)
+
+    def _had_no_key(self, call: IncomingCall, identity: CallIdentity) -> int | None:
+        """Return the id of the earlier call that this one is, if that had no key or was in no row."""
         has_key = call.options.key is not None
         is_newly_in_a_row = identity.row_key is not None and not self._had_rows
-        if not (self._matcher.has_earlier_calls and (has_key or is_newly_in_a_row)):
+        if not (has_key or is_newly_in_a_row):
             return None
         in_its_row = [identity.row_key] if identity.row_key is not None and self._had_rows else []
         plain_key = key_of(call.server, call.tool, call.arguments, *in_its_row)
         query = "SELECT id FROM calls WHERE key = ? AND run != ? ORDER BY id LIMIT 1"
-        found = next((call_id for (call_id,) in self._store.read(query, (plain_key, self._run))), None)
+        found: int | None = next((call_id for (call_id,) in self._store.read(query, (plain_key, self._run))), None)
         if found is None and has_key and call.writes:
             twin = self._twin_of(call, identity)
             if twin and twin.is_certain and twin.likeness is not Likeness.SWAPPED_ANSWER:
-                found = twin.id
-        if found is None:
-            return None
-        self._store.write(
-            "UPDATE calls SET key = ?, name = ?, row_key = ? WHERE id = ?",
-            (identity.key, call.options.key, identity.row_key, found),
-        )
-        return self._matcher.reread(found)
+                return twin.id
+        return found
 
     def check(
         self, call: IncomingCall, identity: CallIdentity, *, in_batch: bool = False, at_once: bool = True
@@ -98,6 +107,9 @@ class Vetting:
             return
         if identity.row_key is not None and call.options.key is None:
             self._check_in_row(call, identity.row_key, at_once)
+        rekeyed = self._rekeying.find(call, identity)
+        if rekeyed and not rekeyed.is_same_row:
+            self._stop_for_other_key(call, rekeyed.id)
         twin = self._twin_of(call, identity)
         if not twin:
             return
@@ -119,6 +131,18 @@ class Vetting:
                 f"{difference}. To send it only once, give it `with_options(key=...)`."
             )
 
+    def _stop_for_other_key(self, call: IncomingCall, call_id: int) -> NoReturn:
+        job = self._job
+        reason = (
+            f"A new call of {call.server}.{call.shown} has the arguments of an earlier run's call {call_id}, "
+            "whose row was known by another `key`."
+        )
+        advice = (
+            "If they are the same rows, keep the earlier `key`, or add columns to it. "
+            f"To send such calls as new ones, run `{job.command('accept')}`."
+        )
+        job.stop(RunStop(self._run, reason, advice, up_to_call=job.last_call_id))
+
     def _reason(self, call: IncomingCall, twin: Twin, difference: str) -> str:
         name = f"{call.server}.{call.shown}"
         if twin.likeness is Likeness.SHARED_ARGUMENT:
@@ -132,11 +156,11 @@ class Vetting:
         """Hold a row back if it wrote with this tool in an earlier run, and this run has not matched that write."""
         job = self._job
         unmatched = self._store.read(
-            f"SELECT id, row_id, arguments FROM calls WHERE row_key = ? AND server = ? AND tool = ? "
+            f"SELECT id, row_id, arguments, state FROM calls WHERE row_key = ? AND server = ? AND tool = ? "
             f"AND {_MAY_HAVE_RUN} AND run != ? AND id > ? AND name ISNULL",
             (row_key, call.server, call.shown, self._run, job.facts.accepted_calls),
         )
-        for call_id, row_id, arguments in unmatched:
+        for call_id, row_id, arguments, state in unmatched:
             # Another map of the job may have rows with the same keys.
             if row_id == call.options.row or differ_by_accident(msgspec.json.decode(arguments), call.arguments):
                 if not at_once:
@@ -146,6 +170,7 @@ class Vetting:
                     f"now do so again: {self._difference(call, call_id)}."
                 )
                 advice = (
+                    "If the row was edited, finish it with its earlier values first. "
                     "If it is the same write, give it `with_options(key=...)`, or keep the value with `agent.once`. "
                     f"To send it as a new one, run `{job.command('accept')}`."
                 )
@@ -153,7 +178,7 @@ class Vetting:
                     job.facts.stop = RunStop(0, reason, advice, up_to_call=job.last_call_id)
                     job.save_facts()
                 error = McpJobError(f"Job `{job.name}` holds a row back. {reason}\n{advice}")
-                attach(error, Outcome(Ending.REFUSED))
+                attach(error, Outcome(Ending.EARLIER_DOUBT if state == Stored.SENT else Ending.REFUSED))
                 raise error
 
     def _twin_of(self, call: IncomingCall, identity: CallIdentity) -> Twin | None:

@@ -130,6 +130,8 @@ class CallOptions(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     after: int = 0
     # What the caller's `confirm` found out, after the job had held this call back.
     finding: jobs.Finding | None = None
+    # What made `key`, for a row of `tool.map`: its columns, or its function. The job notices when that changes.
+    key_scheme: str | None = None
 
 
 class MakeCall(Op[Receipt]):

@@ -1,8 +1,10 @@
 """An unknown write is settled: by `confirm`, by an idempotency key, or by hand."""
 
+import pandas as pd
 import pytest
 
 from codemode import McpArgumentError, McpNotFoundError
+from support.results import text_result
 
 RAN, DID_NOT_RUN = {"error": "HTTP error 504"}, {"writes": False, "error": "HTTP error 504"}
 
@@ -29,9 +31,9 @@ def test_confirm_looks_with_fresh_reads_and_its_value_stands_as_the_result(bank,
     assert ledger.charged() == [0, 1, 2, 3] and len(ledger.lines("lookup")) == 4
 
 
-@pytest.mark.parametrize("confirm", [lambda arguments: 1 / 0, lambda arguments: False])
-def test_a_confirm_that_gives_no_clear_answer_leaves_the_write_unknown(ledger, in_doubt, confirm):
-    results = in_doubt(confirm=confirm)
+@pytest.mark.parametrize("found", [ZeroDivisionError, False, 0, [], " ", pd.DataFrame({"id": []}), text_result("[]")])
+def test_a_confirm_that_gives_no_clear_answer_leaves_the_write_unknown(ledger, in_doubt, found):
+    results = in_doubt(confirm=lambda arguments: 1 / 0 if found is ZeroDivisionError else found)
     assert set(results.states) == {"unknown"} and ledger.charged() == [0, 1]
     assert "`confirm` failed" in results[0].__notes__[0]
 

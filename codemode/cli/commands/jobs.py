@@ -78,7 +78,7 @@ def show(name: str, profile: str | None, user: str | None, check: bool, as_json:
         print_json(job)
     else:
         _print_details(job)
-    if check and not job.finished:
+    if check and (job.failed or job.unknown or not job.finished):
         raise SystemExit(1)
 
 

@@ -27,6 +27,19 @@ def keys_of(rows: Rows, key: Key) -> list[str] | None:
     return keys
 
 
+def scheme_of(key: Key) -> str | None:
+    """Describe what makes the keys, in a text that stays the same as long as the `key` argument does."""
+    if key is None:
+        return None
+    if not callable(key):
+        return ascii(list(key) if isinstance(key, list | tuple) else [key])
+    code = getattr(key, "__code__", None)
+    if code is None:
+        return getattr(key, "__qualname__", type(key).__name__)
+    # The columns and attributes that it reads. Its bytecode would differ between versions of Python.
+    return ascii([*code.co_names, *(constant for constant in code.co_consts if isinstance(constant, str))])[:500]
+
+
 def _key_of(index: int, row: Any, key: Key, rows: Rows) -> str:
     """Return one row's key as text. Raises McpArgumentError if it is missing or cannot be a key."""
     if callable(key):

@@ -7,7 +7,7 @@ from codemode.client import catalog, jobs
 from codemode.client.call import request_for
 from codemode.client.many.batch import Batch
 from codemode.client.many.function_rows import FunctionRows
-from codemode.client.many.keys import Key, keys_of
+from codemode.client.many.keys import Key, keys_of, scheme_of
 from codemode.client.many.results import McpResults, RowState
 from codemode.client.many.rows import (
     Arguments,
@@ -59,7 +59,11 @@ async def map_tool(
     ledger = RowLedger(
         f"{server}.{tool}.map", rows, [RowState.NOT_SENT] * len(row_arguments), [None] * len(row_arguments)
     )
-    work = ToolRows(server, tool, lambda index: request_for(server, tool, (), row_arguments[index]), options, keys)
+
+    def request_of(index: int) -> dict[str, Any]:
+        return request_for(server, tool, (), row_arguments[index])
+
+    work = ToolRows(server, tool, request_of, options, keys, scheme_of(key))
     return await Batch(session, ledger, work, job, concurrency=concurrency, return_exceptions=return_exceptions).start()
 
 

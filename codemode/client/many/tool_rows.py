@@ -102,7 +102,10 @@ def changed_rows(label: str, keys: list[str]) -> str:
         "1 finished row has changed, and is" if len(keys) == 1 else f"{len(keys):,} finished rows have changed, and are"
     )
     examples = ", ".join(f"{key!r:.60}" for key in keys[:3]) + (", …" if len(keys) > 3 else "")
-    return f"{label}: {rows} left alone: {examples}. To send a change, make it part of the `key`."
+    return (
+        f"{label}: {rows} left alone: {examples}. To send a change, add the row's version to the key, as in "
+        '`key=["id", "updated_at"]`. If these are other rows than before, give the job another name.'
+    )
 
 
 def _note_wait(this_pass: Pass, index: int, event: AnyEvent) -> None:
@@ -166,12 +169,14 @@ class ToolRows(CallRows):
         request_for: Callable[[int], dict[str, Any]],
         options: dict[str, Any],
         keys: list[str] | None,
+        key_scheme: str | None,
     ) -> None:
         super().__init__()
         self._server, self._tool = server, tool
         self._request_for = request_for
         self._given_options = self._options = options
         self._keys = keys
+        self._key_scheme = key_scheme
         self._wire = ops.CallOptions()
 
     async def prepare(self, this_pass: Pass, indexes: list[int]) -> list[int]:
@@ -182,7 +187,8 @@ class ToolRows(CallRows):
         """
         session, scope = this_pass.session, this_pass.scope
         self._options = batch_options(this_pass, self._given_options)
-        self._wire = wire_options(self._options, scope, batch=this_pass.name)
+        wire = wire_options(self._options, scope, batch=this_pass.name)
+        self._wire = msgspec.structs.replace(wire, key_scheme=self._key_scheme)
         # A recording has a line for each call, and a fake answers each.
         if scope.run and scope.run.has_earlier_runs and not (session.all_interceptors or scope.row):
             indexes = await self._recall(this_pass, indexes)

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from codemode.config.launch import Launch
+from codemode.errors import McpError, McpJobError
 from codemode.jobs.job import StoredJob
 from codemode.jobs.run import Run
 from codemode.jobs.targets import target_of
@@ -41,6 +42,27 @@ class JobRunner:
             name = self.opened.job.name_for(server.name, target, caller.client.access.servers())
             known = self._compared[server.name] = launch, name
         return known[1]
+
+    def check_targets(self, caller: Caller) -> None:
+        """Raise McpJobError if any server that the job has used now leads somewhere else.
+
+        A finished row of `agent.map` makes no call, so nothing else would notice.
+        """
+        job, servers = self.opened.job, caller.client.access.servers()
+        used = set(job.facts.targets)
+        names = {name: job.facts.former_names.get(name, name) for name in servers}
+        for name, server in servers.items():
+            if names[name] in used:
+                try:
+                    self.name_for(server, caller)
+                except McpJobError:
+                    raise
+                except McpError:
+                    # It cannot be started as it is, so it leads nowhere.
+                    continue
+        for gone in sorted(used - set(names.values())):
+            notice = f"Job `{job.name}` has rows that it finished on `{gone}`, which is no longer in the config."
+            caller.client.notices.add(notice, once=(self.run.number, gone))
 
     def take_approval(self, key: bytes) -> bool:
         """Use up one of the plan's approvals for this call, and return whether there was one."""

@@ -65,6 +65,7 @@ class RunOperations:
             started = runner.run.rows.begin(op.step, op.rows)
             await opened.commits.committed()
             if any(row.finished for row in started):
+                runner.check_targets(caller)
                 await receive_labels(opened, caller)
             return started
 

@@ -1,0 +1,87 @@
+"""A change to what identifies a row repeats no write."""
+
+import pytest
+
+from codemode import McpJobError
+
+ROWS = [{"id": number, "email": f"{number}@example.com", "version": "a"} for number in (1, 2, 3)]
+
+
+@pytest.fixture
+def run(bank, name):
+    """Charges each row once, by `tool.map` or by `agent.map`."""
+    charge = bank.sync.mcp.bank.charge
+
+    def arguments(row):
+        return {"customer": row["id"], "invoice": row["version"]}
+
+    def charge_row(row):
+        return charge(arguments(row)).data
+
+    def run(way, key, rows=ROWS):
+        if way == "tool":
+            return charge.map(rows, arguments=arguments, key=key, job=name, return_exceptions=True).states
+        return bank.sync.map(charge_row, rows, key=key, job=name, return_exceptions=True).states
+
+    return run
+
+
+@pytest.mark.parametrize("before", ["tool", "function"])
+@pytest.mark.parametrize("after", ["tool", "function"])
+def test_a_column_that_is_added_to_the_key_sends_only_the_edited_row(run, ledger, before, after):
+    run(before, "id")
+    edited = [*ROWS[:2], ROWS[2] | {"version": "b"}]
+    for _ in range(2):
+        assert run(after, ["id", "version"], edited) == ["done"] * 3
+    assert ledger.charged() == [1, 2, 3, 3]
+
+
+@pytest.mark.parametrize("ways", [("tool", "function"), ("function", "tool")])
+def test_a_map_of_the_other_kind_finds_the_rows_done(run, ledger, ways):
+    for way in (*ways, ways[-1]):
+        assert run(way, "id") == ["done"] * 3
+    assert ledger.charged() == [1, 2, 3]
+
+
+def test_an_unknown_write_stays_unknown_under_a_wider_key(run, ledger):
+    ledger.plan_endings({2: [{"error": "HTTP error 504"}]})
+    assert run("tool", "id") == run("tool", ["version", "id"]) == ["done", "unknown", "done"]
+    assert ledger.charged() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("key", ["email", lambda row: row["email"].upper()])
+@pytest.mark.parametrize("ways", [("tool", "tool"), ("tool", "function"), ("function", "tool"), ("function",) * 2])
+def test_another_key_stops_the_run_until_it_is_accepted(run, bank, ledger, name, ways, key):
+    run(ways[0], "id")
+    for _ in range(2):
+        with pytest.raises(McpJobError, match=r"[Kk]eep the earlier `key`"):
+            run(ways[1], key)
+    assert ledger.charged() == [1, 2, 3]
+    bank.sync.jobs.accept(name)
+    assert run(ways[1], key) == ["done"] * 3 and ledger.charged() == [1, 1, 2, 2, 3, 3]
+
+
+def test_under_one_key_a_new_row_is_new_though_its_write_is_like_an_old_one(run, ledger):
+    run("tool", "email")
+    assert run("tool", "email", [ROWS[0] | {"email": "new@example.com"}]) == ["done"]
+    assert ledger.charged() == [1, 1, 2, 3]
+
+
+def test_finished_rows_do_not_pass_for_done_on_another_target(run, configure, ledger):
+    run("function", "id")
+    configure({"bank": ledger.bank(env={"DATABASE": "other"})})
+    with pytest.raises(McpJobError, match="another place"):
+        run("function", "id")
+
+
+def test_an_edited_row_with_an_unknown_write_stays_unknown(run, ledger):
+    ledger.plan_endings({1: [{"error": "HTTP error 504"}]})
+    run("function", "id", ROWS[:1])
+    assert run("function", "id", [ROWS[0] | {"version": "b"}]) == ["unknown"] and ledger.charged() == [1]
+
+
+def test_a_failure_that_no_run_has_sent_again_fails_the_check(run, ledger, shared_project, name):
+    ledger.plan_endings({1: [{"writes": False, "error": "No such customer"}]})
+    assert run("tool", "id") == ["failed", "done", "done"]
+    assert run("tool", "id", ROWS[1:]) == ["done", "done"]
+    shared_project.cli("jobs", "show", name, "--check", code=1)
