@@ -48,7 +48,7 @@ lint: $(VENV)/.lint
 conformance: $(VENV)/.base tests/conformance/node_modules/.package-lock.json
 	"$(BIN)/python" tests/conformance/run.py
 
-bench: $(VENV)/.test node-packages $(VENV)/.fastmcp
+bench: $(VENV)/.bench node-packages $(VENV)/.fastmcp
 	"$(BIN)/python" -m benchmarks --fastmcp "$(VENV)/fastmcp/bin/python" $(ARGS)
 
 soak: soak-rows
@@ -72,6 +72,10 @@ $(VENV)/.test: $(VENV)/.base
 $(VENV)/.browser: $(VENV)/.test
 	$(PIP) $(PINS) --editable ".[lab]" --group browser
 	$(SPARE_GRAMMAR)
+	@touch $@
+
+$(VENV)/.bench: $(VENV)/.test
+	$(PIP) --group bench
 	@touch $@
 
 $(VENV)/.lint: $(VENV)/.test
