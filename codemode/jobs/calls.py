@@ -87,7 +87,13 @@ class Sending:
     __slots__ = ("_call", "_identity", "_job", "_run", "call_id", "idempotency_key", "was_unknown")
 
     def __init__(
-        self, job: StoredJob, run: int, call: IncomingCall, identity: CallIdentity, entry: StoredCall | None
+        self,
+        job: StoredJob,
+        run: int,
+        call: IncomingCall,
+        identity: CallIdentity,
+        entry: StoredCall | None,
+        earlier_idempotency_key: Any = None,
     ) -> None:
         """Prepare to send a call. `entry` is the stored call that it replaces, if any."""
         self._job = job
@@ -96,7 +102,7 @@ class Sending:
         self._identity = identity
         self.call_id = entry.id if entry else None
         self.was_unknown = entry is not None and entry.state == Stored.SENT and call.writes
-        self.idempotency_key: Any = None
+        self.idempotency_key = earlier_idempotency_key
 
     def begin(self) -> dict[str, Any]:
         """Record the call as sent, before it is, and return the arguments to send.
@@ -155,7 +161,8 @@ class Sending:
         if parameter in arguments:
             self.idempotency_key = arguments[parameter]
             return arguments
-        self.idempotency_key = idempotency_key(self._job.facts.cycle, call_id, self._identity.key)
+        if self.idempotency_key is None:
+            self.idempotency_key = idempotency_key(self._job.facts.cycle, call_id, self._identity.key)
         return arguments | {parameter: self.idempotency_key}
 
     def end_with_result(self, outcome: Outcome, body: Any, answer: Answer | None, *, received: bool) -> None:

@@ -32,10 +32,26 @@ class _Keying(NamedTuple):
     key: str
     # What made the key, such as a map's columns. None for a key that was given to one call.
     scheme: str | None
+    in_row: bool
 
     @property
-    def kind(self) -> tuple[str | None, int]:
-        return self.scheme, len(parts_of(self.key))
+    def kind(self) -> tuple[str | None, bool]:
+        return self.scheme, self.in_row
+
+    def is_same_row(self, other: "_Keying") -> bool:
+        """Return whether the keys are equal, or one has all of the other's columns, with the same values."""
+        if self.key == other.key:
+            return True
+        ours, theirs = self.cells(), other.cells()
+        return bool(ours and theirs) and (ours <= theirs or theirs <= ours)
+
+    def cells(self) -> set[tuple[str, str]]:
+        """Return each column of the key with its value. A key that a function made has none."""
+        if not (self.scheme and self.scheme.startswith("[")):
+            return set()
+        columns, values = parts_of(self.scheme), parts_of(self.key)
+        # One column may itself hold a list.
+        return set(zip(columns, values if len(columns) == len(values) else [self.key], strict=False))
 
 
 def parts_of(key: str) -> list[str]:
@@ -47,7 +63,7 @@ def parts_of(key: str) -> list[str]:
 
 
 def are_related(first: str, second: str) -> bool:
-    """Return whether one key has all the parts of the other."""
+    """Return whether one key has all the parts of the other. That alone does not make them one row's."""
     shorter, longer = sorted((parts_of(first), parts_of(second)), key=len)
     if len(shorter) == len(longer):
         return first == second
@@ -56,8 +72,8 @@ def are_related(first: str, second: str) -> bool:
 
 def _keying(key: str | None, scheme: str | None, row_key: str | None) -> _Keying | None:
     if key is not None:
-        return _Keying(key, scheme)
-    return None if row_key is None else _Keying(row_key, _IN_ROW)
+        return _Keying(key, scheme, row_key is not None)
+    return None if row_key is None else _Keying(row_key, _IN_ROW, True)
 
 
 class Rekeying:
@@ -80,7 +96,7 @@ class Rekeying:
         index = self._indexes[which]
         candidates = index.get(key_of(call.arguments), []) if index else []
         for call_id, before in candidates:
-            if are_related(before.key, now.key) and self._is_unmatched(call_id):
+            if before.is_same_row(now) and self._is_unmatched(call_id):
                 return Rekeyed(call_id, is_same_row=True)
         for call_id, before in candidates:
             has_other_scheme = None not in (before.scheme, now.scheme) and before.scheme != now.scheme
@@ -98,7 +114,7 @@ class Rekeying:
         for call_id, key, row_key, details, arguments in stored:
             before = _keying(key, _details(details).key_scheme, row_key)
             # Rows of `agent.map` are compared with each other as rows, and not by their calls.
-            if before and before.kind != now.kind and not (before.scheme == now.scheme == _IN_ROW):
+            if before and before.kind != now.kind and not (before.in_row and now.in_row):
                 index.setdefault(key_of(msgspec.json.decode(arguments)), []).append((call_id, before))
         return index
 

@@ -12,7 +12,7 @@ from codemode.jobs.formats import RunStop
 from codemode.jobs.job import StoredJob
 from codemode.jobs.matching import CallMatcher
 from codemode.jobs.rekeying import are_related, parts_of
-from codemode.jobs.twins import Earlier, Likeness, Twin, Twins
+from codemode.jobs.twins import Earlier, Twin, Twins
 from codemode.jobs.vetting import Mask, describe_difference
 from codemode.schema.canonical import canonical_json
 from codemode.wire.jobs import UNKEYED, RowEnd, RowInput, RowStart
@@ -112,16 +112,18 @@ class StoredRows:
             twin = twins.find(content, self._load)
             earlier = self._load(twin.id) if twin else None
             if twin and earlier:
-                self._stop(earlier.arguments, content, twin.likeness)
+                self._stop(earlier.arguments, content, had_key=not self._was_unkeyed(twin.id))
 
-    def _stop(self, before: Any, now: Any, likeness: Likeness) -> None:
+    def _was_unkeyed(self, row_id: int) -> bool:
+        [(key,)] = self._store.read("SELECT key FROM rows WHERE id = ?", (row_id,))
+        return bool(key.startswith(UNKEYED))
+
+    def _stop(self, before: Any, now: Any, *, had_key: bool) -> None:
         """Stop the run, saying how the new row differs from the earlier one that it resembles."""
         job = self._job
         difference = describe_difference(self._mask(before, ""), self._mask(now, ""))
         reason = f"A new row looks like one of an earlier run, and would repeat its writes: {difference}."
-        what_to_do = (
-            "Keep the earlier `key`" if likeness is Likeness.SPELLING else 'Say what a row is, as in `key="id"`'
-        )
+        what_to_do = "Keep the earlier `key`" if had_key else 'Say what a row is, as in `key="id"`'
         advice = f"{what_to_do}. To run such rows as new ones, run `{job.command('accept')}`."
         [(last_row,)] = self._store.read("SELECT max(id) FROM rows WHERE run != ?", (self._run,))
         job.stop(RunStop(self._run, reason, advice, up_to_row=last_row))

@@ -22,7 +22,7 @@ from codemode.jobs.calls import (
     StoredCall,
     key_in_use,
 )
-from codemode.jobs.formats import ONCE, Aftermath, Details, Stored, idempotency_key
+from codemode.jobs.formats import ONCE, Aftermath, Details, Stored
 from codemode.jobs.job import NO_RESULT, StoredJob
 from codemode.jobs.matching import CallMatcher
 from codemode.jobs.rows import StoredRows
@@ -140,9 +140,9 @@ class Run:
             return self._answer(call, entry, changed)
         if entry.state == Stored.SKIPPED:
             return Remembered(NO_RESULT, _SKIPPED, Memory(entry.id, entry.time))
-        if self._is_held(call, identity, entry):
+        if self._is_held(call, entry):
             return self._repeat_ending(call, entry, changed=changed)
-        return Sending(self.job, self.number, call, identity, entry)
+        return Sending(self.job, self.number, call, identity, entry, self._earlier_idempotency_key(call, entry))
 
     def _has_changed(self, call: IncomingCall, entry: StoredCall) -> bool:
         """Return whether a call with a key has other arguments than when it was stored."""
@@ -158,25 +158,29 @@ class Run:
         self._matcher.note_answer(entry, body)
         return Remembered(body, WRITE_DONE if call.writes else READ_DONE, Memory(entry.id, entry.time, changed))
 
-    def _is_held(self, call: IncomingCall, identity: CallIdentity, entry: StoredCall) -> bool:
+    def _is_held(self, call: IncomingCall, entry: StoredCall) -> bool:
         """Return whether a write must not be sent again: it may have run, or it failed and failures are not resent."""
         if not call.writes:
             return False
         if entry.state == Stored.SENT:
-            return not (call.options.again or self._has_same_idempotency_key(call, identity, entry))
+            return not (call.options.again or self._has_same_idempotency_key(call, entry))
         return entry.state == Stored.FAILED and abs(entry.run) != self.number and not self.job.facts.resend_failed
 
-    def _has_same_idempotency_key(self, call: IncomingCall, identity: CallIdentity, entry: StoredCall) -> bool:
+    def _has_same_idempotency_key(self, call: IncomingCall, entry: StoredCall) -> bool:
         """Return whether the write would now be sent with the same idempotency key as before, which makes that safe."""
+        before = self._earlier_idempotency_key(call, entry)
+        return before is not None and bool(call.arguments.get(call.contract.idempotency_key or "", before) == before)
+
+    def _earlier_idempotency_key(self, call: IncomingCall, entry: StoredCall) -> Any:
+        """Return the idempotency key with which an unknown write was sent, or None."""
         parameter = call.contract.idempotency_key
-        if parameter is None:
-            return False
+        if parameter is None or entry.state != Stored.SENT:
+            return None
         [(details,)] = self._store.read("SELECT details FROM calls WHERE id = ?", (entry.id,))
         before = self._arguments_of(entry).get(parameter)
         if before is None and details:
-            before = msgspec.json.decode(details, type=Details).idempotency_key
-        now = call.arguments.get(parameter, idempotency_key(self.job.facts.cycle, entry.id, identity.key))
-        return before is not None and bool(before == now)
+            return msgspec.json.decode(details, type=Details).idempotency_key
+        return before
 
     def _ending_of(self, entry: StoredCall) -> tuple[bytes, Aftermath | None]:
         """Return a stored call's body, and its Aftermath if it has one."""

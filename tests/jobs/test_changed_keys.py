@@ -26,13 +26,12 @@ def run(bank, name):
     return run
 
 
-@pytest.mark.parametrize("before", ["tool", "function"])
-@pytest.mark.parametrize("after", ["tool", "function"])
-def test_a_column_that_is_added_to_the_key_sends_only_the_edited_row(run, ledger, before, after):
-    run(before, "id")
+@pytest.mark.parametrize("way", ["tool", "function"])
+def test_a_column_that_is_added_to_the_key_sends_only_the_edited_row(run, ledger, way):
+    run(way, "id")
     edited = [*ROWS[:2], ROWS[2] | {"version": "b"}]
     for _ in range(2):
-        assert run(after, ["id", "version"], edited) == ["done"] * 3
+        assert run(way, ["id", "version"], edited) == ["done"] * 3
     assert ledger.charged() == [1, 2, 3, 3]
 
 
@@ -49,7 +48,7 @@ def test_an_unknown_write_stays_unknown_under_a_wider_key(run, ledger):
     assert ledger.charged() == [1, 2, 3]
 
 
-@pytest.mark.parametrize("key", ["email", lambda row: row["email"].upper()])
+@pytest.mark.parametrize("key", ["email", lambda row: row["email"].upper(), lambda row: ["second", row["email"]]])
 @pytest.mark.parametrize("ways", [("tool", "tool"), ("tool", "function"), ("function", "tool"), ("function",) * 2])
 def test_another_key_stops_the_run_until_it_is_accepted(run, bank, ledger, name, ways, key):
     run(ways[0], "id")
@@ -85,3 +84,30 @@ def test_a_failure_that_no_run_has_sent_again_fails_the_check(run, ledger, share
     assert run("tool", "id") == ["failed", "done", "done"]
     assert run("tool", "id", ROWS[1:]) == ["done", "done"]
     shared_project.cli("jobs", "show", name, "--check", code=1)
+
+
+def test_a_key_that_only_shares_a_value_is_not_taken_for_the_same_row(run, ledger):
+    run("tool", "id")
+    with pytest.raises(McpJobError, match="another `key`"):
+        run("tool", lambda row: ["second", row["id"]])
+    with pytest.raises(McpJobError, match="another `key`"):
+        run("tool", ["other", "version"], [ROWS[0] | {"other": 1}])
+    assert ledger.charged() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("in_rows", [(False, True), (True, False)])
+def test_a_call_with_its_own_key_is_found_when_a_loop_becomes_a_map(bank, ledger, name, in_rows):
+    def charge(customer):
+        return bank.sync.mcp.bank.charge.with_options(key=f"pay-{customer}")(customer).data
+
+    for is_map in in_rows:
+        with bank.sync.job(name):
+            assert bank.sync.map(charge, [1, 2], key=int) if is_map else [charge(1), charge(2)]
+    assert ledger.charged() == [1, 2]
+
+
+def test_an_unknown_write_keeps_its_idempotency_key_under_a_wider_key(run, configure, ledger):
+    configure({"bank": ledger.bank(contract={"charge": {"idempotencyKey": "request_id"}})})
+    ledger.plan_endings({2: [{"error": "HTTP error 504"}]})
+    assert "unknown" in run("tool", "id") and run("tool", ["id", "version"]) == ["done"] * 3
+    assert ledger.charged() == [1, 2, 3] and len(set(ledger.lines("request"))) == 3

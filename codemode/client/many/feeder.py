@@ -86,6 +86,8 @@ class Feeder:
             if index is None:
                 return
             was_sent = link is not None and await self._send(index, link)
+            if this_pass.is_halted and not was_sent:
+                return
             this_pass.rows_under_way += 1
             if not was_sent:
                 self._start_task(index, None)
@@ -106,7 +108,8 @@ class Feeder:
         try:
             call = self._rows.call_for(self._pass, index)
             await warn_of_lossy_numbers(call.session, call.request)
-            if link.closed:
+            # That may have waited for the server to start.
+            if link.closed or self._pass.is_halted:
                 return False
             inbox = link.send(MakeCall.kind, MakeCall(**call.request, options=call.wire), self._note_arrival)
         except Exception:

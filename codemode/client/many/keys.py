@@ -1,5 +1,6 @@
 """Works out the key by which a job knows each row of a `map`."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,16 +29,17 @@ def keys_of(rows: Rows, key: Key) -> list[str] | None:
 
 
 def scheme_of(key: Key) -> str | None:
-    """Describe what makes the keys, in a text that stays the same as long as the `key` argument does."""
+    """Describe what makes the keys: a JSON list of their columns, or else words that stand for their function."""
     if key is None:
         return None
     if not callable(key):
-        return ascii(list(key) if isinstance(key, list | tuple) else [key])
+        return json.dumps([str(column) for column in (key if isinstance(key, list | tuple) else [key])])
     code = getattr(key, "__code__", None)
     if code is None:
-        return getattr(key, "__qualname__", type(key).__name__)
+        return f"function {getattr(key, '__qualname__', type(key).__name__)}"
     # The columns and attributes that it reads. Its bytecode would differ between versions of Python.
-    return ascii([*code.co_names, *(constant for constant in code.co_consts if isinstance(constant, str))])[:500]
+    names_read = [*code.co_names, *(constant for constant in code.co_consts if isinstance(constant, str))]
+    return f"function of {names_read!a:.500}"
 
 
 def _key_of(index: int, row: Any, key: Key, rows: Rows) -> str:

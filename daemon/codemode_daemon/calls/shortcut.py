@@ -10,8 +10,11 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 
+import msgspec
+
 from codemode.delivery.outcome import State
 from codemode.errors import McpError
+from codemode.wire.operations import CallOptions
 from codemode_daemon.calls import replies
 from codemode_daemon.calls.journal import Journal, Status
 from codemode_daemon.calls.open_request import OpenRequest
@@ -29,6 +32,7 @@ from codemode_daemon.transports.channel import Exchange
 _TICK_S = 0.05
 # Under a shorter timeout, that delay would show.
 _MIN_TIMEOUT_MS = 5000
+_DEFAULT_OPTIONS = CallOptions()
 
 TakeOver = Callable[[Call, Context], Awaitable[None]]
 
@@ -49,7 +53,9 @@ class Shortcut:
     def send(self, original: Call, context: Context) -> bool:
         """Send the call and return True; or do nothing, if any stage would have to wait or to refuse."""
         caller = context.caller
-        located = locate_at_once(original, caller) if original.method == TOOL_CALL else None
+        if original.method != TOOL_CALL or not has_plain_options(original.options):
+            return False
+        located = locate_at_once(original, caller)
         if located is None:
             return False
         call, target = located
@@ -93,6 +99,14 @@ class Shortcut:
             sent.hand_over()
         if self._old:
             self._tick_later()
+
+
+def has_plain_options(options: CallOptions) -> bool:
+    """Return whether the call sets only options that the shortcut is known to honour. A new option is not one."""
+    others = msgspec.structs.replace(
+        options, check=True, timeout_ms=None, batch=None, contract=None, read_only=False, key=None, key_scheme=None
+    )
+    return others == _DEFAULT_OPTIONS
 
 
 def _is_plain(call: Call, target: Target) -> bool:

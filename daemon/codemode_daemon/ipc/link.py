@@ -150,6 +150,10 @@ class ClientLink:
                 raise ConnectionResetError
             self._read_ahead_bytes += len(data)
             frames = self._reader.feed(data)
+            if frames:
+                # After the read, so that an edit made before any of these requests applies to it. And before they
+                # are taken, since a cancellation among them can start one.
+                self._owner.before_requests()
             for head, _ in frames:
                 self._take(head)
         except BlockingIOError:
@@ -160,8 +164,6 @@ class ClientLink:
             self.close()
             return
         if frames:
-            # After the read, so that an edit made before any of these requests applies to it.
-            self._owner.before_requests()
             self._admit()
 
     def _take(self, head: Head) -> None:

@@ -2,11 +2,15 @@
 
 import asyncio
 
+import msgspec
 import pytest
 
-from codemode import McpInputRequiredError, McpTimeoutError, McpToolError
+from codemode import McpConfigError, McpInputRequiredError, McpTimeoutError, McpToolError
+from codemode.wire.operations import CallOptions
 from codemode_daemon.calls import pipeline
+from codemode_daemon.calls.shortcut import has_plain_options
 from codemode_daemon.calls.stages.decide_outcome import decide_outcome
+from support.system import kill
 
 
 @pytest.fixture
@@ -65,3 +69,34 @@ def test_a_stage_that_the_shortcut_does_not_cover_closes_it(monkeypatch):
     assert not pipeline.Pipeline(None, None, None, None)._barred_from_shortcut & pipeline._ALL
     monkeypatch.setattr(pipeline, "_SHORTCUT_COVERS", covered)
     assert pipeline.Pipeline(None, None, None, None)._barred_from_shortcut & pipeline._ALL
+
+
+def test_only_the_options_that_it_honours_may_be_set():
+    def is_plain(field):
+        return has_plain_options(msgspec.structs.replace(CallOptions(), **{field: object()}))
+
+    plain = set(filter(is_plain, CallOptions.__struct_fields__))
+    assert plain == {"check", "timeout_ms", "batch", "contract", "read_only", "key", "key_scheme"}
+
+
+async def test_a_last_retry_repeats_no_write_after_the_daemon_has_died(project, ledger):
+    agent = project.write({"crm": ledger.crm()}).agent()
+    rows = [{"customer": number, "hold": True} for number in range(300)]
+    charge = agent.mcp.crm.charge.with_options(retries=1, timeout_ms=5000)
+    mapping = asyncio.ensure_future(charge.map(rows, len(rows), return_exceptions=True))
+    await asyncio.to_thread(ledger.wait_for, "charge", len(rows))
+    kill(project.daemon_pid)
+    # Another client has the next daemon list the server, while this loop stands still.
+    project.cli("call", "crm.enrich", "id=1")
+    assert set((await mapping).states) == {"unknown"} and ledger.charged() == list(range(300))
+
+
+async def test_an_edit_applies_to_a_call_that_arrives_with_a_cancellation(configure, agent, ledger):
+    slow = asyncio.ensure_future(agent.mcp.s.work(60))
+    await asyncio.to_thread(ledger.wait_for, "working")
+    configure({"s": ledger.server(disabled=True)})
+    late = asyncio.ensure_future(agent.mcp.s.write("late"))
+    slow.cancel()
+    with pytest.raises(McpConfigError, match="disabled"):
+        await late
+    assert not ledger.lines("write")
