@@ -45,7 +45,8 @@ async def one_call(row, server, dice):
     elif server in "abc" and kind > 0.999:
         large = await agent.mcp[server].big(5_000_000 // len(row), row)
         assert large.text == row * (5_000_000 // len(row)), "a large result came cut, or was another's"
-    return (await agent.mcp[server].write(arguments, {"timeout_ms": TIMEOUT_MS})).text
+    retries = dice.choice((0, 0, 1, 2)) if server in "abc" else 0
+    return (await agent.mcp[server].write(arguments, {"timeout_ms": TIMEOUT_MS, "retries": retries})).text
 
 
 async def outcome_of(row, server, dice):
