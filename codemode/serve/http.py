@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -30,6 +30,8 @@ _MAX_REQUESTS_OF_A_USER = 64
 _TICK_S = 0.25
 # A connection without a token does not last, so its client should not count on it.
 _CLOSE = {"Connection": "close"}
+_DISCARD_S = 0.5
+_MAX_DISCARDED_BYTES = 64 * 1024
 _COLLECTING_S = 3
 
 
@@ -72,6 +74,7 @@ class _Gate:
             log.error("%s", error)
             return _refusal(503, "The list of users cannot be read. Tell the operator.")
         if user is None:
+            await _discard_short_body(request)
             advice = "Send `Authorization: Bearer TOKEN`, with a token from `codemode users add`."
             return _refusal(401, advice, {"WWW-Authenticate": 'Bearer realm="codemode"', **_CLOSE})
         self._deadlines.admit(request.scope["client"])
@@ -88,6 +91,17 @@ class _Gate:
         finally:
             user_server.requests -= counted
         return None
+
+
+async def _discard_short_body(request: Request) -> None:
+    """Read a request's body, if that is quick. Closing with it unread resets the connection, and loses our answer."""
+    size = 0
+    with contextlib.suppress(TimeoutError, ClientDisconnect):
+        async with asyncio.timeout(_DISCARD_S):
+            async for chunk in request.stream():
+                size += len(chunk)
+                if size > _MAX_DISCARDED_BYTES:
+                    return
 
 
 def _refusal(status: int, message: str, headers: dict[str, str] | None = None) -> Response:

@@ -27,7 +27,7 @@ def missing_hooks(shell: Any) -> list[str]:
         wanted.append((shell, "_tee"))
     wanted += [(threading, "_threading_atexits")]
     if kernel := getattr(shell, "kernel", None):
-        wanted += [(kernel, CANCEL_ON_SIGINT)]
+        wanted += [(kernel, CANCEL_ON_SIGINT), (kernel, "_process_children")]
     if type(sys.stdout).__module__ == "ipykernel.iostream":
         wanted += [(sys.stdout, "_buffer_lock")]
         if getattr(sys.stdout, "_should_watch", True):

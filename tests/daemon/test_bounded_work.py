@@ -211,5 +211,7 @@ async def test_a_slip_in_a_long_name_is_refused(offer):
 
 async def test_search_tells_clashing_aliases_among_thousands_of_tools(offer):
     agent = offer(*({"name": f"get-{n}"} for n in range(6000)), {"name": "get.0"})
+    # On a slow machine, `search` would give up on a first listing of this size.
+    await agent.mcp.s.tools()
     signatures = {hit.name: hit.signature for hit in await agent.search("get", limit=6001)}
     assert (signatures["get-0"], signatures["get-1"]) == ('agent.mcp.s["get-0"]()', "agent.mcp.s.get_1()")

@@ -25,7 +25,7 @@ print(*results.states)
 
 def start(project, name, rows, how="hold"):
     command = [sys.executable, "-c", SCRIPT, name, str(rows), how]
-    return subprocess.Popen(command, env=project.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+    return subprocess.Popen(command, env=project.env, stdout=subprocess.PIPE, text=True)
 
 
 async def test_a_second_run_does_only_what_is_left(agent, ledger, name):
@@ -212,11 +212,7 @@ def test_no_death_makes_a_write_run_twice(project, ledger, seed):
         target = len(ledger.charged()) + chance.randint(1, 15)
         with start(project, "j", rows, "go") as client:
             eventually(lambda: len(ledger.charged()) >= target or client.poll() is not None)  # noqa: B023
-            pid = {
-                "client": client.pid,
-                "server": ledger.pids()[-1],
-                "daemon": psutil.Process(ledger.pids()[-1]).ppid(),
-            }
+            pid = {"client": client.pid, "server": ledger.pids()[-1]}
             kill(project.daemon_pid if victim == "daemon" else pid[victim])
             client.kill()
         if victim == "server":

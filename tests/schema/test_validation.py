@@ -1,3 +1,4 @@
+import gc
 import itertools
 import random
 import sys
@@ -46,6 +47,8 @@ def test_the_work_of_a_check_is_in_proportion_to_its_budget():
     chance, ran_out = random.Random(2), 0
     for _ in range(300):
         schema, value, calls = random_schema(chance, wild=True), random_value(chance), itertools.count()
+        # A collection would count the calls of other tests' finalizers.
+        gc.disable()
         sys.setprofile(lambda *_, calls=calls: next(calls))
         try:
             Validator(schema).problem_within(value, Budget(300))
@@ -53,6 +56,7 @@ def test_the_work_of_a_check_is_in_proportion_to_its_budget():
             ran_out += 1
         finally:
             sys.setprofile(None)
+            gc.enable()
         assert next(calls) < 300 * 30, (schema, value)
     assert ran_out > 10
 

@@ -5,7 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from unruly_wire import open_to_append
+from unruly_wire import append
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -19,8 +19,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         result = {"protocolVersion": "2025-11-25", "tools": [{"name": "write"}]}
         if method == "tools/call":
             row = message["params"]["arguments"]["row"]
-            with open(open_to_append(os.environ["LEDGER"]), "w") as ledger:
-                ledger.write(f"write {row}\n")
+            append(os.environ["LEDGER"], f"write {row}\n".encode())
             result = {"content": [{"type": "text", "text": row}]}
         return self.answer(200, json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}).encode(), session)
 

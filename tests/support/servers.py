@@ -86,6 +86,8 @@ def serving(command, port, env=None):
             yield process
         finally:
             process.kill()
+    # Windows closes a killed process's sockets a moment after it has gone.
+    eventually(lambda: not (WINDOWS and listens(port)))
 
 
 @contextlib.contextmanager

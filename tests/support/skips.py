@@ -30,6 +30,8 @@ POSIX_ONLY = {
     "test_docs.py::test_the_calls_from_a_shell*": "the examples are for a POSIX shell",
     "daemon/test_limits.py::test_a_listing_that_hangs*": "the server hangs on a FIFO, which Windows lacks",
     "sharing/*no_transfer_is_refused[os.mkfifo": "Windows has no FIFOs",
+    "daemon/test_leftovers.py::test_daemons_are_listed*": "Windows cannot remove a running server's working folder",
+    "daemon/test_leftovers.py::test_a_server_has_time_to_save[kill]": "a killed daemon's Job Object kills at once",
     "daemon/test_upgrades.py": "the earlier releases did not run on Windows",
 }
 
@@ -42,6 +44,7 @@ WINDOWS_ONLY = {
 
 BROKEN_IN_WINE = {
     "client/test_agent.py::test_dask_workers*": "Dask never starts, as it needs a coarser clock than Wine has",
+    "daemon/test_shared_home.py::test_a_map_split_over_dask*": "Dask never starts under Wine",
     "test_real_servers.py::test_mcp_server_git": "Git for Windows is not set up under Wine",
     "test_docs.py::test_the_history_notebook*": "Git for Windows is not set up under Wine",
     "config/test_edit.py::test_an_edit_changes_only_its_own_text": "Wine makes no symbolic links",

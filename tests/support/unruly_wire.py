@@ -1,9 +1,11 @@
 """What the unruly server's protocol loop and its tools share: its flags, its ledger and its stdout."""
 
+import contextlib
 import json
 import os
 import sys
 import threading
+import time
 
 _writing = threading.Lock()
 # By id: a queue for the reply to each request of ours, and an event for the cancellation of each of the client's.
@@ -19,24 +21,39 @@ def flag(name, default=None):
     return sys.argv[sys.argv.index(name) + 1] if name in sys.argv else default
 
 
-def open_to_append(path):
-    """Return a descriptor whose writes never overwrite those of another thread or process."""
+def append(path, data):
+    """Add to a file, and never overwrite what another thread or process adds meanwhile."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0))
+    try:
+        with _append_lock(path):
+            os.write(descriptor, data)
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _append_lock(path):
+    """On Windows, an append seeks and then writes. Wine does so even for a handle that may only append."""
     if sys.platform != "win32":
-        return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    import _winapi
+        yield
+        return
     import msvcrt
 
-    # There, O_APPEND seeks and then writes. A handle that may only append does both in one step.
-    append_data, share_all, open_always = 0x4, 0x7, 4
-    handle = _winapi.CreateFile(str(path), append_data | _winapi.SYNCHRONIZE, share_all, 0, open_always, 0, 0)
-    return msvcrt.open_osfhandle(handle, os.O_WRONLY)
+    with open(f"{path}.lock", "a+b") as lock:
+        while True:
+            with contextlib.suppress(OSError):
+                msvcrt.locking(lock.fileno(), msvcrt.LK_NBLCK, 1)
+                break
+            time.sleep(0.001)
+        try:
+            yield
+        finally:
+            msvcrt.locking(lock.fileno(), msvcrt.LK_UNLCK, 1)
 
 
 def record(line):
     if ledger := flag("--ledger"):
-        descriptor = open_to_append(ledger)
-        os.write(descriptor, f"{line}\n".encode())
-        os.close(descriptor)
+        append(ledger, f"{line}\n".encode())
 
 
 def emit(data):
