@@ -49,6 +49,7 @@ def interrupt_thread(main_thread: int) -> None:
 @contextlib.contextmanager
 def waking(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
     """Wake `loop` at short intervals during the block, because an interrupt does not end its wait on Windows."""
+    timer: asyncio.TimerHandle
 
     def tick() -> None:
         nonlocal timer
