@@ -53,7 +53,7 @@ class _Gate:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = await self._serve(Request(scope), receive, send)
+        refusal = await self._serve(Request(scope, receive), receive, send)
         if refusal:
             await refusal(scope, receive, send)
 

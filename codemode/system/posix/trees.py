@@ -31,7 +31,9 @@ def stamp(leader: int) -> None:
 
 
 def _stamped_by(pid: int) -> int | None:
-    return resource.prlimit(pid, _RLIMIT_LOCKS)[0] - _STAMP_BASE if sys.platform == "linux" else None
+    if sys.platform == "linux":
+        return resource.prlimit(pid, _RLIMIT_LOCKS)[0] - _STAMP_BASE
+    return None
 
 
 class ProcessTree:
