@@ -217,6 +217,8 @@ def test_no_death_makes_a_write_run_twice(project, ledger, seed):
             client.kill()
         if victim == "server":
             eventually(lambda: not alive(pid["server"]))  # noqa: B023
+        # Under Wine, a killed process's connections outlast it by a moment.
+        eventually(lambda: not any(job.running for job in project.agent().sync.jobs.list()))
     with start(project, "j", rows, "go") as client:
         states = client.stdout.read().split()
     charged = Counter(ledger.charged())
