@@ -109,6 +109,8 @@ class Kernel:
         command.append("--KernelApp.outstream_class=codemode_kernel.capturing.CapturingStream")
         if self._stdin is None:
             command.append("--CodemodeKernel.reads_stdin=True")
+        # ipykernel 6 stops capturing descriptors 1 and 2 if it thinks that it is itself under test.
+        self._env.pop("PYTEST_CURRENT_TEST", None)
         command = self._wrap(command, folder) if self._wrap else command
         self._process = KernelProcess(command, self._cwd, self._env, self._stdin, confined=bool(self._wrap))
         self._stopped = False

@@ -81,7 +81,8 @@ def _resume(name: str, results: McpResults, variable: str | None = None) -> str:
 def _assigned_name(error: BaseException) -> str:
     """Return the variable that the interrupted line of the cell would have assigned. Its value is stale."""
     for frame, line_number in traceback.walk_tb(error.__traceback__):
-        if frame.f_code.co_name != "<module>":
+        # IPython 7 gives a cell's frame the second name.
+        if not frame.f_code.co_name.startswith(("<module>", "<cell line")):
             continue
         with contextlib.suppress(SyntaxError, ValueError):
             cell = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
