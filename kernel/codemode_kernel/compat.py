@@ -30,7 +30,7 @@ def missing_hooks(shell: Any) -> list[str]:
         wanted += [(kernel, CANCEL_ON_SIGINT), (kernel, "_process_children")]
     if type(sys.stdout).__module__ == "ipykernel.iostream":
         wanted += [(sys.stdout, "_buffer_lock")]
-        if getattr(sys.stdout, "_should_watch", True):
+        if getattr(sys.stdout, "_should_watch", False):
             wanted.append((sys.stdout, "watch_fd_thread"))
     return [name for owner, name in wanted if not hasattr(owner, name)]
 

@@ -5,6 +5,7 @@ import contextlib
 import textwrap
 
 import mcp_types as types
+import ipykernel
 import pytest
 
 from codemode.serve.users import Users
@@ -83,6 +84,7 @@ async def test_nothing_crosses_but_the_variables(connect, tmp_path, ways):
         assert "nothing more to report" in await one.call("wait", **ones)
 
 
+@pytest.mark.skipif(ipykernel.version_info < (7,), reason="ipykernel 6 gives late output to the cell that runs")
 async def test_late_output_and_files_go_to_their_own_conversation(connect, tmp_path):
     waiting = textwrap.indent(after(tmp_path / "go"), "    ")
     late = f"async def late():\n{waiting}\n    print('late')"
