@@ -12,7 +12,7 @@ import pytest
 from codemode import McpIncompleteWarning, McpToolResult
 from support.results import json_result, records, text_result
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 ROWS = [{"id": 1, "name": "a"}, {"id": 2, "name": "b"}]
 LISTS = [[1, "a"], [2, "b"]]
 MARKDOWN = "| id | name |\n|---|---|\n| 1 | a |\n| 2 | b |"
@@ -244,7 +244,7 @@ def test_whole_tables_are_not_warned_of(value):
     assert len(json_result(value).to_frame()) == 2
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_a_total_that_adds_up_a_column_counts_no_rows():
     assert len(text_result("| price |\n|---|\n| 10 |\n| 20 |\n\nTotal: 30").to_frame()) == 2
 

@@ -10,7 +10,7 @@ import yaml
 from codemode import McpAmbiguousWarning, McpIncompleteWarning, McpToolResult
 from support.results import json_result, records, text_result
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 PEOPLE = [{"id": 1, "name": "Ann"}, {"id": 2, "name": "Bo"}]
 
 

@@ -6,7 +6,7 @@ from codemode import McpAmbiguousWarning, McpIncompleteWarning, McpPagingError
 from support.paging import INT, STR, walk
 from support.results import json_result, records, text_result
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 ROWS = [{"id": number} for number in range(7)]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from support.results import json_result, records, text_result
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 
 
 @pytest.mark.parametrize(

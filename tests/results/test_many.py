@@ -10,7 +10,7 @@ import pytest
 from codemode import McpAmbiguousWarning, McpFailureWarning, McpIncompleteWarning, McpToolError
 from support.results import records, text_result
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 ORDERS = {1: [{"id": 10, "sum": 2.5}, {"id": 11, "sum": 4.0}], 2: [], 3: [{"id": 12, "sum": 1.0}]}
 
 

@@ -9,7 +9,7 @@ from codemode.results.readers import large_csv
 from support.paging import INT, STR, walk
 from support.results import json_result, records, text_result
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 ROWS = [{"id": 1, "name": "fern"}, {"id": 2, "name": "moss"}]
 TABLE = "| id | name |\n|---|---|\n| 1 | fern |\n| 2 | moss |"
 

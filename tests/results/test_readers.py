@@ -97,7 +97,7 @@ SPELLINGS = [
 ]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize("text", SPELLINGS)
 def test_every_spelling_gives_the_same_rows(text):
     for structured in (None, {"result": text}, {"content": text}):

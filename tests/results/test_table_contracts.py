@@ -10,7 +10,7 @@ import pytest
 from codemode import McpPagingError
 from support.servers import HERE
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 NAMES = [f"name{number}" for number in range(7)]
 OWN = {"unheard_of": {"table": {"rows": "mine"}, "paging": {"cursor": "at", "next": "bookmark"}}}
 

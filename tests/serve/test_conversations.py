@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import textwrap
 
-import mcp_types as types
 import ipykernel
+import mcp_types as types
 import pytest
 
 from codemode.serve.users import Users
