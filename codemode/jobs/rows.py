@@ -81,6 +81,9 @@ class StoredRows:
 
     def _with_other_columns(self, step: str, row: RowInput, content: bytes) -> int | None:
         """Find an unchanged earlier row whose key was this one's, with columns added or dropped."""
+        # A row that cannot be stored has no content, so nothing shows that it is unchanged.
+        if row.content is None:
+            return None
         columns = len(parts_of(row.key))
         if (step, columns) not in self._rekeyed:
             index = self._rekeyed[step, columns] = {}

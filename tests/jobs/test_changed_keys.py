@@ -111,3 +111,11 @@ def test_an_unknown_write_keeps_its_idempotency_key_under_a_wider_key(run, confi
     ledger.plan_endings({2: [{"error": "HTTP error 504"}]})
     assert "unknown" in run("tool", "id") and run("tool", ["id", "version"]) == ["done"] * 3
     assert ledger.charged() == [1, 2, 3] and len(set(ledger.lines("request"))) == 3
+
+
+def test_a_row_that_cannot_be_stored_does_not_pass_for_unchanged_under_a_wider_key(run, ledger):
+    row = ROWS[0] | {"handle": object()}
+    run("function", "id", [row])
+    with pytest.raises(McpJobError, match="Keep the earlier `key`"):
+        run("function", ["id", "version"], [row | {"version": "b"}])
+    assert ledger.charged() == [1]
