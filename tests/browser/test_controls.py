@@ -86,7 +86,8 @@ def test_an_approval_is_answered_in_the_cell_that_waits(lab, project, expect, tm
         "    print((await repl.run('await agent.mcp.crm.charge(3)')).text)"
     )
     button(of_a_repl, "Allow").click()
-    expect(of_a_repl).to_contain_text("r3")
+    # Only the result has this word. The card's own "customer" and "3" would read as "r3".
+    expect(of_a_repl).to_contain_text("receipt")
     assert ledger.charged() == [3]
 
 
