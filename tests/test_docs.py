@@ -15,15 +15,24 @@ from codemode.cli.main import codemode
 from codemode.config.document import Document
 from codemode.config.models import Broken
 from codemode.config.read import read_document
-from support.servers import pypi
-from support.system import python_program
+from support.hosts import http_server
+from support.servers import guarded, pypi
+from support.system import browser_running, python_program
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Its Python is a client of the server that its commands start, so it has a test of its own.
+SERVICE = ROOT / "docs" / "service.md"
 
 
 def blocks(page, language="python"):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def commands(block):
+    """The arguments of each `codemode` command in a block."""
+    lines = re.findall(r"^(?:python -m )?codemode (.*)", block, re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
 
 
 def is_script(block):
@@ -39,7 +48,9 @@ def folder(shared_project):
     return shutil.copytree(ROOT / "examples", shared_project.folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page) and page != SERVICE], ids=lambda page: page.name
+)
 def test_the_examples_run(shared_project, folder, page):
     cells = [nbformat.v4.new_code_cell(block) for block in blocks(page) if not is_script(block)]
     if cells:
@@ -55,6 +66,44 @@ def test_the_calls_from_a_shell_run(shared_project, folder):
     assert "Dracula" in shared_project.run(["sh", "-ec", re.sub(r"\| jq .*", "", calls)]).stdout
     [request] = shared_project.json(*shlex.split(answer.partition(" --input")[0])[1:], code=4)["requests"]
     assert "by post" in shared_project.run(["sh", "-ec", answer.replace("ID=", f"{request['id']}=")]).stdout
+
+
+def test_the_service_runs_a_users_cell(shared_project, folder):
+    add_user, serve = commands(blocks(SERVICE, "sh")[0])
+    token = shared_project.cli(*add_user).stdout.strip()
+    assert serve == ["serve", "--http", "8000"]
+    with http_server(shared_project) as server:
+        client = blocks(SERVICE)[0].replace("http://127.0.0.1:8000/mcp", server.url)
+        assert "Frankenstein" in shared_project.python(client, env={"TOKEN": token, "no_proxy": "*"}).stdout
+
+
+def test_the_commands_for_any_system_run(project):
+    shutil.copytree(ROOT / "examples", project.folder / "examples", copy_function=shutil.copyfile)
+    call, tour = commands(blocks(ROOT / "docs" / "systems.md", "sh")[0])
+    assert "Frankenstein" in project.run(["python", "-m", "codemode", *call]).stdout
+    assert "Dracula" in project.run(["python", "-m", "codemode", *tour]).stdout
+
+
+def test_the_first_server_is_added_and_called(project):
+    shutil.copyfile(ROOT / "examples" / "crm.py", project.folder / "crm.py")
+    steps = commands(blocks(ROOT / "docs" / "getting-started.md", "sh")[1])
+    shown = [project.cli(*words, env={"CODEMODE_CONFIG": None}).stdout for words in steps]
+    assert "industry" in shown[-1]
+
+
+def test_the_sign_in_commands_run(project, tmp_path):
+    (browser := tmp_path / "browser.py").write_text(
+        "import httpx2, sys; httpx2.get(sys.argv[1], follow_redirects=True, trust_env=False)"
+    )
+    project.write()
+    with guarded() as server:
+        block = blocks(ROOT / "docs" / "sign-in.md", "sh")[0].replace("https://tracker.example.com/mcp", server.url)
+        add, login, logout = commands(block)
+        project.cli(*add)
+        project.cli(*login, env={"BROWSER": browser_running(browser)})
+        project.cli("call", "tracker.write", "row=a")
+        project.cli(*logout)
+        project.cli("call", "tracker.write", "row=a", code=4)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
