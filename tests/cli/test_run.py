@@ -104,3 +104,20 @@ def test_ctrl_c_interrupts_the_cell(project):
         assert process.stdout.readline() == "waiting\n"
         press_ctrl_c(process)
         assert (process.communicate(timeout=DEADLINE_S)[0], process.returncode) == ("tidied\n", 130)
+
+
+def test_a_log_gets_each_finished_bar_once(project):
+    code = """
+def listing(page=1):
+    return [{"id": page}] if page <= 3 else []
+with agent.fake({"s.first": listing, "s.second": listing}):
+    for tool in (agent.mcp.s.first, agent.mcp.s.second, agent.mcp.s.first):
+        await tool.pages()
+        print("between", flush=True)
+"""
+    lines = project.write().cli("run", "-c", code).stderr.splitlines()
+    assert sorted(line.split()[0] for line in lines if "done" in line) == [
+        "s.first.pages",
+        "s.first.pages",
+        "s.second.pages",
+    ]

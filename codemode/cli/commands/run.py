@@ -7,6 +7,7 @@ import re
 import textwrap
 import threading
 import tokenize
+from collections import Counter
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -98,7 +99,9 @@ class _Run:
         self._is_notebook = bool(file and file.suffix.lower() == ".ipynb")
         self._script = None if self._is_notebook else file
         self._argv = argv
-        self._progress = ""
+        # The bars of the latest display of progress, and those of them that have been printed for good.
+        self._bars: Counter[str] = Counter()
+        self._printed_bars: Counter[str] = Counter()
         self._interrupted = False
         self._pipe_closed = False
         self._exiting = False
@@ -188,7 +191,7 @@ class _Run:
         """Print one output message of the kernel's."""
         kind, content = message["msg_type"], message["content"]
         if content.get("metadata", {}).get("codemode", {}).get("progress"):
-            self._draw_progress(content["data"]["text/plain"])
+            self._draw_progress(content["data"]["text/plain"], is_new=kind == "display_data")
             return
         self._end_progress()
         if kind == "stream":
@@ -213,18 +216,26 @@ class _Run:
                 self._pipe_closed = True
                 self._interrupt()
 
-    def _draw_progress(self, text: str) -> None:
-        self._progress = text
+    @property
+    def _unprinted_bars(self) -> str:
+        # Each update of a display repeats all of its bars, even those that ended before the last output.
+        return "\n".join((self._bars - self._printed_bars).elements())
+
+    def _draw_progress(self, text: str, *, is_new: bool) -> None:
+        if is_new:
+            self._end_progress()
+            self._printed_bars = Counter()
+        self._bars = Counter(text.splitlines())
         if progress.is_redrawable():
-            progress.draw(text)
+            progress.draw(self._unprinted_bars)
 
     def _end_progress(self) -> None:
-        """Print a bar's last state, which is all that a log gets of it."""
-        if self._progress:
+        """Print each bar's last state, which is all that a log gets of it."""
+        if text := self._unprinted_bars:
             if progress.is_redrawable():
                 progress.erase()
-            self._print(self._progress, err=True)
-            self._progress = ""
+            self._print(text, err=True)
+            self._printed_bars = self._bars
 
 
 def _exit_code(reply: Message) -> int:
