@@ -18,6 +18,7 @@ _PATH_TO_COMPRESSION = {"record batch": (2, 3), "dictionary": (2, 1, 3)}
 # How a pandas column crosses. Arrow would refuse mixed objects, make lists arrays, and give each dict the keys of all.
 _AS_IT_IS, _AS_JSON, _AS_TEXT_OBJECTS = range(3)
 _ALWAYS_EXACT = {date, type(None)}
+_EXACT_IN_A_FLOAT = 2**53
 
 
 def arrow() -> Any:
@@ -98,6 +99,7 @@ def _table_of(frame: Any) -> Any:
     if labels is None:
         for level in range(index.nlevels):
             _require_exact(index.get_level_values(level), "an index")
+            _require_unrounded(index, level)
     bare = index.set_names([None] * index.nlevels) if labels is None else pandas.Index(labels)
     # Without any column, a table would forget how many rows it has.
     keeps_index = None if frame.shape[1] else True
@@ -115,12 +117,24 @@ def _require_exact(values: Any, what: str) -> None:
 
     if isinstance(values.dtype, pandas.CategoricalDtype):
         values = values.dtype.categories
-        if isinstance(values.dtype, pandas.IntervalDtype):
-            raise ValueError(f"{what} has intervals as its categories")
+        # pandas' own types are not restored inside a dictionary: a moment would lose its zone.
+        if isinstance(values.dtype, pandas.IntervalDtype | pandas.PeriodDtype | pandas.DatetimeTZDtype):
+            raise ValueError(f"{what} has categories of the type {values.dtype}")
     if pandas.api.types.is_object_dtype(values.dtype) and not set(map(type, values)) <= _ALWAYS_EXACT:
         for sent, got in zip(values, arrow().array(values, from_pandas=True).to_pylist(), strict=True):
             if not _is_same(sent, got):
                 raise ValueError(f"{what} would arrive with a {type(sent).__name__} changed")
+
+
+def _require_unrounded(index: Any, level: int) -> None:
+    """Raise ValueError if a level of an index would be rounded. Beside a missing label, integers become floats."""
+    import pandas
+
+    labels = index.levels[level] if isinstance(index, pandas.MultiIndex) else index
+    if not (pandas.api.types.is_integer_dtype(labels.dtype) and index.get_level_values(level).hasnans):
+        return
+    if any(abs(int(label)) > _EXACT_IN_A_FLOAT for label in labels.dropna()):
+        raise ValueError("an index has missing labels, and would arrive with its long integers rounded")
 
 
 def _is_same(sent: Any, got: Any) -> bool:
@@ -187,12 +201,22 @@ def _frame_of(table: Any) -> Any:
     """Convert an Arrow table to a pandas frame, restoring the index that `_table_of` encoded."""
     import pandas
 
-    frame = table.to_pandas(integer_object_nulls=True, use_threads=False)
+    frame = table.to_pandas(integer_object_nulls=True, use_threads=False, types_mapper=_arrow_dtypes(table).get)
     names, as_json = json.loads(table.schema.metadata[_INDEX])
     if as_json:
         frame.index = pandas.Index(list(map(_label, _from_json(frame.index))), dtype=object, tupleize_cols=False)
     frame.index.names = _label(names)
     return frame
+
+
+def _arrow_dtypes(table: Any) -> dict[Any, Any]:
+    """Return the dtype for each Arrow-backed column of lists or structs. pandas cannot parse their names."""
+    import pandas
+
+    columns = table.schema.pandas_metadata["columns"]
+    backed = {column["field_name"] for column in columns if column["numpy_type"].endswith("[pyarrow]")}
+    kinds = [field.type for field in table.schema if field.name in backed]
+    return {kind: pandas.ArrowDtype(kind) for kind in kinds if kind.num_fields}
 
 
 def _label(value: Any) -> Any:

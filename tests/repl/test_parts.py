@@ -47,6 +47,26 @@ def test_other_values_that_cannot_cross_are_refused_by_the_sender():
             pack({"value": value})
 
 
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pandas.DataFrame({"a": [1, 2]}, pandas.Index([2**60 + 1, None], dtype="Int64")),
+        pandas.DataFrame({"a": [1, 2]}, pandas.MultiIndex.from_tuples([("x", None), ("y", 2**60 + 1)])),
+        pandas.DataFrame({"a": pandas.Categorical(pandas.date_range("2026", periods=2, tz="Asia/Tokyo"))}),
+        pandas.DataFrame({"a": pandas.Categorical(pandas.period_range("2026", periods=2, freq="M"))}),
+    ],
+)
+def test_a_frame_that_would_lose_digits_or_a_zone_is_refused(frame):
+    with pytest.raises(McpArgumentError, match="an index has missing labels|has categories of the type"):
+        pack({"frame": frame})
+
+
+def test_arrow_backed_columns_arrive_as_they_were():
+    table = pyarrow.table({"tags": [["a"], None], "place": [{"x": 1}, None]})
+    frame = table.to_pandas(types_mapper=pandas.ArrowDtype)
+    pandas.testing.assert_frame_equal(unpack(pack({"frame": frame}))["frame"], frame)
+
+
 def test_a_polars_frame_keeps_its_names_and_sends_no_addresses():
     assert unpack(pack({"frame": polars.DataFrame({"": [1]})}))["frame"].to_dicts() == [{"": 1}]
     with pytest.raises(McpArgumentError, match="'odd' holds Python objects"):
