@@ -70,7 +70,8 @@ async def collect_in_plan(send: Send, call: ClientCall) -> Ended:
         options = {name: call.options[name] for name in _KEPT_IN_A_PLAN if name in call.options}
         if call.wire.key is not None:
             options["key"] = call.wire.key
-        plan.add(PlannedCall(ended.receipt.planned, options, call.wire.row, number), call.scope.run)
+        planned = PlannedCall(ended.receipt.planned, options, call.wire.row, number, call.wire.key_scheme)
+        plan.add(planned, call.scope.run)
     return ended
 
 

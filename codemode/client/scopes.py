@@ -115,6 +115,8 @@ class PlannedCall(NamedTuple):
     options: dict[str, Any]
     row: int | None
     number: int
+    # What made its key, if it is a row of `tool.map`.
+    key_scheme: str | None = None
 
 
 class PlanState:

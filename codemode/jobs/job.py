@@ -170,15 +170,11 @@ class StoredJob:
         Stops the run if the server now leads somewhere else, or if one that the job wrote to has been replaced.
         """
         facts = self.facts
+        self.follow_rename(server, target, configured)
         name = facts.former_names.get(server, server)
-        present = {facts.former_names.get(other, other) for other in configured}
-        gone = [other for other in facts.targets if other not in present]
         if name not in facts.targets:
-            renamed = [other for other in gone if not targets.differences(facts.targets[other], target)]
-            if renamed:
-                name = facts.former_names[server] = renamed[0]
-                self.save_facts()
-            elif written_to := next(filter(self._has_writes, gone), None):
+            written_to = next(filter(self._has_writes, self.gone_from(configured)), None)
+            if written_to:
                 self._stop_for_rename(written_to, server)
         known = facts.targets.get(name, target)
         changed = targets.differences(known, target)
@@ -189,6 +185,34 @@ class StoredJob:
             facts.targets[name] = target
             self.save_facts()
         return name
+
+    def gone_from(self, configured: Collection[str]) -> list[str]:
+        """Return the servers that the job has used, and that the config no longer has under any known name."""
+        present = {self.facts.former_names.get(server, server) for server in configured}
+        return [server for server in self.facts.targets if server not in present]
+
+    def follow_rename(self, server: str, target: Target, configured: Collection[str]) -> None:
+        """If a server is new to the job and leads where one that is gone did, know it by that one's name."""
+        facts = self.facts
+        if facts.former_names.get(server, server) in facts.targets:
+            return
+        for former in self.gone_from(configured):
+            if not targets.differences(facts.targets[former], target):
+                facts.former_names[server] = former
+                self.save_facts()
+                return
+
+    def require_targets_of_rows(self, configured: Collection[str]) -> None:
+        """Stop the run if a server that it wrote to is gone, so that its finished rows may be meant for another."""
+        former = next(filter(self._has_writes, self.gone_from(configured)), None)
+        if former is None:
+            return
+        reason = f"It has written to `{former}`, which is gone from the config, and no server leads where that did."
+        advice = (
+            f"If its finished rows are to stay done, go on with `{self.command('accept')}`. "
+            "If they are meant for another place, give the job another name, and everything is sent there."
+        )
+        self.stop(RunStop(self.latest or 0, reason, advice, former))
 
     def _depends_on(self, server: str) -> bool:
         """Return whether the job remembers anything that may hold only for this server's earlier target."""

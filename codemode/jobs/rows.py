@@ -19,6 +19,17 @@ from codemode.wire.jobs import UNKEYED, RowEnd, RowInput, RowStart
 
 _HAS_WRITTEN = "EXISTS (SELECT 1 FROM calls WHERE row_key = calls_key AND writes AND state IN ('sent', 'done'))"
 
+# By one part of a key, and then by how many parts it has: the rows' ids and keys.
+_ByKeyPart = dict[str, dict[int, list[tuple[int, str]]]]
+
+
+def _with_wider_key(key: str, earlier: _ByKeyPart) -> int | None:
+    """Return the id of an earlier row that would have this key, if columns were dropped from its own."""
+    parts = parts_of(key)
+    by_size = min((earlier.get(part, {}) for part in parts), key=lambda rows: sum(map(len, rows.values())), default={})
+    wider = (row for size, rows in by_size.items() if size > len(parts) for row in rows)
+    return next((row_id for row_id, other in wider if are_related(key, other)), None)
+
 
 class StoredRows:
     """The stored rows of `agent.map`, for one run. A `step` is the name of one map within the job."""
@@ -109,13 +120,25 @@ class StoredRows:
         twins = self._twins(step, _HAS_WRITTEN)
         if twins is None:
             return
-        query = f"SELECT content FROM rows WHERE step = ? AND run = ? AND value ISNULL AND NOT {_HAS_WRITTEN}"
-        for (stored,) in self._store.read(query, (step, self._run)):
+        by_key_part = self._by_key_part(step)
+        query = f"SELECT key, content FROM rows WHERE step = ? AND run = ? AND value ISNULL AND NOT {_HAS_WRITTEN}"
+        for key, stored in self._store.read(query, (step, self._run)):
             content = msgspec.json.decode(stored)
             twin = twins.find(content, self._load)
-            earlier = self._load(twin.id) if twin else None
-            if twin and earlier:
-                self._stop(earlier.arguments, content, had_key=not self._was_unkeyed(twin.id))
+            earlier_id = twin.id if twin else _with_wider_key(key, by_key_part)
+            earlier = self._load(earlier_id) if earlier_id else None
+            if earlier:
+                self._stop(earlier.arguments, content, had_key=not self._was_unkeyed(earlier.id))
+
+    def _by_key_part(self, step: str) -> _ByKeyPart:
+        """Index the unmatched earlier rows that have written, and whose key is a list of columns."""
+        index: _ByKeyPart = {}
+        query = f"SELECT id, key FROM rows WHERE step = ? AND run != ? AND id > ? AND key LIKE '[%' AND {_HAS_WRITTEN}"
+        for row_id, key in self._store.scan(query, (step, self._run, self._job.facts.accepted_rows)):
+            parts = parts_of(key)
+            for part in set(parts):
+                index.setdefault(part, {}).setdefault(len(parts), []).append((row_id, key))
+        return index
 
     def _was_unkeyed(self, row_id: int) -> bool:
         [(key,)] = self._store.read("SELECT key FROM rows WHERE id = ?", (row_id,))

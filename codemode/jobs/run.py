@@ -22,6 +22,7 @@ from codemode.jobs.calls import (
     StoredCall,
     key_in_use,
 )
+from codemode.jobs.changes import ChangedRows
 from codemode.jobs.formats import ONCE, Aftermath, Details, Stored
 from codemode.jobs.job import NO_RESULT, StoredJob
 from codemode.jobs.matching import CallMatcher
@@ -55,6 +56,7 @@ class Run:
         self._mask = mask
         self._store = job.store
         self._matcher = CallMatcher(job, number)
+        self._changed_rows = ChangedRows()
         self.rows = StoredRows(job, number, self._matcher, mask)
         self.vetting = Vetting(job, number, self._matcher, notify, mask)
 
@@ -96,7 +98,8 @@ class Run:
         if entry is None or entry.state != Stored.DONE or entry.run == self.number:
             return None
         self._matcher.use(entry, call, identity)
-        return self._answer(call, entry, self._has_changed(call, entry))
+        changed = call.options.key is not None and self._note_change(entry.id, self._arguments_of(entry), call)
+        return self._answer(call, entry, changed)
 
     def recall_plain(self, rows: list[IncomingCall]) -> list[Remembered | None]:
         """Answer many rows of a map from memory, in two SQL statements. Ask `recall` about each that gets None."""
@@ -105,12 +108,26 @@ class Run:
         answers: list[Remembered | None] = []
         for call, key in zip(rows, keys, strict=True):
             if stored := plain.get(key):
-                changed = call.options.key is not None and _differ(msgspec.json.decode(stored.arguments), call)
+                has_key = call.options.key is not None
+                changed = has_key and self._note_change(stored.id, msgspec.json.decode(stored.arguments), call)
                 outcome = WRITE_DONE if call.writes else READ_DONE
                 answers.append(Remembered(stored.body, outcome, Memory(stored.id, stored.time, changed)))
             else:
                 answers.append(None)
         return answers
+
+    def _note_change(self, call_id: int, stored_arguments: dict[str, Any], call: IncomingCall) -> bool:
+        """Return whether a finished row's arguments have changed, and note that for `vet_changes`."""
+        changed = _differ(stored_arguments, call)
+        if changed and call_id > self.job.facts.accepted_calls:
+            self._changed_rows.note(stored_arguments, call)
+        return changed
+
+    def vet_changes(self, batch: str) -> None:
+        """Stop the run if a map, whose rows have all finished and changed, seems to be another step for those rows."""
+        shared = self._changed_rows.shared_by(batch)
+        if shared:
+            self.vetting.stop_for_second_map(shared.before, shared.call)
 
     def vet(self, call: IncomingCall) -> None:
         """Stop the run now if this row of a batch would stop it later."""

@@ -15,10 +15,14 @@ from codemode.jobs.job import StoredJob
 from codemode.jobs.matching import CallMatcher
 from codemode.jobs.rekeying import Rekeying
 from codemode.jobs.twins import Earlier, Likeness, Twin, Twins, changed_paths, differ_by_accident, fields_of
+from codemode.wire.jobs import UNKEYED
 
 # Takes the secrets of a server out of a JSON value.
 Mask = Callable[[Any, str], Any]
 _MAY_HAVE_RUN = "writes AND state IN ('sent', 'done')"
+_HAS_NO_KEY = (
+    f"name ISNULL AND (row_key ISNULL OR row_id IN (SELECT id FROM rows WHERE unicode(rows.key) = {ord(UNKEYED)}))"
+)
 _EARLIER = "SELECT id, coalesce(made, run), arguments, after FROM calls"
 _ADVICE = {
     Likeness.SPELLING: "If it is the same write, give it `key=`, or spell it as before.",
@@ -105,11 +109,16 @@ class Vetting:
             "SELECT 1 FROM calls WHERE key = ? AND state IN ('failed', 'notSent', 'handled') LIMIT 1", (identity.key,)
         ):
             return
-        if identity.row_key is not None and call.options.key is None:
+        if identity.row_key is not None:
             self._check_in_row(call, identity.row_key, at_once)
         rekeyed = self._rekeying.find(call, identity)
+        if rekeyed and rekeyed.has_changed:
+            self._stop_for_changed_row(call, rekeyed.id)
         if rekeyed and not rekeyed.is_same_row:
             self._stop_for_other_key(call, rekeyed.id)
+        in_other_step = self._rekeying.find_in_other_step(call) if identity.row_key is not None else None
+        if in_other_step:
+            self._stop_for_other_key(call, in_other_step)
         twin = self._twin_of(call, identity)
         if not twin:
             return
@@ -143,6 +152,32 @@ class Vetting:
         )
         job.stop(RunStop(self._run, reason, advice, up_to_call=job.last_call_id))
 
+    def _stop_for_changed_row(self, call: IncomingCall, call_id: int) -> NoReturn:
+        job = self._job
+        reason = (
+            f"A new call of {call.server}.{call.shown} is for the row of an earlier run's call {call_id}, which "
+            f"another kind of map or `key` made: {self._difference(call, call_id)}."
+        )
+        advice = (
+            "If the row was edited, run the job once with its earlier values, or keep the earlier `key` and map. "
+            f"To send such calls as new ones, run `{job.command('accept')}`."
+        )
+        job.stop(RunStop(self._run, reason, advice, up_to_call=job.last_call_id))
+
+    def stop_for_second_map(self, stored_arguments: dict[str, Any], call: IncomingCall) -> NoReturn:
+        job = self._job
+        before, now = (self._mask(value, call.server) for value in (stored_arguments, call.arguments))
+        difference = describe_difference(before, now, call.hidden)
+        reason = (
+            f"This map of {call.server}.{call.shown} would send nothing, since an earlier run has finished rows with "
+            f"all of its keys. But an argument that they share differs: {difference}."
+        )
+        advice = (
+            "If it is another step, give it another job name. "
+            f"To leave these rows as they were sent, run `{job.command('accept')}`."
+        )
+        job.stop(RunStop(self._run, reason, advice, up_to_call=job.last_call_id))
+
     def _reason(self, call: IncomingCall, twin: Twin, difference: str) -> str:
         name = f"{call.server}.{call.shown}"
         if twin.likeness is Likeness.SHARED_ARGUMENT:
@@ -156,13 +191,12 @@ class Vetting:
         """Hold a row back if it wrote with this tool in an earlier run, and this run has not matched that write."""
         job = self._job
         unmatched = self._store.read(
-            f"SELECT id, row_id, arguments, state FROM calls WHERE row_key = ? AND server = ? AND tool = ? "
-            f"AND {_MAY_HAVE_RUN} AND run != ? AND id > ? AND name ISNULL",
+            f"SELECT id, row_id, name, arguments, state FROM calls WHERE row_key = ? AND server = ? AND tool = ? "
+            f"AND {_MAY_HAVE_RUN} AND run != ? AND id > ?",
             (row_key, call.server, call.shown, self._run, job.facts.accepted_calls),
         )
-        for call_id, row_id, arguments, state in unmatched:
-            # Another map of the job may have rows with the same keys.
-            if row_id == call.options.row or differ_by_accident(msgspec.json.decode(arguments), call.arguments):
+        for call_id, row_id, key, arguments, state in unmatched:
+            if self._repeats_step(call, row_id, key, arguments):
                 if not at_once:
                     raise TooEarlyError
                 reason = (
@@ -180,6 +214,24 @@ class Vetting:
                 error = McpJobError(f"Job `{job.name}` holds a row back. {reason}\n{advice}")
                 attach(error, Outcome(Ending.EARLIER_DOUBT if state == Stored.SENT else Ending.REFUSED))
                 raise error
+
+    def _repeats_step(self, call: IncomingCall, row_id: int | None, key: str | None, arguments: bytes) -> bool:
+        """Return whether a call seems to be an earlier write of this tool, made for a row with the same key."""
+        if call.options.key is not None:
+            return key is None and self._was_edited(row_id, call.options.row)
+        if key is None and row_id == call.options.row:
+            return True
+        # It had a key of its own, or is another map's, whose rows may have the same keys.
+        is_alike = differ_by_accident(msgspec.json.decode(arguments), call.arguments)
+        return is_alike or self._was_edited(row_id, call.options.row)
+
+    def _was_edited(self, earlier_row: int | None, row: int | None) -> bool:
+        """Return whether two maps' rows have the same columns and other values, as after an edit and a rename."""
+        stored = self._store.read("SELECT content FROM rows WHERE id IN (?, ?)", (earlier_row, row))
+        contents = [msgspec.json.decode(content) for (content,) in stored]
+        if len(contents) != 2 or not all(isinstance(content, dict) for content in contents):
+            return False
+        return bool(contents[0].keys() == contents[1].keys() and contents[0] != contents[1])
 
     def _twin_of(self, call: IncomingCall, identity: CallIdentity) -> Twin | None:
         """Find the unmatched earlier write that this new one seems to repeat, or return None."""
@@ -229,12 +281,14 @@ class Vetting:
 
     def left_out(self) -> str | None:
         """Return a notice if this run made new writes but never repeated some of the earlier ones; or None."""
-        plain = f"{_MAY_HAVE_RUN} AND name ISNULL AND row_key ISNULL"
         if not self._matcher.has_earlier_calls:
             return None
-        [(new,)] = self._store.read(f"SELECT count(*) FROM calls WHERE {plain} AND made = ?", (self._run,))
-        query = f"SELECT count(*), min(server || '.' || tool) FROM calls WHERE {plain} AND run != ?"
-        [(left_out, tool)] = self._store.read(query, (self._run,))
+        earlier = f"FROM calls WHERE {_MAY_HAVE_RUN} AND {_HAS_NO_KEY} AND run != ?1"
+        [(left_out, tool)] = self._store.read(f"SELECT count(*), min(server || '.' || tool) {earlier}", (self._run,))
+        # A write with a key can only repeat one without if the user has just given that tool's rows their keys.
+        may_repeat = f"({_HAS_NO_KEY} OR (server, tool) IN (SELECT server, tool {earlier}))"
+        query = f"SELECT count(*) FROM calls WHERE {_MAY_HAVE_RUN} AND made = ?1 AND {may_repeat}"
+        [(new,)] = self._store.read(query, (self._run,))
         if not (new and left_out):
             return None
         return (

@@ -310,6 +310,14 @@ class VetRows(Op[None]):
     step: str
 
 
+class VetChanges(Op[None]):
+    """Fails if a map, whose rows `RecallCalls` found all finished and changed, seems to be another step for them."""
+
+    kind = "vet_changes"
+    run: RunId
+    batch: str
+
+
 class EndRows(Op[None]):
     kind = "end_rows"
     run: RunId

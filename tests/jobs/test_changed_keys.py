@@ -5,11 +5,12 @@ import pytest
 from codemode import McpJobError
 
 ROWS = [{"id": number, "email": f"{number}@example.com", "version": "a"} for number in (1, 2, 3)]
+EDITED = [ROWS[0] | {"version": "b"}, *ROWS[1:]]
 
 
 @pytest.fixture
 def run(bank, name):
-    """Charges each row once, by `tool.map` or by `agent.map`."""
+    """Charges each row once, by `tool.map`, by `agent.map`, by a plan or in a loop."""
     charge = bank.sync.mcp.bank.charge
 
     def arguments(row):
@@ -18,10 +19,25 @@ def run(bank, name):
     def charge_row(row):
         return charge(arguments(row)).data
 
+    def renamed(row):
+        return charge_row(row)
+
+    def with_own_key(row):
+        return charge.with_options(key=f"pay-{row['id']}")(arguments(row)).data
+
+    functions = {"function": charge_row, "renamed": renamed, "own key": with_own_key}
+
     def run(way, key, rows=ROWS):
+        if way == "loop":
+            with bank.sync.job(name):
+                return ["done" for row in rows if with_own_key(row)]
+        if way == "plan":
+            with bank.sync.plan() as plan:
+                charge.map(rows, arguments=arguments, key=key)
+            return plan.apply(job=name).states
         if way == "tool":
             return charge.map(rows, arguments=arguments, key=key, job=name, return_exceptions=True).states
-        return bank.sync.map(charge_row, rows, key=key, job=name, return_exceptions=True).states
+        return bank.sync.map(functions[way], rows, key=key, job=name, return_exceptions=True).states
 
     return run
 
@@ -119,3 +135,125 @@ def test_a_row_that_cannot_be_stored_does_not_pass_for_unchanged_under_a_wider_k
     with pytest.raises(McpJobError, match="Keep the earlier `key`"):
         run("function", ["id", "version"], [row | {"version": "b"}])
     assert ledger.charged() == [1]
+
+
+@pytest.mark.parametrize(
+    ("before", "now"),
+    [
+        (("tool", "id"), ("tool", ["id"])),
+        (("tool", ["id"]), ("tool", "id")),
+        (("plan", "id"), ("plan", ["id", "version"])),
+        (("plan", "id"), ("tool", ["id", "version"])),
+    ],
+)
+def test_the_same_columns_in_another_form_find_the_rows_done(run, ledger, before, now):
+    assert run(*before) == run(*now) == ["done"] * 3 and ledger.charged() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("before", "now"),
+    [
+        (("loop", None), ("tool", "id")),
+        (("loop", None), ("function", "id")),
+        (("tool", "id"), ("loop", None)),
+        (("plan", "id"), ("plan", "email")),
+        (("function", None), ("renamed", "id")),
+        (("function", "id"), ("renamed", ["id", "version"])),
+        (("own key", "id"), ("function", "email")),
+    ],
+)
+def test_the_same_writes_under_keys_of_another_kind_stop(run, bank, ledger, name, before, now):
+    run(*before)
+    with pytest.raises(McpJobError, match="another `key`"):
+        run(*now)
+    assert ledger.charged() == [1, 2, 3]
+    bank.sync.jobs.accept(name)
+    assert run(*now) == ["done"] * 3 and ledger.charged() == [1, 1, 2, 2, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("before", "now"),
+    [
+        (("tool", "id"), ("function", "id")),
+        (("function", "id"), ("tool", "id")),
+        (("tool", ["id", "email"]), ("tool", ["email", "id"])),
+        (("tool", ["id", "email"]), ("tool", "id")),
+        (("function", ["id", "email"]), ("function", "id")),
+    ],
+)
+def test_a_row_that_is_edited_while_its_map_or_key_changes_is_not_sent_again(run, ledger, before, now):
+    run(*before)
+    with pytest.raises(McpJobError, match='was "a", and is now "b"'):
+        run(*now, EDITED)
+    assert ledger.charged() == [1, 2, 3]
+
+
+def test_a_run_with_the_earlier_values_moves_an_edited_row_to_its_new_map(run, ledger):
+    run("tool", "id")
+    with pytest.raises(McpJobError, match="earlier values"):
+        run("function", "id", EDITED)
+    assert run("function", "id") == run("function", "id", EDITED) == ["done"] * 3 and ledger.charged() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("way", ["renamed", "own key"])
+def test_a_row_that_is_edited_while_its_function_is_renamed_is_held_back(run, ledger, way):
+    run("function", "id")
+    assert run(way, "id", EDITED) == ["failed", "done", "done"] and ledger.charged() == [1, 2, 3]
+
+
+def test_a_write_that_loses_its_own_key_is_held_back(run, ledger):
+    run("own key", "id")
+    assert run("function", "id") == ["failed"] * 3 and ledger.charged() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("ways", [("tool", "id"), ("function", "id"), ("function", None)])
+def test_an_edited_row_that_had_no_key_is_sent_with_a_notice(run, ledger, capsys, ways):
+    way, key = ways
+    rows = [row | {"version": f"v{row['id']}"} for row in ROWS]
+    run(way, None, rows)
+    run(way, key, [EDITED[0], *rows[1:]])
+    assert "sent 1 new write, and left out 1" in capsys.readouterr().err and ledger.charged() == [1, 1, 2, 3]
+
+
+def test_finished_rows_follow_a_renamed_server_and_stop_for_a_replaced_one(configure, ledger, name, capsys):
+    def run(server, **entry):
+        agent = configure({server: ledger.bank(**entry)}).sync
+        return agent, lambda: agent.map(lambda row: getattr(agent.mcp, server).charge(row).data, [1, 2], job=name)
+
+    run("bank")[1]()
+    assert run("money")[1]().states == ["done"] * 2 and "no longer" not in capsys.readouterr().err
+    agent, replaced = run("cash", env={"DATABASE": "other"})
+    for _ in range(2):
+        with pytest.raises(McpJobError, match="`bank`, which is gone"):
+            replaced()
+    agent.jobs.accept(name)
+    assert replaced().states == ["done"] * 2 and ledger.charged() == [1, 2]
+
+
+@pytest.mark.parametrize("second", [{"note": "suspended"}, {"invoice": "active"}])
+def test_a_second_map_under_the_keys_of_the_first_does_not_pass_for_done(bank, ledger, name, capsys, second):
+    def run(arguments):
+        return bank.sync.mcp.bank.charge.map([1, 2, 3], arguments=arguments, key=int, job=name)
+
+    run({"note": "active"})
+    for _ in range(2):
+        with pytest.raises(McpJobError, match=r'would send nothing.*`note` was "active"') as raised:
+            run(second)
+        assert raised.value.results.states == ["notSent"] * 3
+    bank.sync.jobs.accept(name)
+    assert run(second).states == ["done"] * 3 and "3 finished rows have changed" in capsys.readouterr().err
+    assert ledger.charged() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("notes", [["a", "a", "b"], ["b", "c", "d"], ["b", "b", "b", "b"]])
+def test_rows_that_were_edited_or_have_a_rest_to_send_are_no_second_map(bank, ledger, name, notes):
+    for column in (["a"] * 3, notes):
+        rows = [{"customer": number, "note": note} for number, note in enumerate(column)]
+        assert set(bank.sync.mcp.bank.charge.map(rows, key="customer", job=name).states) == {"done"}
+    assert ledger.charged() == list(range(len(notes)))
+
+
+def test_a_shared_time_is_no_second_map(bank, ledger, name):
+    for stamp in ("10:02:07", "10:41:55"):
+        bank.sync.mcp.bank.charge.map([1, 2], arguments={"note": stamp}, key=int, job=name)
+    assert ledger.charged() == [1, 2]

@@ -137,6 +137,12 @@ class Pass:
                 self.halt(outcome, index)
         self.changed()
 
+    def unsettle_all(self) -> None:
+        """Mark every row as not sent, since the answers that they were given turn out to be other calls'."""
+        for index in range(len(self.ledger.states)):
+            self.ledger.states[index], self.ledger.outcomes[index] = State.NOT_SENT, None
+        self._ended.clear()
+
     def halt(self, error: Exception, index: int | None = None) -> None:
         """Begin no more rows, and raise `error` at the end. Those under way finish, or they would be unknown."""
         self.is_halted = True

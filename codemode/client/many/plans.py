@@ -45,12 +45,13 @@ class _PlannedRows(CallRows):
 
     def call_for(self, this_pass: Pass, index: int) -> ClientCall:
         """Rebuild a collected call, with its final arguments and the options that it was given."""
-        planned, given, row, _ = self._plan.calls[index]
+        planned, given, row, _, key_scheme = self._plan.calls[index]
         # The arguments are final, and are not checked or converted again.
         options = batch_options(this_pass, given | {"check": False})
         request = {"server": planned.server, "tool": planned.tool, "named": planned.arguments}
         wire = wire_options(options, this_pass.scope, batch=this_pass.name)
-        return ClientCall(this_pass.session, request, options, wire, this_pass.scope).with_wire(row=row)
+        call = ClientCall(this_pass.session, request, options, wire, this_pass.scope)
+        return call.with_wire(row=row, key_scheme=key_scheme)
 
 
 class Plan:

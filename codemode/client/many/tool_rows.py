@@ -18,7 +18,7 @@ from codemode.client.sending import ClientCall, read
 from codemode.delivery.decide import outcome_of
 from codemode.delivery.outcome import Outcome, State
 from codemode.display import observer
-from codemode.errors import McpArgumentError, McpInputRequiredError, McpProtocolError
+from codemode.errors import McpArgumentError, McpInputRequiredError, McpJobError, McpProtocolError
 from codemode.wire import operations as ops
 from codemode.wire.events import AnyEvent, Waiting
 from codemode.wire.people import ApproveRows
@@ -192,6 +192,8 @@ class ToolRows(CallRows):
         # A recording has a line for each call, and a fake answers each.
         if scope.run and scope.run.has_earlier_runs and not (session.all_interceptors or scope.row):
             indexes = await self._recall(this_pass, indexes)
+            if len(self._changed) == len(this_pass.ledger.states) > 1:
+                await self._vet_changes(this_pass)
             self._report_changed_rows(this_pass)
             if not scope.plan:
                 await self._vet(this_pass, indexes)
@@ -245,6 +247,17 @@ class ToolRows(CallRows):
             self._changed += [(op.keys or [])[place] for place in answered.changed]
             run.count(receipt.outcome, receipt.memory.time if receipt.memory else None, len(answered.places))
         return [index for index in indexes if index not in answered_rows]
+
+    async def _vet_changes(self, this_pass: Pass) -> None:
+        """Have the job stop if this is a second map under the first one's keys. None of its rows is then done."""
+        run = this_pass.scope.run
+        assert run
+        try:
+            await this_pass.session.request(ops.VetChanges(run.id, this_pass.name))
+        except McpJobError:
+            self._changed = []
+            this_pass.unsettle_all()
+            raise
 
     async def _vet(self, this_pass: Pass, indexes: list[int]) -> None:
         """Have the job check these rows now, and stop if one would repeat an earlier write."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from codemode.config.launch import Launch
 from codemode.errors import McpError, McpJobError
+from codemode.jobs.formats import Target
 from codemode.jobs.job import StoredJob
 from codemode.jobs.run import Run
 from codemode.jobs.targets import target_of
@@ -18,6 +19,14 @@ from codemode_daemon.jobs.commits import Committer
 from codemode_daemon.jobs.files import JobFiles
 from codemode_daemon.runtime.masking import mask, mask_values
 from codemode_daemon.servers.server import Server
+
+
+def _launch_of(server: Server, caller: Caller) -> Launch:
+    return server.connection.launch if server.connection else server.resolve(caller.environ)
+
+
+def _target_of(server: Server, launch: Launch) -> Target:
+    return target_of(launch, server.folder, partial(mask, server=server.name))
 
 
 class JobRunner:
@@ -35,32 +44,32 @@ class JobRunner:
 
     def name_for(self, server: Server, caller: Caller) -> str:
         """Return the name under which the job knows a server. Raises McpJobError if that now leads somewhere else."""
-        launch = server.connection.launch if server.connection else server.resolve(caller.environ)
+        launch = _launch_of(server, caller)
         known = self._compared.get(server.name)
         if known is None or known[0] is not launch:
-            target = target_of(launch, server.folder, partial(mask, server=server.name))
-            name = self.opened.job.name_for(server.name, target, caller.client.access.servers())
+            name = self.opened.job.name_for(server.name, _target_of(server, launch), caller.client.access.servers())
             known = self._compared[server.name] = launch, name
         return known[1]
 
     def check_targets(self, caller: Caller) -> None:
-        """Raise McpJobError if any server that the job has used now leads somewhere else.
+        """Raise McpJobError if a server that the job has used now leads somewhere else, or has been replaced.
 
         A finished row of `agent.map` makes no call, so nothing else would notice.
         """
         job, servers = self.opened.job, caller.client.access.servers()
-        used = set(job.facts.targets)
-        names = {name: job.facts.former_names.get(name, name) for name in servers}
         for name, server in servers.items():
-            if names[name] in used:
-                try:
+            try:
+                if job.facts.former_names.get(name, name) in job.facts.targets:
                     self.name_for(server, caller)
-                except McpJobError:
-                    raise
-                except McpError:
-                    # It cannot be started as it is, so it leads nowhere.
-                    continue
-        for gone in sorted(used - set(names.values())):
+                elif job.gone_from(servers):
+                    job.follow_rename(name, _target_of(server, _launch_of(server, caller)), servers)
+            except McpJobError:
+                raise
+            except McpError:
+                # It cannot be started as it is, so it leads nowhere.
+                continue
+        job.require_targets_of_rows(servers)
+        for gone in job.gone_from(servers):
             notice = f"Job `{job.name}` has rows that it finished on `{gone}`, which is no longer in the config."
             caller.client.notices.add(notice, once=(self.run.number, gone))
 

@@ -75,6 +75,12 @@ class RunOperations:
         with runner.opened:
             runner.run.rows.vet(op.step)
 
+    @handles(ops.VetChanges, Role.SANDBOX)
+    async def vet_changes(self, op: ops.VetChanges, caller: Caller) -> None:
+        runner = await self._jobs.runner(op.run, caller)
+        with runner.opened:
+            runner.run.vet_changes(op.batch)
+
     @handles(ops.EndRows, Role.SANDBOX)
     async def end_rows(self, op: ops.EndRows, caller: Caller) -> None:
         runner = await self._jobs.runner(op.run, caller)
