@@ -201,22 +201,12 @@ def _frame_of(table: Any) -> Any:
     """Convert an Arrow table to a pandas frame, restoring the index that `_table_of` encoded."""
     import pandas
 
-    frame = table.to_pandas(integer_object_nulls=True, use_threads=False, types_mapper=_arrow_dtypes(table).get)
+    frame = table.to_pandas(integer_object_nulls=True, use_threads=False)
     names, as_json = json.loads(table.schema.metadata[_INDEX])
     if as_json:
         frame.index = pandas.Index(list(map(_label, _from_json(frame.index))), dtype=object, tupleize_cols=False)
     frame.index.names = _label(names)
     return frame
-
-
-def _arrow_dtypes(table: Any) -> dict[Any, Any]:
-    """Return the dtype for each Arrow-backed column of lists or structs. pandas cannot parse their names."""
-    import pandas
-
-    columns = table.schema.pandas_metadata["columns"]
-    backed = {column["field_name"] for column in columns if column["numpy_type"].endswith("[pyarrow]")}
-    kinds = [field.type for field in table.schema if field.name in backed]
-    return {kind: pandas.ArrowDtype(kind) for kind in kinds if kind.num_fields}
 
 
 def _label(value: Any) -> Any:

@@ -57,13 +57,12 @@ def test_other_values_that_cannot_cross_are_refused_by_the_sender():
     ],
 )
 def test_a_frame_that_would_lose_digits_or_a_zone_is_refused(frame):
-    with pytest.raises(McpArgumentError, match="an index has missing labels|has categories of the type"):
+    with pytest.raises(McpArgumentError, match=r"an index has missing labels|has categories of the type"):
         pack({"frame": frame})
 
 
-def test_arrow_backed_columns_arrive_as_they_were():
-    table = pyarrow.table({"tags": [["a"], None], "place": [{"x": 1}, None]})
-    frame = table.to_pandas(types_mapper=pandas.ArrowDtype)
+def test_an_index_of_periods_arrives_as_it_was():
+    frame = pandas.DataFrame({"a": [1, 2]}, pandas.period_range("2026", periods=2, freq="M"))
     pandas.testing.assert_frame_equal(unpack(pack({"frame": frame}))["frame"], frame)
 
 
