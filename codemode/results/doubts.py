@@ -26,7 +26,13 @@ from codemode.results.objects import (
     tells_of_pages,
 )
 from codemode.results.readers import read_text
-from codemode.results.readers.headings import SAMPLE_ROWS, doubts_about_headings, is_figure
+from codemode.results.readers.headings import (
+    SAMPLE_ROWS,
+    doubts_about_headings,
+    doubts_about_totals,
+    is_figure,
+    is_labelled_a_total,
+)
 from codemode.results.reading import TextTable, quoted
 from codemode.results.tables import counts_up
 from codemode.results.vocabulary import describes_the_reply, is_identity, role, word
@@ -199,16 +205,31 @@ def _outweighs(table: Layout, record: Object, path: str) -> bool:
 
 def _keyed_in(record: Object, path: str, is_thing: bool) -> Iterator[Layout]:
     """Yield a layout for each object in `record`, itself included, that may hold one row under each key."""
-    if _are_alike(record) or (len(record) > 1 and has_data_for_keys(record)):
+    if _are_alike(record) or _may_be_a_series(record):
         yield Layout(rows=path, shape="keyed")
     # A name alone may only label the rows.
     if is_thing and len(plain_fields(record)) > 1:
         return
-    for key in own_fields(record)[:_MAX_KEYS]:
+    own = own_fields(record)
+    for key in own[:_MAX_KEYS]:
         if not isinstance(record[key], dict):
             continue
-        if has_data_for_keys(record[key]) or (not is_thing and _may_be_a_mapping(record, key)):
+        is_filed = has_data_for_keys(record[key]) or _may_be_a_series(record[key])
+        if is_filed or (not is_thing and _may_be_a_mapping(record, key)):
             yield Layout(rows=paths.joined(path, key), shape="keyed")
+    if not own:
+        # With nothing else in it, the answer is under a key that usually describes the reply, such as `stats`.
+        series = (key for key in list(record)[:_MAX_KEYS] if _may_be_a_series(record[key]))
+        yield from (Layout(rows=paths.joined(path, key), shape="keyed") for key in series)
+
+
+def _may_be_a_series(value: Any) -> bool:
+    """Return whether an object's own keys are values, such as hours or ranges, even if a total stands among them.
+
+    They are if they share a pattern of digits, or if each starts with a digit, as no field's name does.
+    """
+    own = {key: value[key] for key in own_fields(value)} if isinstance(value, dict) else {}
+    return len(own) > 1 and (has_data_for_keys(own) or all(str(key)[:1].isdigit() for key in own))
 
 
 def _may_be_a_mapping(record: Object, key: Any) -> bool:
@@ -279,6 +300,7 @@ def _about_the_items(chosen: Candidate) -> Iterator[Doubt]:
     elif all_of(dict, sample) and not chosen.layout.header:
         yield from _about_wrapped_tables(sample, path)
         yield from _about_odd_ends(items, chosen.layout)
+        yield from _about_a_total(items, chosen.layout)
     elif any(isinstance(item, CONTAINERS) for item in sample) and not are_records(sample):
         inner = (_tables_in(item, paths.joined(path, place), _MAX_DEPTH) for place, item in enumerate(sample))
         others = [layout for layouts in inner for layout in layouts]
@@ -357,3 +379,13 @@ def _about_odd_ends(records: Sequence[Any], layout: Layout) -> Iterator[Doubt]:
             without = layout._replace(skip=1) if key == "skip" else layout._replace(footer=1)
             yield Doubt(f"one item is unlike the others: {quoted(str(item), 80)}", (without, *inner))
             return
+
+
+def _about_a_total(records: Sequence[Any], layout: Layout) -> Iterator[Doubt]:
+    """Yield a doubt if the last record adds up the others, as it would in a table that is text."""
+    last = records[-1]
+    if not (isinstance(last, dict) and is_labelled_a_total(list(last.values())) and all_of(dict, records)):
+        return
+    rows = [list(map(str, last)), *([str(record.get(key)) for key in last] for record in records)]
+    for doubt in doubts_about_totals(rows):
+        yield doubt._replace(others=(layout._replace(footer=1),))

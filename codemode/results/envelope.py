@@ -31,6 +31,8 @@ _TAGGED = re.compile(r"<([\w-]{1,40})>([^\s<]++)</\1>")
 _PROSE_ROLES = {Role.NEXT, Role.CURSOR, Role.MORE, Role.CUT, Role.TOTAL}
 _WORD_VALUES = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
 _TOTAL_OF_THINGS = re.compile(r"total([a-z]+[^su]s)(?:count)?")
+# These say that a page is the last, or only that the query behind it has finished.
+_FINISHED = ("done", "complete", "iscomplete")
 _NO_PLACE = ("", "null", "None", "none")
 
 
@@ -84,7 +86,9 @@ class Envelope:
             key = str(name).rpartition("/")[2]
             kind = self._role(key)
             if not (isinstance(item, dict) and item and depth):
-                yield Fact(inner, key, item, kind, is_near)
+                yield Fact(inner, key, _as_a_count(key, item, kind), kind, is_near)
+                if word(key) in words.ABOUT_PAGES:
+                    yield from _next_links(item, inner, is_near=is_near)
             elif kind is Role.TOTAL:
                 # Whatever else stands beside the number may say that it is only a lower bound.
                 is_exact = all(other in ("eq", None) for part, other in item.items() if part != "value")
@@ -147,13 +151,21 @@ class Envelope:
 
     def _flag(self, *roles: Role) -> Fact | None:
         """Return the first fact of these roles whose value is true."""
-        return next((fact for fact in self.with_role(*roles) if fact.value in (True, "true")), None)
+        return next((fact for fact in self.with_role(*roles) if fact.value == 1 or _truth(fact)), None)
 
     def _more_flags(self) -> list[tuple[Fact, bool]]:
         """Return each "has more" or "is last" flag, with whether it means that more rows follow."""
         flags = [*self.with_role(Role.MORE, anywhere=True), *self.with_role(Role.LAST)]
-        truths = [(fact, _WORD_VALUES.get(str(fact.value).lower()[:10])) for fact in flags]
+        truths = [(fact, _truth(fact)) for fact in flags]
+        if self._rows and any(fact.role is Role.NEXT and fact.is_near for fact in self._next_cursors()):
+            # Beside a way to the next page, it is the query that is done.
+            truths = [(fact, truth) for fact, truth in truths if not (truth and word(fact.key) in _FINISHED)]
         return [(fact, truth == (fact.role is Role.MORE)) for fact, truth in truths if truth is not None]
+
+    @property
+    def only_says_done(self) -> bool:
+        """Whether the only sign of the end is a flag such as `done`, which may be about the query and not its rows."""
+        return self.more is False and all(word(fact.key) in _FINISHED for fact, _ in self._more_flags())
 
     @property
     def more(self) -> bool | None:
@@ -185,8 +197,8 @@ class Envelope:
         if evidence or self._is_a_later_page():
             return Completeness(State.PARTIAL, evidence)
         total, links = self.total, self.with_role(Role.NEXT)
-        cut = self.with_role(Role.CUT)
-        is_proven = self.more is False or (total and total.value == self._rows) or links or cut
+        is_uncut = any(not fact.value or _truth(fact) is False for fact in self.with_role(Role.CUT))
+        is_proven = self.more is False or (total and total.value == self._rows) or links or is_uncut
         return Completeness(State.COMPLETE if is_proven else State.UNKNOWN)
 
     def _is_a_later_page(self) -> bool:
@@ -284,6 +296,29 @@ class Envelope:
         records = [self._table.record(index) for index in range(min(self._rows, _MAX_LINES))]
         columns = ([str(record.get(key)) for record in records] for key in records[0] if word(key) not in words.IDS)
         return any(_sum(cells) == fact.value for cells in columns)
+
+
+def _truth(fact: Fact) -> bool | None:
+    """Read a flag, however it is spelt, or return None. Under a key such as `done`, a number is a count and no flag."""
+    if type(fact.value) is int and fact.role is Role.MORE:
+        return fact.value > 0
+    return _WORD_VALUES.get(str(fact.value).lower()) if isinstance(fact.value, bool | str) else None
+
+
+def _as_a_count(key: str, value: Any, kind: Role | None) -> Any:
+    """Return a count that was written as a float, as protobuf writes every number, as an int. Leave all else as it is.
+
+    A bare `total` of 20.0 is more likely an amount.
+    """
+    is_a_count = kind in words.COUNTING_ROLES and word(key) != "total"
+    return int(value) if is_a_count and isinstance(value, float) and value.is_integer() else value
+
+
+def _next_links(links: Any, path: str, *, is_near: bool) -> Iterator[Fact]:
+    """Yield the next page's address from a list of web links, each with its `rel` and `href`."""
+    for link in links[:_MAX_KEYS] if isinstance(links, list) else ():
+        if isinstance(link, dict) and link.get("rel") == "next" and "href" in link:
+            yield Fact(paths.joined(path, "next"), "next", link["href"], Role.NEXT, is_near)
 
 
 def _role_in_prose(key: str) -> Role | None:

@@ -135,6 +135,8 @@ def _is_settled(doubt: Doubt, given: Layout, used: Layout) -> bool:
 
     It does if each alternative differs from `used` in a key that the caller gave.
     """
+    if given.footer and any(other.footer == given.footer for other in doubt.others):
+        return True  # The caller has left out the very rows that were in doubt.
     stated = given.given().keys()
     differences = [
         {key for key, value in other.given().items() if getattr(used, key) != value} for other in doubt.others

@@ -5,7 +5,7 @@ from typing import Any
 
 from codemode.results.page_facts import Page, key_of
 from codemode.results.phrases import count_in
-from codemode.results.vocabulary import Role, is_identity
+from codemode.results.vocabulary import Role
 
 MAX_PAGES = 100_000
 MAX_EMPTY_PAGES = 1_000
@@ -24,9 +24,9 @@ class PageCount:
         self.rows = 0
         # Those that had rows.
         self.pages = 0
-        # Whether a page had more rows than the one before it, as where a server filters each page after cutting it.
+        # Whether rows came after a short page, as where a server filters each page after cutting it.
         self.are_uneven = False
-        self._latest_size: int | None = None
+        self._first_size = self._latest_size = 0
         self._requests = self._empty_in_a_row = self._repeats_in_a_row = 0
         self._digests: set[int] = set()
         # Each time that it changed: the server's count of all rows, and how many had come before that page.
@@ -52,7 +52,8 @@ class PageCount:
             if not self._totals or total != self._totals[-1][0]:
                 self._totals.append((total, self.rows))
         if page.row_count:
-            self.are_uneven |= self._latest_size is not None and page.row_count > self._latest_size
+            self._first_size = self._first_size or page.row_count
+            self.are_uneven |= 0 < self._latest_size < max(self._first_size, page.row_count)
             self._latest_size = page.row_count
             self.rows += page.row_count
             self.pages += 1
@@ -83,8 +84,7 @@ class PageCount:
         self._repeats_in_a_row += 1
         if page.table is None or page.row_count > _SMALL_PAGE_ROWS:
             return True
-        has_ids = any(is_identity(key) and key_of(str(key)) == "id" for key in page.table.record(0))
-        return has_ids or self._repeats_in_a_row > _MAX_SMALL_REPEATS
+        return page.has_ids or self._repeats_in_a_row > _MAX_SMALL_REPEATS
 
     def drift(self) -> str | None:
         """Describe how the server's total changed during paging, which shifts rows between pages.

@@ -17,7 +17,7 @@ from codemode.results.phrases import says_nothing_found
 from codemode.results.reading import Reading, TextTable, quoted
 from codemode.results.tables import Table, apply_layout
 from codemode.results.tool_result import McpToolResult
-from codemode.results.vocabulary import Role, describes_the_reply, word
+from codemode.results.vocabulary import Role, describes_the_reply, is_identity, word
 
 _ALL_IS_WELL = re.compile(r"ok|success\w*|done|completed?|20[04]", re.IGNORECASE)
 _NAME_ON_EACH_LINE = re.compile(r"(?:\S++\n)++\S*+")
@@ -54,6 +54,12 @@ class Page:
     def is_empty(self) -> bool:
         """Whether it surely has no rows."""
         return self.table is not None and not self.table.rows
+
+    @property
+    def has_ids(self) -> bool:
+        """Whether its rows have an id, so that two equal rows are one row twice."""
+        row = self.table.record(0) if self.table and self.table.rows else {}
+        return any(is_identity(key) and key_of(str(key)) == "id" for key in row)
 
     @property
     def quote(self) -> str:

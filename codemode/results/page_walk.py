@@ -44,6 +44,8 @@ class PageWalk:
         # Whether a page has said where the next one is.
         self.has_links = False
         self.from_the_start = True
+        # Whether a row with an id has come on two pages.
+        self.has_repeats = False
         # After the last page: why these may not be all the rows, if anything speaks for that.
         self.doubt: str | None = None
         # False where nothing speaks for more rows, and nothing rules them out either.
@@ -112,6 +114,11 @@ class PageWalk:
         self.keep(page)
         if not page.is_empty:
             yield page
+
+    def note_repeats(self, following: Page) -> None:
+        """Note whether `following` starts with a row of the latest page, as after a row was added meanwhile."""
+        if following.has_ids and not self.options.get("unique") and following.cells[0] in self.page.cells:
+            self.has_repeats = True
 
     def has_no_more_when_asked(self, page: Page) -> Steps[bool]:
         """Request one row more than `page` has, and return whether the same rows came back.

@@ -12,6 +12,7 @@ from codemode.results.paging_by_position import turn_by_number, turn_by_offset
 from codemode.results.phrases import count_in
 
 _NOT_A_TOTAL = 'Ask for fewer; or, if that number counts something else, set `with_options(paging={"total": False})`.'
+_REPEATS = 'its pages overlap, so some rows came twice. To keep each once, set `with_options(paging={"unique": True})`'
 
 
 class Pager:
@@ -91,6 +92,8 @@ def _check_the_end(walk: PageWalk) -> None:
         raise walk.stuck(f"its pages ended after {count.rows:,} rows, but it counts {total:,}", _NOT_A_TOTAL)
     if walk.from_the_start:
         walk.doubt = walk.doubt or count.shortfall()
+    if walk.has_repeats:
+        walk.doubt = walk.doubt or _REPEATS
 
 
 def _is_later(cursor: Any) -> bool:

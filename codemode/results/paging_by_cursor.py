@@ -71,6 +71,7 @@ def turn_by_cursor(walk: PageWalk, parameter: str, path: str) -> Steps[None]:
             break
         if following.row_count and following.digest == walk.page.digest:
             raise walk.stuck(f"the same page came again, so `{parameter}` may not take the cursor at `{path}`")
+        walk.note_repeats(following)
         yield from walk.move_to(following, parameter)
     envelope = walk.page.envelope
     if envelope.more or (envelope.more is None and envelope.is_cut):

@@ -89,6 +89,7 @@ def turn_by_number(walk: PageWalk, parameter: str) -> Steps[None]:
             number += 1
             following = yield from _next(walk, walk.page, parameter, number)
             if following:
+                walk.note_repeats(following)
                 yield from walk.move_to(following, parameter)
                 continue
         number = yield from _move_past_a_gap(walk, parameter, number)
@@ -124,8 +125,9 @@ def _first_number(walk: PageWalk, parameter: str) -> int | None:
     given = walk.tool.given(parameter)
     if given is not None:
         return int(given)
-    reported = walk.page.envelope.number(Role.PAGE)
-    return walk.tool.first_number(parameter) if reported is None else reported
+    reported, first = walk.page.envelope.number(Role.PAGE), walk.tool.first_number(parameter)
+    # A server that takes numbers from 0 may still show them from 1.
+    return first if reported is None or (first, reported) == (0, 1) else reported
 
 
 def _move_to_page_one(walk: PageWalk, parameter: str) -> Steps[int | None]:
@@ -145,6 +147,7 @@ def _move_to_page_one(walk: PageWalk, parameter: str) -> Steps[int | None]:
             return (yield from _move_past_a_gap(walk, parameter, 1))
         walk.keep(one)
     elif one.cells != page.cells or one.envelope.more != page.envelope.more:
+        walk.note_repeats(one)
         yield walk.keep(one)
     return 1
 
@@ -178,7 +181,7 @@ def _is_last(walk: PageWalk, page: Page) -> bool:
     ended.
     """
     rows, more = len(_rows(walk, page)), page.envelope.more
-    if not rows or more is not None:
+    if not rows or (more is not None and not page.envelope.only_says_done):
         return not rows or not more
     # A total that one page reaches may only be counting that page.
     has_reached_total = walk.from_the_start and rows < walk.count.rows == walk.count.total_on(page)
@@ -195,6 +198,9 @@ def _seems_whole(walk: PageWalk, page: Page) -> bool:
 
 def _next(walk: PageWalk, page: Page, parameter: str, value: int) -> Steps[Page | None]:
     """Fetch the page after `page`, or return None at the end. Past a total, a server may refuse or repeat itself."""
+    if page.envelope.only_says_done:
+        beyond = yield from walk.peek(walk.tool.arguments_with(parameter, value))
+        return beyond if beyond and beyond.row_count and not walk.count.has_seen(beyond) else None
     is_past_the_total = _seems_whole(walk, page)
     following = yield from walk.attempt(walk.tool.arguments_with(parameter, value), tentative=is_past_the_total)
     if following is None:

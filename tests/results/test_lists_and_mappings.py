@@ -81,6 +81,10 @@ def test_what_is_filed_under_dates_is_a_row_each(days, cell, columns):
     "value",
     [
         {"2026-01": 4, "2026-02": 9},
+        {"2026-01": 4, "2026-02": 9, "total": 13},
+        {"11am": 4, "12pm": 9},
+        {"port": "Oslo", "by_age": {"0-9": 4, "10+": 9}},
+        {"ok": True, "stats": {"08": 4, "09": 9}},
         {"port": "Oslo", "arrivals": {"2026-01": 4, "2026-02": 9}},
         {"grouped_by": "port", "ships": {"Oslo": 4, "Cork": 9}},
         {"step": "day", "results": {}},

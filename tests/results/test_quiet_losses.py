@@ -100,6 +100,12 @@ def test_words_that_do_not(remark):
         {"results_clipped": True},
         {"n_dropped": 38},
         {"hitRowLimit": True},
+        {"truncated": "yes"},
+        {"truncated": "True"},
+        {"has_more": 1},
+        {"totalCount": 40.0},
+        {"links": [{"rel": "self", "href": "/plants"}, {"rel": "next", "href": "/plants?cursor=b"}]},
+        {"done": True, "next_cursor": "b"},
     ],
 )
 def test_keys_that_tell_of_missing_rows(about):
@@ -117,6 +123,10 @@ def test_keys_that_tell_of_missing_rows(about):
         {"n_dropped": 0},
         {"is_hidden": True},
         {"max_rows": 40},
+        {"total": 40.0},
+        {"done": 0},
+        {"truncated": "by size"},
+        {"links": [{"rel": "self", "href": "/plants"}]},
     ],
 )
 def test_keys_that_do_not(about):
@@ -163,7 +173,9 @@ def test_a_cursor_between_tags_is_followed():
     assert walk({"nextPageToken": STR}, listing).rows == ROWS
 
 
-@pytest.mark.parametrize("sizes", [[3, 0, 3], [0, 3], [3, 2, 0, 1], [1, 3, 0, 0, 0, 2], [3, 0, 3, 0, 0, 1], [0]])
+@pytest.mark.parametrize(
+    "sizes", [[3, 0, 3], [0, 3], [3, 2, 0, 1], [1, 3, 0, 0, 0, 2], [3, 0, 3, 0, 0, 1], [3, 2, 2, 0, 0, 1], [0]]
+)
 @pytest.mark.parametrize("parameter", [INT, INT | {"default": 1}])
 @pytest.mark.parametrize("says_more", [False, True])
 def test_numbered_pages_go_on_past_an_empty_one(sizes, parameter, says_more):
@@ -186,3 +198,57 @@ def test_a_refusal_or_an_old_page_past_the_empty_one_is_the_end(beyond):
 def test_a_fake_needs_no_answer_past_its_empty_page():
     with agent.fake({"garden.plants": lambda page=1: [ROWS, []][page - 1]}):
         assert records(agent.sync.mcp.garden.plants.pages().to_frame()) == ROWS
+
+
+MANY = [{"id": number} for number in range(8)]
+
+
+@pytest.mark.parametrize(
+    "onward",
+    [
+        lambda place: {"links": [{"rel": "next", "href": f"/plants?cursor={place}"}] if place < len(MANY) else []},
+        lambda place: {"cursor": str(place), "has_more": int(place < len(MANY))},
+        lambda place: {"done": True, "next_cursor": str(place) if place < len(MANY) else None},
+    ],
+)
+def test_a_cursor_is_followed_to_its_end(onward):
+    outcome = walk({"cursor": STR}, lambda cursor="0": {"items": MANY[int(cursor) :][:3], **onward(int(cursor) + 3)})
+    assert outcome == (MANY, None, True)
+
+
+@pytest.mark.parametrize("is_about_the_query", [True, False])
+def test_a_query_that_is_done_may_have_more_pages(is_about_the_query):
+    def listing(offset=0):
+        if offset >= len(MANY):
+            return "There is no such page, sorry."
+        return {"items": MANY[offset:][:3], "done": is_about_the_query or offset + 3 >= len(MANY)}
+
+    assert walk({"offset": INT}, listing) == (MANY, None, True)
+    assert walk({"page": INT | {"default": 1}}, lambda page=1: listing(3 * page - 3)) == (MANY, None, True)
+
+
+@pytest.mark.parametrize("skipped", [lambda page: 3 * page, lambda page: 3 * max(page - 1, 0)])
+def test_pages_from_zero_that_are_shown_from_one(skipped):
+    def listing(page=0):
+        return {"items": MANY[skipped(page) :][:3], "page": skipped(page) // 3 + 1}
+
+    assert walk({"page": INT | {"default": 0}}, listing) == (MANY, None, True)
+
+
+def test_rows_that_come_on_two_pages_are_doubted():
+    def by_cursor(cursor="0"):
+        return {"items": MANY[int(cursor) :][:3], "next_cursor": str(int(cursor) + 2) if int(cursor) < 5 else None}
+
+    assert "came twice" in walk({"cursor": STR}, by_cursor).doubt
+    assert "came twice" in walk({"page": INT}, lambda page=1: MANY[2 * page - 2 :][:3]).doubt
+    with agent.fake({"garden.plants": by_cursor}):
+        assert records(agent.sync.mcp.garden.plants.with_options(paging={"unique": True}).pages().to_frame()) == MANY
+
+
+def test_a_last_record_that_adds_up_the_others():
+    rows = [{"plant": "fern", "sold": 4}, {"plant": "moss", "sold": 5}]
+    result = json_result({"rows": [*rows, {"plant": "Total", "sold": 9}]})
+    with pytest.warns(McpAmbiguousWarning, match="adds up the others"):
+        result.to_frame()
+    assert records(result.to_frame(layout={"footer": 1})) == rows
+    assert len(json_result([*rows, {"plant": "Total", "sold": 7}]).to_frame()) == 3

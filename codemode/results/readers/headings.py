@@ -59,10 +59,14 @@ def doubts_about_headings(rows: Rows) -> Iterator[Doubt]:
         yield Doubt(f"its first row may be data, not headings: {_quote(rows[0])}", (Layout(header=False),))
 
 
+def is_labelled_a_total(row: Sequence[object]) -> bool:
+    return any(isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in row[:2])
+
+
 def doubts_about_totals(rows: Rows) -> Iterator[Doubt]:
     """Yield a doubt if the last row is a total of the others, which would double every sum."""
     last = rows[-1]
-    if len(rows) < 4 or not any(map(_TOTAL.fullmatch, last[:2])):
+    if len(rows) < 4 or not is_labelled_a_total(last):
         return
     body = list(rows[1:-1])
     for place, total in enumerate(map(_amount, last)):
