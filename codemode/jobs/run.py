@@ -72,6 +72,16 @@ class Run:
             self._matcher.use(entry, call, identity)
         return entry
 
+    def start_if_new(self, call: IncomingCall) -> Sending | None:
+        """Decide to send a call, if no stored call can match it. Otherwise change nothing, and return None."""
+        if self._matcher.has_earlier_calls:
+            return None
+        identity = self.identify(call)
+        if self._matcher.find(call, identity):
+            return None
+        verdict = self.judge(call, identity, None)
+        return verdict if isinstance(verdict, Sending) else None
+
     def after_waiting(self, call: IncomingCall, identity: CallIdentity, entry: StoredCall) -> StoredCall | None:
         """Read a claimed call again, now that it has ended. If it failed and has no key, claim another instead."""
         ended = self._matcher.reread(entry.id)

@@ -11,6 +11,7 @@ from codemode.wire.operations import MakeCall
 from codemode_daemon.calls.journal import Journal
 from codemode_daemon.calls.parked import ParkedCalls
 from codemode_daemon.calls.replies import Reply
+from codemode_daemon.calls.routes import Routes
 from codemode_daemon.calls.shortcut import Shortcut
 from codemode_daemon.calls.stage import Call, Context, Next, Stage, receipt_for
 from codemode_daemon.calls.stages.authorize import Authorize, screen
@@ -40,7 +41,11 @@ log = logging.getLogger(__name__)
 _ALL, _IN_BATCH, _WITH_RETRIES, _TRACED, _IN_JOB, _IN_PLAN, _WITH_PROFILE = (1 << bit for bit in range(7))
 
 # The stages whose work `shortcut.py` does for a plain call.
-_SHORTCUT_COVERS = (WriteJournal, Withdraw, resolve, throttle, decide_outcome, deadline, check_result, Rounds, Send)
+_SHORTCUT_COVERS = (
+    *(WriteJournal, Withdraw, resolve, throttle, decide_outcome, deadline, check_result, Rounds, Send),
+    # In a job. `screen` does nothing without a profile.
+    *(screen, Remember, write_ahead),
+)
 
 
 class Pipeline:
@@ -69,23 +74,26 @@ class Pipeline:
             (Send(journal, parked), _ALL),
         ]
         self._chains: dict[int, Next] = {}
-        self._shortcut = Shortcut(journal, parked, self._answer)
+        self._shortcut = Shortcut(journal, parked, jobs, self._answer)
         # So that a stage which is added to the list above is never skipped.
         self._barred_from_shortcut = 0
         for stage, needed_by in self._stages:
             if stage not in _SHORTCUT_COVERS and type(stage) not in _SHORTCUT_COVERS:
                 self._barred_from_shortcut |= needed_by
 
-    def serve_at_once(self, op: MakeCall, caller: Caller) -> bool:
+    def serve_at_once(self, op: MakeCall, caller: Caller, routes: Routes) -> bool:
         """Send a plain call by the shortcut, and return True. For any other call, do nothing and return False."""
         call = _call_of(op)
         if op.input_responses or _kind_of(call, caller) & self._barred_from_shortcut:
             return False
-        return self._shortcut.send(call, Context(caller, self.waits))
+        return self._shortcut.take(call, Context(caller, self.waits), routes)
 
     def _run(self, call: Call, context: Context) -> Awaitable[Reply]:
         """Run a call through the stages for its kind. Each combination is composed once."""
-        kind = _ALL if context.started else _kind_of(call, context.caller)
+        kind = _kind_of(call, context.caller)
+        if context.started:
+            # It has left, so only the stages that handle its ending are of use.
+            kind &= _ALL | _IN_JOB
         if kind not in self._chains:
             self._chains[kind] = chain([stage for stage, needed_by in self._stages if needed_by & kind])
         return self._chains[kind](call, context)

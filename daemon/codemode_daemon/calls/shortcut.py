@@ -3,12 +3,14 @@
 Most of what a call costs the daemon is its task and the stages' coroutines. A call needs neither unless something makes
 it wait. If anything else happens to it (an error, a question, a suspect result, a tenth of a second without an answer),
 the pipeline takes it over where it stands. So this file decides no outcome, and handles no failure.
+A job's call is also stored before and after it is sent, by `shortcut_job.py`.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 import msgspec
 
@@ -20,64 +22,84 @@ from codemode_daemon.calls.journal import Journal, Status
 from codemode_daemon.calls.open_request import OpenRequest
 from codemode_daemon.calls.parked import ParkedCalls
 from codemode_daemon.calls.replies import Reply
-from codemode_daemon.calls.stage import TOOL_CALL, Call, Context, Target, receipt_for
-from codemode_daemon.calls.stages.check_result import needs_schema_check, observe_shape
+from codemode_daemon.calls.routes import Routes, connection_if_plain
+from codemode_daemon.calls.shortcut_job import JobRecord
+from codemode_daemon.calls.stage import TOOL_CALL, Call, Context, receipt_for
+from codemode_daemon.calls.stages.check_result import observe_shape
 from codemode_daemon.calls.stages.decide_outcome import of_result
-from codemode_daemon.calls.stages.resolve import locate_at_once
-from codemode_daemon.calls.stages.send import needs_task, params_of
+from codemode_daemon.calls.stages.resolve import bound_at_once
+from codemode_daemon.calls.stages.send import params_of
+from codemode_daemon.jobs.runs import Jobs
 from codemode_daemon.runtime.background import spawn
 from codemode_daemon.transports.channel import Exchange
+from codemode_daemon.transports.connection import Connection
 
 # A call is taken over at the second tick after it was sent. Its clock starts only then.
 _TICK_S = 0.05
-# Under a shorter timeout, that delay would show.
-_MIN_TIMEOUT_MS = 5000
 _DEFAULT_OPTIONS = CallOptions()
 
-TakeOver = Callable[[Call, Context], Awaitable[None]]
+TakeOver = Callable[[Call, Context], Coroutine[Any, Any, None]]
 
 
 class Shortcut:
     """Sends plain calls, and hands those that are slow or unusual over to the pipeline."""
 
-    def __init__(self, journal: Journal, parked: ParkedCalls, take_over: TakeOver) -> None:
-        """Keep `take_over`, which runs the pipeline for a call that has been sent, and answers its caller."""
+    def __init__(self, journal: Journal, parked: ParkedCalls, jobs: Jobs, take_over: TakeOver) -> None:
+        """Keep `take_over`, which runs the pipeline for a call from where it stands, and answers its caller."""
         self.journal = journal
         self.take_over = take_over
         self._parked = parked
+        self._jobs = jobs
         # The calls that were sent since the latest tick, and in the period before it.
         self._new: set[_SentCall] = set()
         self._old: set[_SentCall] = set()
         self._is_ticking = False
 
-    def send(self, original: Call, context: Context) -> bool:
-        """Send the call and return True; or do nothing, if any stage would have to wait or to refuse."""
-        caller = context.caller
+    def take(self, original: Call, context: Context, routes: Routes) -> bool:
+        """Take charge of the call and return True; or return False, if any stage would have to wait or to refuse."""
         if original.method != TOOL_CALL or not has_plain_options(original.options):
             return False
-        located = locate_at_once(original, caller)
-        if located is None:
+        route = routes.find(original, context.caller)
+        if route is None:
             return False
-        call, target = located
-        connection = target.server.connection
-        if connection is None or connection.uses_headers or needs_task(call, target, connection):
+        target, connection = route
+        call = bound_at_once(original, target)
+        if call is None:
             return False
-        if not _is_plain(call, target):
+        context.resolved, context.target = call, target
+        if call.options.run is None:
+            return self.send(original, context, connection, None)
+        record = JobRecord.begin(self._jobs, call, target, context.caller)
+        if record is None:
             return False
+        if target.writes:
+            context.caller.follow(_UnsentWrite(self, original, context, record))
+            return True
+        # A read that is lost with the daemon is simply sent again, so it does not wait for its commit.
+        was_sent = self.send(original, context, connection, record)
+        if not was_sent:
+            record.take_back()
+        return was_sent
+
+    def send(self, original: Call, context: Context, connection: Connection, record: JobRecord | None) -> bool:
+        """Send a resolved call, journal it, and watch for its answer. Return False if it has not left."""
+        call = record.call if record else context.resolved
+        caller, tool = context.caller, context.target.tool.shown.name
         request = OpenRequest(self._parked, connection, call, context)
         try:
             exchange = request.start(TOOL_CALL, params_of(call))
         except McpError:
-            # It has not left. The pipeline meets the same error, or connects again.
+            # The pipeline meets the same error, or connects again.
             return False
         connection.begin_call()
-        tool = target.tool
-        context.target, context.started = target, request
-        context.entry = self.journal.begin(caller.client, call.server, tool.shown.name, [*call.arguments], None)
+        context.started = request
+        job = call.options.run.job if call.options.run else None
+        context.entry = self.journal.begin(caller.client, call.server, tool, [*context.resolved.arguments], job)
         self.journal.update(context.entry, Status.UNKNOWN)
-        caller.client.used.setdefault(call.server, set()).add(tool.shown.name)
-        sent = _SentCall(self, original, request, exchange)
-        caller.follow(sent)
+        caller.client.used.setdefault(call.server, set()).add(tool)
+        sent = _SentCall(self, original, request, exchange, record)
+        # A job's call goes on even if its caller does not.
+        caller.follow(None if record else sent)
         self._new.add(sent)
         if not self._is_ticking:
             self._tick_later()
@@ -104,42 +126,91 @@ class Shortcut:
 def has_plain_options(options: CallOptions) -> bool:
     """Return whether the call sets only options that the shortcut is known to honour. A new option is not one."""
     others = msgspec.structs.replace(
-        options, check=True, timeout_ms=None, batch=None, contract=None, read_only=False, key=None, key_scheme=None
+        options,
+        check=True,
+        timeout_ms=None,
+        batch=None,
+        contract=None,
+        read_only=False,
+        run=None,
+        key=None,
+        key_scheme=None,
+        row=None,
+        after=0,
     )
     return others == _DEFAULT_OPTIONS
 
 
-def _is_plain(call: Call, target: Target) -> bool:
-    """Return whether no limit holds the call back, and neither its clock nor its result needs watching."""
-    server, entry = target.server, target.entry
-    if server.slots.has_limit or not server.pace.is_unlimited or needs_schema_check(target):
-        return False
-    return min(call.options.timeout_ms or entry.timeout_ms, entry.max_total_ms) >= _MIN_TIMEOUT_MS
+class _UnsentWrite:
+    """A job's write that is waiting for its record to reach the disk."""
+
+    __slots__ = ("_connection", "_context", "_is_cancelled", "_original", "_record", "_shortcut")
+
+    def __init__(self, shortcut: Shortcut, original: Call, context: Context, record: JobRecord) -> None:
+        self._shortcut = shortcut
+        self._original = original
+        self._context = context
+        self._record = record
+        self._connection = context.target.server.connection
+        self._is_cancelled = False
+        record.when_on_disk().add_done_callback(self._send)
+
+    def _send(self, on_disk: asyncio.Future[None]) -> None:
+        """Send the write. If the disk failed or anything has changed, let the pipeline make the call from the start."""
+        context, record = self._context, self._record
+        problem = on_disk.exception()
+        if self._is_cancelled:
+            return
+        connection = None if problem else connection_if_plain(context.target, record.call.options.timeout_ms)
+        if connection and connection is self._connection:
+            was_sent = self._shortcut.send(self._original, context, connection, record)
+            if was_sent:
+                return
+        record.take_back()
+        context.caller.follow(spawn(self._shortcut.take_over(self._original, context)))
+
+    def cancel(self) -> None:
+        """Take the write back, since its caller has given up."""
+        if not self._is_cancelled:
+            self._is_cancelled = True
+            self._record.take_back()
+            self._context.caller.follow(None)
 
 
 class _SentCall:
     """A call that is with its server, and that the pipeline has not taken over."""
 
-    __slots__ = ("_exchange", "_is_cancelled", "_original", "_request", "_shortcut")
+    __slots__ = ("_exchange", "_is_cancelled", "_original", "_record", "_request", "_shortcut")
 
-    def __init__(self, shortcut: Shortcut, original: Call, request: OpenRequest, exchange: Exchange) -> None:
+    def __init__(
+        self, shortcut: Shortcut, original: Call, request: OpenRequest, exchange: Exchange, record: JobRecord | None
+    ) -> None:
         self._shortcut = shortcut
         self._original = original
         self._request = request
         self._exchange = exchange
+        self._record = record
         self._is_cancelled = False
         exchange.on_change = self._on_change
 
     def _on_change(self) -> None:
         """Answer the caller if the server's reply is a plain success. For anything else, hand the call over."""
         reply = self._plain_success()
-        if reply is None:
+        if reply is None or (self._record and not self._record.can_finish):
             self.hand_over()
             return
         call, context = self._request.call, self._request.context
         observe_shape(call, context, reply)
         context.target.server.pace.accepted(self._request.sent_at)
-        self._end(Status.OK)
+        self._close()
+        if self._record:
+            self._record.finish(reply, context, self._answer)
+        else:
+            self._answer(reply)
+
+    def _answer(self, reply: Reply) -> None:
+        context = self._request.context
+        self._shortcut.journal.end(context.entry, Status.OK)
         context.caller.finish(receipt_for(reply, context.target), reply.raw)
 
     def _plain_success(self) -> Reply | None:
@@ -167,28 +238,33 @@ class _SentCall:
         spawn(self._run_pipeline())
 
     async def _run_pipeline(self) -> None:
-        if not self._is_cancelled:
-            context = self._request.context
-            context.caller.follow(asyncio.current_task())
+        if self._is_cancelled:
+            return
+        context = self._request.context
+        context.caller.follow(asyncio.current_task())
+        try:
             await self._shortcut.take_over(self._original, context)
+        finally:
+            if self._record:
+                self._record.release()
 
     def cancel(self) -> None:
         """End the call as unknown, since its caller has given up."""
         if not self._is_cancelled:
             self._is_cancelled = True
-            self._end(Status.UNKNOWN)
+            self._close()
+            self._shortcut.journal.end(self._request.context.entry, Status.UNKNOWN)
 
     def _stop_watching(self) -> None:
         self._exchange.on_change = None
         self._shortcut.forget(self)
 
-    def _end(self, status: Status) -> None:
-        """Close the request, release the connection, and end the journal's entry with `status`."""
+    def _close(self) -> None:
+        """Close the request, and release the connection."""
         context = self._request.context
         self._stop_watching()
         self._request.close()
         self._request.connection.end_call()
-        self._shortcut.journal.end(context.entry, status)
         # Both refer back to the context. The cycles would keep the result until a collection.
         context.started = None
         context.caller.follow(None)

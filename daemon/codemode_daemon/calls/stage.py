@@ -79,7 +79,7 @@ class Pausable(Protocol):
 
 
 class StartedRequest(Protocol):
-    """A request that is with its server. `call` has the real names and final arguments."""
+    """A request that is with its server. `call` is as it was sent."""
 
     call: Call
     connection: Connection
@@ -135,10 +135,11 @@ class Context:
 
     __slots__ = (
         *("_waited", "_waits", "attempt", "caller", "checks", "clock", "entry", "holds", "on_server_output"),
-        *("outlives_caller", "started", "target", "tries"),
+        *("outlives_caller", "resolved", "started", "target", "tries"),
     )
     # Each is set by the stage that its comment names, for the stages after it.
     entry: JournalEntry  # WriteJournal
+    resolved: Call  # resolve
     target: Target  # resolve
     clock: Clock  # deadline
 
@@ -154,7 +155,7 @@ class Context:
         self.on_server_output: Callable[[], None] | None = None
         # A job's call goes on even if its caller does not.
         self.outlives_caller = False
-        # Set where the shortcut has sent the call, and with it `entry` and `target`. `Send` takes it out.
+        # Set where the shortcut has sent the call, and with it `entry`, `resolved` and `target`. `Send` takes it out.
         self.started: StartedRequest | None = None
         self._waits = waits or Waits()
 

@@ -15,9 +15,10 @@ from codemode.wire import operations as ops
 from codemode.wire.failures import outdated_client, without_defaults
 from codemode.wire.frames import Head
 from codemode_daemon.calls.pipeline import Pipeline
+from codemode_daemon.calls.routes import Routes
 from codemode_daemon.clients.client import Client
 from codemode_daemon.clients.directory import Directory
-from codemode_daemon.ipc.link import ClientLink, Request
+from codemode_daemon.ipc.link import ClientLink, Request, Work
 from codemode_daemon.operations.table import Operations, read, require, unknown
 from codemode_daemon.policy.identity import Role
 from codemode_daemon.runtime.wording import failure, fault
@@ -52,17 +53,23 @@ class Hub:
     def accept(self, sock: socket.socket) -> None:
         self.links.add(ClientLink(sock, self, Role.OWNER))
 
-    def dispatch_at_once(self, request: Request, head: Head) -> bool:
-        """Try to send a call by the shortcut, with no task. Return False if it has to go to `dispatch`."""
-        if head.kind != ops.MakeCall.kind or self._held is not None or not hasattr(request, "client"):
-            return False
-        try:
-            return self._pipeline.serve_at_once(read(ops.MakeCall, head.data), request)
-        except McpError:
-            # `dispatch` meets it too, and tells the caller.
-            return False
+    def start(self, link: ClientLink, request: Request, head: Head, routes: Routes, *, in_turn: bool) -> Work | None:
+        """Return the work that carries out a request, for a task; or None if the shortcut has taken it.
 
-    async def dispatch(self, link: ClientLink, request: Request, head: Head) -> None:
+        Unless it is `in_turn`, an earlier request has yet to start, and this one must not overtake it.
+        """
+        call = None
+        if head.kind == ops.MakeCall.kind and self._held is None and hasattr(request, "client"):
+            try:
+                call = read(ops.MakeCall, head.data)
+                if in_turn and self._pipeline.serve_at_once(call, request, routes):
+                    return None
+            except McpError:
+                # `_dispatch` meets the same error, and tells the caller.
+                pass
+        return self._dispatch(link, request, head, call)
+
+    async def _dispatch(self, link: ClientLink, request: Request, head: Head, call: ops.MakeCall | None) -> None:
         """Carry out one request, and answer it with its result or its error. Calls go to the pipeline."""
         request.has_started = True
         try:
@@ -70,7 +77,7 @@ class Hub:
                 self._held.append(request)
             elif head.kind == ops.MakeCall.kind and hasattr(request, "client"):
                 # It replies by itself, since a call that asks a question outlives its request.
-                await self._pipeline.serve(read(ops.MakeCall, head.data), request)
+                await self._pipeline.serve(call or read(ops.MakeCall, head.data), request)
             else:
                 request.finish(await self._run(link, request, head))
         except McpError as error:

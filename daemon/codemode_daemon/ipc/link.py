@@ -7,7 +7,7 @@ import logging
 import socket
 import time
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from typing import Any, Protocol
 
 from codemode.base.limits import MAX_MESSAGE_BYTES, MIB
@@ -15,6 +15,7 @@ from codemode.system.outbox import Outbox
 from codemode.wire.events import Event, Progress
 from codemode.wire.failures import Failure
 from codemode.wire.frames import FrameError, FrameReader, Head, Kind, frame_start
+from codemode_daemon.calls.routes import Routes
 from codemode_daemon.clients.client import Cancellable, Client
 from codemode_daemon.policy.identity import Identity, Role
 from codemode_daemon.runtime.masking import stored_secrets_in
@@ -31,6 +32,8 @@ _MAX_QUEUED_BYTES = 16 * MIB
 _MAX_RUNNING = 20_000
 _PAUSE_AT_BACKLOG = 8 * MIB
 _MAX_BACKLOG = 2 * MAX_MESSAGE_BYTES
+
+Work = Coroutine[Any, Any, None]
 
 
 class Request:
@@ -88,10 +91,8 @@ class Request:
 class LinkOwner(Protocol):
     def before_requests(self) -> None: ...
 
-    def dispatch_at_once(self, request: Request, head: Head) -> bool:
-        """Start a request that needs no task, and return True. Any other is left to `dispatch`."""
-
-    async def dispatch(self, link: ClientLink, request: Request, head: Head) -> None: ...
+    def start(self, link: ClientLink, request: Request, head: Head, routes: Routes, *, in_turn: bool) -> Work | None:
+        """Return the work that carries out a request, or None if that needs no task and has begun."""
 
     def take_notices(self, link: ClientLink) -> tuple[str, ...]: ...
 
@@ -193,9 +194,10 @@ class ClientLink:
         if self.closed:
             return
         keeping_up = self._outbox.backlog_bytes < _PAUSE_AT_BACKLOG
+        routes = Routes()
         while self._queued and self._credit and keeping_up and len(self._running) < _MAX_RUNNING:
             self._credit -= 1
-            self._start(self._queued.popitem(last=False)[1])
+            self._start(self._queued.popitem(last=False)[1], routes)
         if self._queued and not self._stall_timer:
             self._answered = False
             self._stall_timer = self._loop.call_later(_STALL_S, self._check_stall, time.thread_time())
@@ -209,15 +211,15 @@ class ClientLink:
             else:
                 self._loop.remove_reader(self._socket)
 
-    def _start(self, head: Head) -> None:
+    def _start(self, head: Head, routes: Routes) -> None:
         """Start one request: at once if the owner can, and otherwise in a task."""
         request = self._running[head.id] = Request(self, head.id)
         # Requests start in the order in which they came, so none overtakes a task that has yet to run.
         due = self._running.get(self._latest_task_id)
-        if (due is None or due.has_started) and self._owner.dispatch_at_once(request, head):
-            return
-        self._latest_task_id = head.id
-        request.task = self._loop.create_task(self._owner.dispatch(self, request, head))
+        work = self._owner.start(self, request, head, routes, in_turn=due is None or due.has_started)
+        if work:
+            self._latest_task_id = head.id
+            request.task = self._loop.create_task(work)
 
     def _check_stall(self, worked_s: float) -> None:
         """Open a new window if no request has ended lately, and that is not because we were busy."""

@@ -34,6 +34,11 @@ class Remember:
         """Answer the call from its job if possible. Otherwise send it on, marked with its place in the job."""
         if call.options.run is None or (call.options.fresh and not context.target.writes):
             return await send(call, context)
+        sent = context.started and context.started.call
+        if sent and sent.in_job:
+            # The shortcut has given it its place.
+            _, sending = sent.in_job
+            return await _send_from(sending, send, sent, context)
         runner = await self._jobs.runner(call.options.run, context.caller)
         with runner.opened as opened:
             try:
@@ -51,13 +56,7 @@ class Remember:
             if verdict.was_unknown:
                 context.attempt.earlier = UNKNOWN
             opened.job.note_labels(context.target.tool.labels)
-            try:
-                reply = await send(msgspec.structs.replace(call, in_job=(opened, verdict)), context)
-            except McpError as error:
-                if verdict.call_id:
-                    note_memory(error, Memory(verdict.call_id))
-                raise
-            return Reply(reply.raw, reply.outline, reply.outcome, Memory(verdict.call_id or 0))
+            return await _send_from(verdict, send, msgspec.structs.replace(call, in_job=(opened, verdict)), context)
 
     async def _verdict(self, runner: JobRunner, incoming: IncomingCall) -> Remembered | Sending:
         """Claim the matching stored call, wait if that is under way, and return the job's decision.
@@ -92,6 +91,17 @@ class Remember:
             if found is None or found.id not in opened.job.under_way:
                 return found
             entry = found
+
+
+async def _send_from(sending: Sending, send: Next, call: Call, context: Context) -> Reply:
+    """Send a call on, and put its id in the job on its reply or its error."""
+    try:
+        reply = await send(call, context)
+    except McpError as error:
+        if sending.call_id:
+            note_memory(error, Memory(sending.call_id))
+        raise
+    return Reply(reply.raw, reply.outline, reply.outcome, Memory(sending.call_id or 0))
 
 
 def as_incoming_call(call: Call, target: Target, runner: JobRunner, caller: Caller) -> IncomingCall:

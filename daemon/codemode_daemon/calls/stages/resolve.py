@@ -21,20 +21,18 @@ async def resolve(send: Next, call: Call, context: Context, /) -> Reply:
 
     A write that may have run under a daemon that has gone is refused, unless a repeat is harmless.
     """
-    if context.started:
-        final = context.started.call
-    elif call.options.retries:
-        final, context.target = await _locate_with_retries(call, context)
-    else:
-        final, context.target = await locate(call, context.caller)
-    entry, tool = context.entry, context.target.tool
+    if call.options.retries:
+        context.resolved, context.target = await _locate_with_retries(call, context)
+    elif not context.started:
+        context.resolved, context.target = await locate(call, context.caller)
+    final, entry, tool = context.resolved, context.entry, context.target.tool
     entry.server, entry.tool = final.server, tool.shown.name
     entry.argument_names = [*tool.unbound(final.arguments)]
     if call.options.is_repeat and context.target.writes:
         context.attempt.earlier = UNKNOWN
         if not context.target.is_harmless:
             raise McpConnectionError(f"The daemon went away during {tool.name}.")
-    context.checks.append(partial(_require_unchanged, call, final, context))
+    context.checks.append(partial(_require_unchanged, call, context))
     return await send(final, context)
 
 
@@ -50,10 +48,10 @@ async def _locate_with_retries(call: Call, context: Context) -> tuple[Call, Targ
             await wait_for_next_try(outcome, context)
 
 
-async def _require_unchanged(call: Call, final: Call, context: Context) -> None:
+async def _require_unchanged(call: Call, context: Context) -> None:
     """Resolve the call again after a wait, and raise if its server or final form has changed."""
     again, target = await locate(call, context.caller)
-    if again != final or target.server is not context.target.server:
+    if again != context.resolved or target.server is not context.target.server:
         name = context.target.tool.name
         raise McpPermissionError(f"{name} changed while the call waited, and did not run. Call it again.")
     context.target = target
@@ -83,14 +81,22 @@ async def locate(call: Call, caller: Caller) -> tuple[Call, Target]:
     return final, target
 
 
-def locate_at_once(call: Call, caller: Caller) -> tuple[Call, Target] | None:
-    """Locate a tool's call without waiting. Returns None where `locate` would list the server, or raise."""
+def target_at_once(call: Call, caller: Caller) -> Target | None:
+    """Find the target of a tool's call without waiting. Returns None where `locate` would list the server, or raise."""
     access = caller.client.access
     try:
         server = access.use(call.server, caller.environ)
         if not _can_use_stored_listing(server, server.usable_entry()):
             return None
-        return None if too_deep(call.arguments) or too_deep(call.positional) else _bind(access, server, call)
+        return Target.of_tool(server, access.tool(server, call.tool), call.options)
+    except Exception:
+        return None
+
+
+def bound_at_once(call: Call, target: Target) -> Call | None:
+    """Return a tool's call as it is to be sent, or None where `locate` would refuse its arguments."""
+    try:
+        return None if too_deep(call.arguments) or too_deep(call.positional) else bound(call, target)
     except Exception:
         return None
 

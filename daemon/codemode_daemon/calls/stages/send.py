@@ -78,7 +78,7 @@ class Send:
         name, before = context.target.tool.name, context.attempt.delivery
         started, context.started = context.started, None
         request = started if isinstance(started, OpenRequest) else OpenRequest(self._parked, connection, call, context)
-        as_task = not started and needs_task(call, context.target, connection)
+        as_task = not started and call.method == TOOL_CALL and needs_task(context.target, connection)
         if before is Delivery.NOT_SENT:
             self._journal.update(context.entry, Status.UNKNOWN)
         had_left, context.tries.has_left = context.tries.has_left, True
@@ -131,10 +131,10 @@ async def _connection_for_next_round(context: Context) -> Connection:
         await asyncio.sleep(wait_s)
 
 
-def needs_task(call: Call, target: Target, connection: Connection) -> bool:
+def needs_task(target: Target, connection: Connection) -> bool:
     """Return whether a legacy server runs this tool only as a task."""
     snapshot = target.server.catalog.snapshot
-    return bool(not connection.modern and snapshot and call.method == TOOL_CALL and call.tool in snapshot.needs_task)
+    return bool(not connection.modern and snapshot and target.tool.real.name in snapshot.needs_task)
 
 
 def _proved_by(error: McpError) -> Delivery:

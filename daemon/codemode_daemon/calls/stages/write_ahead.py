@@ -19,7 +19,8 @@ async def write_ahead(send: Next, call: Call, context: Context, /) -> Reply:
         return await send(call, context)
     opened, sending = call.in_job
     try:
-        call = await _record_sending(call, context, opened, sending)
+        if not context.started:
+            call = await _record_sending(call, context, opened, sending)
         opened.tasks[sending.call_id or 0] = asyncio.current_task()
         _outlive_caller(context, True)
         reply = await send(call, context)
@@ -57,7 +58,11 @@ async def _record_result(reply: Reply, context: Context, opened: OpenJob, sendin
         sending.end_with_result(reply.outcome, reply.raw, context.attempt.answer, received=not context.caller.done)
         await opened.commits.committed()
     except McpConfigError as error:
-        context.notice(f"A call ran, but is not remembered yet. {error.args[0]}", once=opened.runner)
+        warn_of_unstored_result(error, context, opened)
+
+
+def warn_of_unstored_result(problem: BaseException, context: Context, opened: OpenJob) -> None:
+    context.notice(f"A call ran, but is not remembered yet. {problem.args[0]}", once=opened.runner)
 
 
 def _outlive_caller(context: Context, outlives: bool) -> None:
