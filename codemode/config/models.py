@@ -1,4 +1,4 @@
-"""What mcp.json may say. The JSON Schema for editors is generated from these models."""
+"""What mcp.json may say. The JSON Schema for editors is generated from these models, with their docstrings."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -48,7 +48,6 @@ class Model(BaseModel):
         extra="forbid",
         frozen=True,
         hide_input_in_errors=True,
-        use_attribute_docstrings=True,
     )
 
 
