@@ -13,6 +13,7 @@ from codemode.delivery.outcome import Ending, Outcome, State
 from codemode.errors import McpArgumentError, McpConfigError
 from codemode.jobs.formats import Aftermath, Details, Stored, idempotency_key, key_of
 from codemode.jobs.job import StoredJob, superseded
+from codemode.jobs.store import Statement
 from codemode.schema.arguments import Parameters
 from codemode.wire.failures import Failure
 from codemode.wire.operations import CallOptions
@@ -125,14 +126,18 @@ class Sending:
         options, (key, row_key) = call.options, self._identity
         call_columns = time.time(), call.server, call.shown, msgspec.json.encode(call.arguments)
         owner_columns = self._run, options.key, row_key, options.row, options.after, details
-        job.store.write(
-            "INSERT OR REPLACE INTO calls VALUES (?, ?, ?, 'sent', ?, 1, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (call_id, key, self._run, call.writes, *call_columns, *owner_columns),
-        )
+        statements: list[Statement] = [
+            (
+                "INSERT OR REPLACE INTO calls VALUES (?, ?, ?, 'sent', ?, 1, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (call_id, key, self._run, call.writes, *call_columns, *owner_columns),
+            )
+        ]
         if reused_id:
-            job.store.write("DELETE FROM endings WHERE id = ?", (call_id,))
+            statements.append(("DELETE FROM endings WHERE id = ?", (call_id,)))
         if call.writes:
-            job.store.write("UPDATE job SET intents = ?", (job.intents + 1,))
+            statements.append(("UPDATE job SET intents = ?", (job.intents + 1,)))
+        job.store.write_later(*statements)
+        if call.writes:
             job.intents += 1
         self.call_id = call_id
         job.under_way.add(call_id)

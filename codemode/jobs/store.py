@@ -30,6 +30,8 @@ class JobStore:
         # What `keep` put in the open transaction, and in lost ones.
         self._kept: list[Statement] = []
         self._lost: list[Statement] = []
+        # Statements of the open transaction that have yet to run.
+        self._queued: list[Statement] = []
         try:
             if path:
                 # Not for a file that is open in this process: closing any descriptor of one drops its locks.
@@ -82,6 +84,7 @@ class JobStore:
 
     def read(self, query: str, values: Sequence[Any] = ()) -> list[Any]:
         try:
+            self._run_queued()
             return self._db.execute(query, values).fetchall()
         except sqlite3.Error as error:
             raise self._roll_back(error) from None
@@ -89,6 +92,7 @@ class JobStore:
     def scan(self, query: str, values: Sequence[Any] = ()) -> Iterator[Any]:
         """Yield a query's rows one by one, where there are too many for `read` to hold in memory."""
         try:
+            self._run_queued()
             yield from self._db.execute(query, values)
         except sqlite3.Error as error:
             raise self._roll_back(error) from None
@@ -98,9 +102,28 @@ class JobStore:
         try:
             if not self._db.in_transaction:
                 self._begin()
+            self._run_queued()
             return self._db.execute(statement, values)
         except sqlite3.Error as error:
             raise self._roll_back(error) from None
+
+    def write_later(self, *statements: Statement) -> None:
+        """Add statements to the open transaction. They run before any other does, and at the latest at its commit.
+
+        Those of many calls take half the time when they run together. If one fails, the transaction is lost.
+        """
+        if not self._db.in_transaction:
+            try:
+                self._begin()
+            except sqlite3.Error as error:
+                raise self._roll_back(error) from None
+        self._queued += statements
+
+    def _run_queued(self) -> None:
+        if self._queued:
+            statements, self._queued = self._queued, []
+            for statement, values in statements:
+                self._db.execute(statement, values)
 
     def _begin(self) -> None:
         """Begin a transaction, and first replay the `keep` statements of any that was lost."""
@@ -113,11 +136,10 @@ class JobStore:
     def keep(self, *statements: Statement) -> None:
         """Write something that has already happened, such as a call's ending.
 
-        Unlike with `write`, it is not lost in a rollback: each later transaction tries it again.
+        Unlike with `write_later`, it is not lost in a rollback: each later transaction tries it again.
         """
         try:
-            for statement in statements:
-                self.write(*statement)
+            self.write_later(*statements)
         except McpConfigError:
             self._lost += statements
             raise
@@ -132,6 +154,7 @@ class JobStore:
         if self._lost:
             self.write("SELECT 1")
         try:
+            self._run_queued()
             self._db.commit()
         except sqlite3.Error as error:
             raise self._roll_back(error) from None
@@ -142,6 +165,7 @@ class JobStore:
         with contextlib.suppress(sqlite3.Error):
             self._db.rollback()
         self.rollbacks += 1
+        self._queued = []
         self._lost, self._kept = self._lost + self._kept, []
         self.on_rollback(self.problem(error))
         return self.problem(error)
@@ -149,7 +173,7 @@ class JobStore:
     def abandon(self) -> None:
         """Lose all that is not committed, as the death of this process would."""
         self._db.rollback()
-        self._kept, self._lost = [], []
+        self._kept, self._lost, self._queued = [], [], []
 
     def checkpoint(self) -> None:
         """Move the log into the file. It is tried again later if it fails."""

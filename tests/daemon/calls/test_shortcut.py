@@ -76,7 +76,8 @@ def test_only_the_options_that_it_honours_may_be_set():
         return has_plain_options(msgspec.structs.replace(CallOptions(), **{field: object()}))
 
     plain = set(filter(is_plain, CallOptions.__struct_fields__))
-    assert plain == {"check", "timeout_ms", "batch", "contract", "read_only", "key", "key_scheme"}
+    in_a_job = {"run", "key", "key_scheme", "row", "after"}
+    assert plain == {"check", "timeout_ms", "batch", "contract", "read_only"} | in_a_job
 
 
 async def test_a_last_retry_repeats_no_write_after_the_daemon_has_died(project, ledger):
