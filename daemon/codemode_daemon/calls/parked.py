@@ -30,8 +30,8 @@ class ParkedCall:
         self.call = call
         self.context = context
         self.task = context.clock.task
-        # What a retry must have in common with the call that it continues.
-        self.binding = _binding(context.caller, context.target.server, call)
+        # A retry may repeat the call as it was made, or as it was sent. A job adds an idempotency key in between.
+        self.bindings = [_binding(context.caller, context.target.server, form) for form in (context.resolved, call)]
         self.open: dict[str, McpInputRequest] = {}
         self.given: dict[str, Params] = {}
         self.answered = asyncio.Event()
@@ -180,7 +180,7 @@ class ParkedCalls:
             )
         if parked is None:
             raise self._not_waiting(next(iter(responses)))
-        if parked.binding != _binding(caller, server, call):
+        if _binding(caller, server, call) not in parked.bindings:
             raise McpArgumentError(
                 "That request belongs to a call with another tool, other arguments or another profile. "
                 "Repeat the call exactly, or use `error.retry(answers)`. It is still waiting."
