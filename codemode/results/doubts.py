@@ -63,6 +63,14 @@ def doubts_about(chosen: Candidate, start: str) -> Iterator[Doubt]:
         yield from _about_the_items(chosen)
 
 
+def doubts_about_new_lists(rest: Object, first_rest: Object) -> Iterator[Doubt]:
+    """Yield a doubt if a later result has a table outside its rows, where the one that settled the layout had none."""
+    known = list(_tables_in(first_rest, "", _MAX_DEPTH))
+    others = [layout for layout in _tables_in(rest, "", _MAX_DEPTH) if layout not in known][:_MAX_OTHERS]
+    if others:
+        yield Doubt(f"it has other lists, which were left out: {_named(others)}", tuple(others))
+
+
 def _as_record(path: str) -> Layout:
     return Layout(rows=path, shape="record")
 

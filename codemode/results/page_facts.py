@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
 from codemode.results import paths
+from codemode.results.doubts import doubts_about_new_lists
 from codemode.results.envelope import Envelope, Fact, leads_somewhere, refuse_failure
 from codemode.results.finding import may_be_any_text, table_of
 from codemode.results.layout import NO_LAYOUT, Layout
@@ -127,6 +128,7 @@ class PageReader:
         self.first: FirstPage | None = None
         # The first table with only its first row, for its columns.
         self._first_table: Table | None = None
+        self._first_rest: dict[Any, Any] = {}
 
     def read(self, result: McpToolResult) -> Page:
         """Read one result as a page. A result that cannot be read gives a page with no table, and never raises."""
@@ -160,6 +162,7 @@ class PageReader:
         if self.first is None and table and table.rows:
             self.first = FirstPage(table.record(0), frozenset(fact.path for fact in page.envelope.facts))
             self._first_table = replace(table, rows=[table.rows[0]], rest={}, remarks=())
+            self._first_rest = table.rest
             self.layout = table.layout
 
     def continues(self, page: Page) -> bool:
@@ -217,6 +220,9 @@ class PageReader:
             layout = layout._replace(rows="rows")
         table = apply_layout(layout, reading, self._first_table)
         refuse_failure(table)
+        is_inferred = self._path is None and self._given.rows is None
+        if is_inferred and layout.shape != "record":
+            return replace(table, doubts=[*table.doubts, *doubts_about_new_lists(table.rest, self._first_rest)])
         return table
 
     def _without_rows(self, result: McpToolResult, reading: Reading, problem: str) -> Page:

@@ -252,3 +252,12 @@ def test_a_last_record_that_adds_up_the_others():
         result.to_frame()
     assert records(result.to_frame(layout={"footer": 1})) == rows
     assert len(json_result([*rows, {"plant": "Total", "sold": 7}]).to_frame()) == 3
+
+
+def test_a_later_result_that_has_rows_in_another_list():
+    answers = [{"results": ROWS, "rejected": []}, {"results": ROWS[:1], "rejected": ROWS[1:]}]
+    with agent.fake({"garden.sow": lambda bed: answers[bed]}):
+        results = agent.sync.mcp.garden.sow.map([0, 1])
+    with pytest.warns(McpAmbiguousWarning, match="left out: 'rejected'"):
+        results.concat()
+    assert list(results.concat("results")["name"]) == ["fern", "moss", "fern"]
