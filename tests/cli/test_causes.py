@@ -34,8 +34,22 @@ def test_doctor_finds_a_missing_script(shared_project):
     assert [found["subject"] for found in findings if found["level"] == "problem"] == ["server gone"]
 
 
+def test_a_script_whose_interpreter_has_gone_is_not_called_missing(shared_project):
+    script = shared_project.folder / "moved"
+    script.write_text("#!/nowhere/python\n")
+    script.chmod(0o755)
+    [server] = shared_project.write({"s": {"command": str(script)}}).json("servers", "list", "--check", code=None)[
+        "servers"
+    ]
+    assert "its program exists, but the interpreter" in server["error"]
+
+
 @pytest.mark.parametrize("more", [{}, {"oauth": False}])
-def test_a_refused_key_is_not_called_a_missing_sign_in(configure, more):
+@pytest.mark.parametrize(
+    ("query", "headers", "place"),
+    [("", {"X-API-Key": "wrong-key"}, "`X-API-Key` header"), ("?api_key=wrong-key", {}, "`url`")],
+)
+def test_a_refused_key_is_not_called_a_missing_sign_in(configure, query, headers, place, more):
     class Refuses(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -45,7 +59,7 @@ def test_a_refused_key_is_not_called_a_missing_sign_in(configure, more):
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Refuses) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        entry = {"url": f"http://127.0.0.1:{server.server_port}/mcp", "headers": {"X-API-Key": "wrong-key"}, **more}
-        with pytest.raises(McpAuthRequiredError, match="the key in its `X-API-Key` header was refused"):
+        entry = {"url": f"http://127.0.0.1:{server.server_port}/mcp{query}", "headers": headers, **more}
+        with pytest.raises(McpAuthRequiredError, match=f"the key in its {place} was refused"):
             configure({"s": entry}).sync.mcp.s.tools()
         server.shutdown()

@@ -11,6 +11,7 @@ LINUX_ONLY = {
     ),
     "serve/test_http_users.py::test_it_does_not_run_unconfined*": "it takes bubblewrap away, which only Linux uses",
     "jobs/test_jobs.py::test_*full_disk*": "only Linux can limit another process's files",
+    "daemon/calls/test_shortcut_job.py::test_a_result_that_cannot*": "only Linux can limit another process's files",
     "serve/test_few_variables.py::test_so_is_the_variable*": "only Linux finds its keyring by a variable",
     "sandbox/": "the sandbox needs Linux",
     "daemon/test_store.py::test_a_full_disk*": "only Linux can limit another process's files",
@@ -18,6 +19,7 @@ LINUX_ONLY = {
 }
 
 POSIX_ONLY = {
+    "cli/test_causes.py::test_a_script_whose_interpreter*": "Windows has no `#!` lines",
     "cli/test_commands.py::test_a_question_left_unanswered_on_a_terminal*": "needs a pseudo-terminal",
     "cli/test_commands.py::test_a_terminal_is_asked*": "needs a pseudo-terminal",
     "cli/test_run.py::test_on_a_terminal*": "needs a pseudo-terminal",

@@ -42,6 +42,10 @@ class StdioChannel(Channel):
         launch = self._launch
         try:
             process = self._process = ServerProcess([self._executable(), *launch.args], launch.cwd, launch.env)
+        except FileNotFoundError as error:
+            # The program has been found, so this is what the system needs in order to run it.
+            why = "its program exists, but the interpreter on its `#!` line, or its loader, does not"
+            raise self._cannot_start(f"{why}. If its environment has moved, install it again") from error
         except (OSError, ValueError) as error:
             raise self._cannot_start(f"{getattr(error, 'strerror', error)}. Check `command` and `args`") from error
         self._warden.watch(process.popen.pid)

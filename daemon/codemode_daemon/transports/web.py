@@ -57,6 +57,7 @@ class Web:
             message = f"Could not set up HTTP for `{server}`: {error}. Check `url`, and the proxy and CA variables."
             raise McpConnectionError(message, server=server) from error
         self._client.headers.update(launch.headers)
+        self._key_parameters = [name for name, value in self.url.params.items() if value and is_secret_name(name)]
         # Paths and queries hold keys too often to be shown.
         self._place = f"{self.url.scheme}://{self.url.netloc.decode()}"
 
@@ -124,8 +125,8 @@ class Web:
         raise McpConnectionError(f"`{self._server}` redirects in a circle. Check `url`.", server=self._server)
 
     def _blame_the_key(self, response: httpx2.Response, sign_in: McpAuthRequiredError) -> McpAuthRequiredError:
-        """Point to the entry's own key header, if it has one, as the likelier cause of a 401 than a missing sign-in."""
-        if not self._key_headers or response.status_code != 401:
+        """Point to the entry's own key, if it has one, as the likelier cause of a 401 than a missing sign-in."""
+        if not self._has_key or response.status_code != 401:
             return sign_in
         if "resource_metadata" in response.headers.get("www-authenticate", ""):
             return with_advice(sign_in, f"Or else {self._refused_key()}. Check its value.")
@@ -135,7 +136,13 @@ class Web:
         )
         return McpAuthRequiredError(message, server=self._server)
 
+    @property
+    def _has_key(self) -> bool:
+        return bool(self._key_headers or self._key_parameters)
+
     def _refused_key(self) -> str:
+        if not self._key_headers:
+            return "the key in its `url` was refused"
         return f"the key in its {' or '.join(f'`{name}`' for name in self._key_headers)} header was refused"
 
     def _redirect(self, response: httpx2.Response, *, may_write: bool) -> httpx2.URL | None:
@@ -189,7 +196,7 @@ class Web:
     def refusal(self, response: httpx2.Response, body: bytes) -> McpError:
         """Build the error for a response that carries no MCP message."""
         status, kind = response.status_code, media_type(response)
-        if status == 401 and self._key_headers and not self._own_credentials:
+        if status == 401 and self._has_key and not self._own_credentials:
             message = f"`{self._server}` answered HTTP 401: {self._refused_key()}. Check its value, or renew it."
             return McpAuthRequiredError(message, server=self._server)
         if status == 401:
