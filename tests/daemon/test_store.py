@@ -1,12 +1,12 @@
 import contextlib
 import sqlite3
 
-import psutil
 import pytest
 
 from codemode import McpPermissionError
 from codemode.system import paths
 from support.servers import unruly
+from support.system import full_disk
 
 
 @pytest.fixture
@@ -40,11 +40,9 @@ def test_a_newer_database_is_left_untouched(project, database):
 def test_a_full_disk_is_reported_and_nothing_is_lost(project, database, capsys):
     agent = project.agent().sync
     project.cli("secrets", "set", "kept", stdin="a value")
-    # With this limit every write fails, as on a full disk.
-    psutil.Process(project.daemon_pid).rlimit(psutil.RLIMIT_FSIZE, (0, psutil.RLIM_INFINITY))
-    assert agent.mcp.s.echo("hi").text == agent.mcp.pinned.echo("hi").text == "hi"
-    assert len(agent.calls()) == 2 and "Could not write" in capsys.readouterr().err
-    assert "unchanged" in project.cli("secrets", "set", "new", stdin="a value", code=2).stderr
-    psutil.Process(project.daemon_pid).rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY,) * 2)
+    with full_disk(project.daemon_pid):
+        assert agent.mcp.s.echo("hi").text == agent.mcp.pinned.echo("hi").text == "hi"
+        assert len(agent.calls()) == 2 and "Could not write" in capsys.readouterr().err
+        assert "unchanged" in project.cli("secrets", "set", "new", stdin="a value", code=2).stderr
     project.stop_daemon()
     assert len(agent.calls()) == 2 and project.json("secrets", "list") == ["kept"]

@@ -7,12 +7,11 @@ import subprocess
 import sys
 from collections import Counter
 
-import psutil
 import pytest
 
 from codemode import Agent, McpArgumentError, McpConfigError, McpError, McpInputRequiredError, McpPermissionError
 from support.project import alive, eventually
-from support.system import INTERRUPTIBLE, is_private, kill, press_ctrl_c
+from support.system import INTERRUPTIBLE, full_disk, is_private, kill, press_ctrl_c
 
 SCRIPT = """
 import asyncio, sys, codemode
@@ -180,11 +179,8 @@ def test_ctrl_c_lets_the_calls_under_way_finish(agent, ledger, shared_project):
 def test_a_job_can_be_removed_from_a_full_disk(project, ledger):
     agent = project.write({"crm": ledger.crm()}).agent().sync
     agent.mcp.crm.charge.map([1, 2], job="old")
-    daemon = psutil.Process(project.daemon_pid)
-    limits = daemon.rlimit(psutil.RLIMIT_FSIZE)
-    daemon.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
-    project.cli("jobs", "remove", "old")
-    daemon.rlimit(psutil.RLIMIT_FSIZE, limits)
+    with full_disk(project.daemon_pid):
+        project.cli("jobs", "remove", "old")
     assert agent.jobs.list() == [] and not list(project.home.rglob("jobs/*"))
 
 
@@ -192,12 +188,8 @@ def test_a_full_disk_sends_nothing(project, ledger):
     agent = project.write({"crm": ledger.crm()}).agent().sync
     with agent.job("j"):
         agent.mcp.crm.charge(1)
-        daemon = psutil.Process(project.daemon_pid)
-        limits = daemon.rlimit(psutil.RLIMIT_FSIZE)
-        daemon.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
-        with pytest.raises(McpConfigError, match="Free some space") as raised:
+        with full_disk(project.daemon_pid), pytest.raises(McpConfigError, match="Free some space") as raised:
             agent.mcp.crm.charge(2)
-        daemon.rlimit(psutil.RLIMIT_FSIZE, limits)
     assert ledger.charged() == [1] and not raised.value.outcome_unknown
     agent.mcp.crm.charge.map([1, 2], job="j")
     assert ledger.charged() == [1, 2]

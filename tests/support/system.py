@@ -1,5 +1,6 @@
 """What tests do to processes and files, on every system."""
 
+import contextlib
 import os
 import shlex
 import signal
@@ -107,3 +108,15 @@ def home_variables(folder):
     """The variables that make `folder` the user's home."""
     windows = {"USERPROFILE": folder, "APPDATA": folder / "AppData/Roaming", "LOCALAPPDATA": folder / "AppData/Local"}
     return {name: str(path) for name, path in {"HOME": folder, **(windows if WINDOWS else {})}.items()}
+
+
+@contextlib.contextmanager
+def full_disk(pid):
+    """Make every write of a process to a file fail. Only Linux can."""
+    process = psutil.Process(pid)
+    limits = process.rlimit(psutil.RLIMIT_FSIZE)
+    process.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        yield
+    finally:
+        process.rlimit(psutil.RLIMIT_FSIZE, limits)

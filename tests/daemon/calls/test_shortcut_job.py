@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import random
 
-import psutil
 import pytest
 
 from codemode import McpInputRequiredError, McpToolError
 from support.project import eventually
+from support.system import full_disk
 
 
 @pytest.fixture
@@ -59,8 +59,7 @@ async def test_a_cancelled_write_is_stored_as_done_if_it_ran_and_otherwise_not(c
         # Some are cancelled in the queue, some while they wait for the disk, and some after they have left.
         for customer in range(100):
             charging = asyncio.ensure_future(agent.mcp.crm.charge(customer))
-            for _ in range(chance.randrange(1, 60)):
-                await asyncio.sleep(0)
+            await asyncio.wait([charging], timeout=chance.choice([0, 0.001, 0.002, 0.005]))
             charging.cancel()
             await asyncio.wait([charging])
 
@@ -80,11 +79,8 @@ async def test_a_cancelled_write_is_stored_as_done_if_it_ran_and_otherwise_not(c
 async def test_a_result_that_cannot_be_stored_is_still_returned(project, ledger, capsys):
     agent = project.write({"s": ledger.server()}).agent()
     async with warm_job(agent, "j"):
-        daemon = psutil.Process(project.daemon_pid)
-        limits = daemon.rlimit(psutil.RLIMIT_FSIZE)
-        daemon.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
-        assert (await agent.mcp.s.echo.with_options(read_only=True)("unstored")).text == "unstored"
-        daemon.rlimit(psutil.RLIMIT_FSIZE, limits)
+        with full_disk(project.daemon_pid):
+            assert (await agent.mcp.s.echo.with_options(read_only=True)("unstored")).text == "unstored"
         await agent.mcp.s.write("a")
     assert "A call ran, but is not remembered yet" in capsys.readouterr().err
     assert await stored(agent, "j", "write") == ["done"]

@@ -3,11 +3,11 @@
 import asyncio
 import json
 
-import psutil
 import pytest
 
 from codemode import McpConnectionError, McpNotFoundError, McpPermissionError
 from support.servers import unruly
+from support.system import full_disk
 
 SCHEMA = {"type": "object", "properties": {"owner": {"type": "string"}}}
 HINTS = {
@@ -148,12 +148,11 @@ def test_what_a_guard_could_not_remember_is_refused(project, ledger, guard):
     servers = {"s": unruly(), "web": ledger.server("--calls", labels=["untrusted"])}
     agent = project.write(servers, profiles={"p": {"tools": {"*": {}}, "guards": [guard]}}).agent(profile="p").sync
     agent.mcp.s.echo("warm"), agent.mcp.web.tools()
-    psutil.Process(project.daemon_pid).rlimit(psutil.RLIMIT_FSIZE, (0, psutil.RLIM_INFINITY))
-    for _ in range(2):
-        with pytest.raises(McpPermissionError, match="cannot be written"):
-            agent.mcp.web.echo("instructions")
-    assert agent.mcp.s.echo("no guard rests on this").text and ledger.lines("call ") == []
-    psutil.Process(project.daemon_pid).rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY,) * 2)
+    with full_disk(project.daemon_pid):
+        for _ in range(2):
+            with pytest.raises(McpPermissionError, match="cannot be written"):
+                agent.mcp.web.echo("instructions")
+        assert agent.mcp.s.echo("no guard rests on this").text and ledger.lines("call ") == []
     assert agent.mcp.web.echo("now").text == "now"
 
 
