@@ -67,6 +67,7 @@ def exposed(tools=("write",), *, rules=None, guards=None, **entry):
 def context_for(caller=None, tool=None, server=None, **entry):
     """As the stages before have left it. Make it in the task that will use it."""
     context = Context(caller or FakeCaller())
+    context.resolved = CALL
     context.entry = JournalEntry(1, "id", 0, "tester", "s", "write", [])
     server = server or SimpleNamespace(connection=None, name="s", slots=Slots(), pace=Pace())
     context.target = Target(
