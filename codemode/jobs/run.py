@@ -127,10 +127,10 @@ class Run:
         return answers
 
     def _note_change(self, call_id: int, stored_arguments: dict[str, Any], call: IncomingCall) -> bool:
-        """Return whether a finished row's arguments have changed, and note that for `vet_changes`."""
+        """Return whether a finished row's arguments have changed, and note that for later checks."""
         changed = _differ(stored_arguments, call)
         if changed and call_id > self.job.facts.accepted_calls:
-            self._changed_rows.note(stored_arguments, call)
+            self._changed_rows.note(call_id, stored_arguments, call)
         return changed
 
     def vet_changes(self, batch: str) -> None:
@@ -142,8 +142,16 @@ class Run:
     def vet(self, call: IncomingCall) -> None:
         """Stop the run now if this row of a batch would stop it later."""
         identity = self.identify(call)
-        if not self._matcher.find(call, identity):
+        entry = self._matcher.find(call, identity)
+        self._stop_if_taken(call, entry)
+        if entry is None:
             self.vetting.check(call, identity, in_batch=True)
+
+    def _stop_if_taken(self, call: IncomingCall, entry: StoredCall | None) -> None:
+        """Stop the run if another step has passed for this write, with edits, and so was never sent."""
+        call_id = self._changed_rows.taken_from(call, entry)
+        if call_id is not None:
+            self.vetting.stop_for_taken_key(call, call_id)
 
     def judge(
         self, call: IncomingCall, identity: CallIdentity, entry: StoredCall | None, *, at_once: bool = True
@@ -152,6 +160,7 @@ class Run:
 
         Raises McpError for a call that is held back. Unless `at_once`, it may raise TooEarlyError.
         """
+        self._stop_if_taken(call, entry)
         if entry is None:
             failed = None if self.job.facts.resend_failed else self._matcher.take_failed(call, identity)
             if failed:
@@ -164,6 +173,8 @@ class Run:
         if entry.state == Stored.SENT and call.writes:
             entry = self._settle_by_contract(call, entry)
         if entry.state == Stored.DONE:
+            if changed:
+                self._note_change(entry.id, self._arguments_of(entry), call)
             return self._answer(call, entry, changed)
         if entry.state == Stored.SKIPPED:
             return Remembered(NO_RESULT, _SKIPPED, Memory(entry.id, entry.time))

@@ -178,6 +178,18 @@ class Vetting:
         )
         job.stop(RunStop(self._run, reason, advice, up_to_call=job.last_call_id))
 
+    def stop_for_taken_key(self, call: IncomingCall, call_id: int) -> NoReturn:
+        job = self._job
+        reason = (
+            f"This call of {call.server}.{call.shown} was done in an earlier run, as call {call_id}. But before it, "
+            "this run made another with that call's key, which passed for an edited row and was not sent."
+        )
+        advice = (
+            'Keep the earlier `key` here, and give the new step its own, as in `key=lambda row: ["close", row["id"]]`. '
+            f"If the row was only edited, run `{job.command('accept')}`."
+        )
+        job.stop(RunStop(self._run, reason, advice, up_to_call=job.last_call_id))
+
     def _reason(self, call: IncomingCall, twin: Twin, difference: str) -> str:
         name = f"{call.server}.{call.shown}"
         if twin.likeness is Likeness.SHARED_ARGUMENT:

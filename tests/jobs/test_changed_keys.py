@@ -257,3 +257,32 @@ def test_a_shared_time_is_no_second_map(bank, ledger, name):
     for stamp in ("10:02:07", "10:41:55"):
         bank.sync.mcp.bank.charge.map([1, 2], arguments={"note": stamp}, key=int, job=name)
     assert ledger.charged() == [1, 2]
+
+
+@pytest.mark.parametrize(("way", "old_key"), [("map", int), ("map", lambda number: ["old", number]), ("loop", int)])
+def test_a_new_step_in_front_of_the_one_whose_keys_it_takes_stops_the_run(bank, ledger, name, way, old_key):
+    charge = bank.sync.mcp.bank.charge
+
+    def step(first_customer, key):
+        if way == "map":
+            return charge.map([1, 2], arguments=lambda number: {"customer": first_customer + number}, key=key)
+        return [charge.with_options(key=str(key(number)))(first_customer + number) for number in (1, 2)]
+
+    def run(*steps):
+        with bank.sync.job(name):
+            for first_customer, key in steps:
+                step(first_customer, key)
+
+    run((0, int))
+    with pytest.raises(McpJobError, match="passed for an edited row and was not sent"):
+        run((10, int), (0, old_key))
+    assert ledger.charged() == [1, 2]
+    for _ in range(2):
+        run((10, lambda number: ["new", number]), (0, int))
+    assert ledger.charged() == [1, 2, 11, 12]
+
+
+def test_a_new_row_may_have_the_write_that_an_edited_one_had(bank, ledger, name):
+    for rows in ([{"id": 1, "to": 7}], [{"id": 1, "to": 8}, {"id": 2, "to": 7}]):
+        bank.sync.mcp.bank.charge.map(rows, arguments=lambda row: {"customer": row["to"]}, key="id", job=name)
+    assert ledger.charged() == [7, 7]
