@@ -142,6 +142,8 @@ class Facts(msgspec.Struct, omit_defaults=True):
     stop: RunStop | None = None
     accepted_calls: int = 0
     accepted_rows: int = 0
+    # By step of `agent.map`: the latest versions of its function that have had rows to run.
+    versions: dict[str, list[str]] = {}
     # The highest id that a deleted call had.
     last_id: int = 0
 

@@ -121,7 +121,7 @@ class StoredJob:
         """Forget all calls and rows, and begin a new cycle of a recurring job."""
         for table in ("calls", "endings", "rows"):
             self.store.write(f"DELETE FROM {table}")
-        self.facts.cycle, self.facts.accepted_rows = Facts().cycle, 0
+        self.facts.cycle, self.facts.accepted_rows, self.facts.versions = Facts().cycle, 0, {}
 
     def end(self, op: ops.EndRun) -> RunEnd:
         """End the latest run. It has finished if it left nothing to do, and no write of any run is unknown."""

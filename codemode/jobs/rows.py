@@ -18,6 +18,7 @@ from codemode.schema.canonical import canonical_json
 from codemode.wire.jobs import UNKEYED, RowEnd, RowInput, RowStart
 
 _HAS_WRITTEN = "EXISTS (SELECT 1 FROM calls WHERE row_key = calls_key AND writes AND state IN ('sent', 'done'))"
+_MAX_VERSIONS = 100
 
 # By one part of a key, and then by how many parts it has: the rows' ids and keys.
 _ByKeyPart = dict[str, dict[int, list[tuple[int, str]]]]
@@ -40,6 +41,7 @@ class StoredRows:
         self._store = job.store
         self._run = run
         self._mask = mask
+        self._earlier_versions = dict(job.facts.versions)
         # By step: its earlier rows that had no key of the user's.
         self._unkeyed: dict[str, Twins | None] = {}
         # By step and the number of columns in its key: the earlier rows whose keys have more or fewer, by content.
@@ -54,8 +56,24 @@ class StoredRows:
             raise McpArgumentError(f"Job `{self._job.name}` has lost this call's row. Nothing was sent. Run it again.")
         return str(found[0][0])
 
-    def begin(self, step: str, rows: list[RowInput]) -> list[RowStart]:
-        return [self._begin(step, row) for row in rows]
+    def begin(self, step: str, rows: list[RowInput], version: str | None = None) -> list[RowStart]:
+        """Return what the job knows of each row. `version` is that of the function which would run them."""
+        started = [self._begin(step, row) for row in rows]
+        if version is None:
+            return started
+        earlier = self._earlier_versions.get(step)
+        if earlier and version not in earlier:
+            for row in started:
+                row.by_other_code = row.finished
+        if not all(row.finished for row in started):
+            self._note_version(step, version)
+        return started
+
+    def _note_version(self, step: str, version: str) -> None:
+        versions = self._job.facts.versions
+        if version not in versions.get(step, ()):
+            versions[step] = [*versions.get(step, ()), version][-_MAX_VERSIONS:]
+            self._job.save_facts()
 
     def _begin(self, step: str, row: RowInput) -> RowStart:
         """Find or add a row, mark it as part of this run, and return its stored value if it has finished."""

@@ -7,6 +7,7 @@ import msgspec
 from codemode.values import Value
 
 Verdict = Literal["ran", "notRun", "skip"]
+Version = Annotated[str, msgspec.Meta(max_length=64)]
 # Begins the key of a row that is known by its content.
 UNKEYED = "\x1f"
 
@@ -67,6 +68,8 @@ class RowStart(msgspec.Struct, array_like=True, gc=False):
     changed: bool = False
     value: Any = None
     time: float = 0
+    # It has finished, and the function has changed since it last had a row to run.
+    by_other_code: bool = False
 
 
 class RowEnd(msgspec.Struct, array_like=True, gc=False):

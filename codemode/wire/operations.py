@@ -300,6 +300,8 @@ class BeginRows(Op[list[jobs.RowStart]]):
     run: RunId
     step: str
     rows: list[jobs.RowInput]
+    # A digest of what the map's function does.
+    version: jobs.Version | None = None
 
 
 class VetRows(Op[None]):

@@ -1,6 +1,7 @@
 """`agent.map`: a function of several steps for each row."""
 
 import time
+from functools import partial
 
 import pandas
 import pytest
@@ -125,3 +126,34 @@ print((await agent.map(step, [0, 1], key=str, return_exceptions=True, job={name!
         await repl.run(f"await agent.jobs.settle({name!r}, {unknown}, 'ran')")
         assert "['done', 'done']" in str(await repl.run(cell))
     assert ledger.charged() == [0, 1]
+
+
+def _step(bank, note, *, way):
+    """Return a function called `step`, which gets its note in one of the ways that a function can."""
+
+    async def step(row, text=note if way == "default" else None):
+        await bank.mcp.bank.charge(row, note=text)
+
+    if way in ("default", "partial"):
+        return partial(step, text=note) if way == "partial" else step
+    value = repr(note) if way == "constant" else "note"
+    inner = f"async def step(row): await bank.mcp.bank.charge(row, note={value})"
+    variables = {"bank": bank} | ({"note": note} if way == "global" else {})
+    exec(f"def make(note):\n {inner}\n return step" if way == "closure" else inner, variables)
+    return variables["make"](note) if way == "closure" else variables["step"]
+
+
+@pytest.mark.parametrize("way", ["constant", "global", "closure", "default", "partial"])
+async def test_another_step_under_the_same_name_is_not_skipped_in_silence(bank, ledger, name, capsys, way):
+    for note, is_noticed in [("open", False), ("open", False), ("close", True), ("close", True), ("open", False)]:
+        await bank.map(_step(bank, note, way=way), [1, 2], key=int, job=name)
+        assert ("has changed since it finished 2 rows" in capsys.readouterr().err) == is_noticed
+    assert ledger.charged() == [1, 2]
+
+
+async def test_a_mended_function_that_runs_the_rest_is_noticed_once(bank, ledger, name, capsys):
+    await bank.map(_step(bank, "typo", way="constant"), [1], key=int, job=name)
+    for is_noticed in (True, False):
+        await bank.map(_step(bank, "mended", way="constant"), [1, 2], key=int, job=name)
+        assert ("has changed since it finished 1 row." in capsys.readouterr().err) == is_noticed
+    assert ledger.charged() == [1, 2]

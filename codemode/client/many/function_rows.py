@@ -13,7 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from codemode.base.text import count_of
 from codemode.client import scopes
+from codemode.client.many.function_version import version_of
 from codemode.client.many.passes import Pass, Worker
 from codemode.client.many.rows import Rows, refusal, rows_for_a_function
 from codemode.client.many.tool_rows import changed_rows
@@ -40,6 +42,7 @@ class FunctionRows:
         self._keys = keys
         self.name = getattr(_unwrap_partial(function), "__name__", "function")
         self._step: str | None = None
+        self._version: str | None = None
         self._inputs: list[RowInput] = []
         self._ids: dict[int, int] = {}
         self._finished: list[RowEnd] = []
@@ -57,16 +60,19 @@ class FunctionRows:
         if self._step is None:
             self._inputs = self._read_inputs(this_pass.scope.row)
             self._step = _step_name(run, self._function, [row.key for row in self._inputs])
-        left, changed = [], []
+            # The function of a map inside a row holds that row's values, so each row would have its own version.
+            self._version = None if this_pass.scope.row else version_of(self._function)
+        left, changed, by_other_code = [], [], 0
         for start in range(0, len(indexes), _ROWS_AT_A_TIME):
             chunk = indexes[start : start + _ROWS_AT_A_TIME]
             found = await this_pass.session.request(
-                ops.BeginRows(run.id, self._step, [self._inputs[at] for at in chunk])
+                ops.BeginRows(run.id, self._step, [self._inputs[at] for at in chunk], self._version)
             )
             for index, row in zip(chunk, found, strict=True):
                 if row.finished:
                     this_pass.settle(index, State.DONE, row.value, is_remembered=True)
                     run.count(WRITE_DONE, row.time)
+                    by_other_code += row.by_other_code
                     if row.changed:
                         changed.append(self._inputs[index].key)
                 else:
@@ -74,6 +80,8 @@ class FunctionRows:
                     left.append(index)
         if changed:
             observer.current.notice(changed_rows(this_pass.ledger.label, changed))
+        if by_other_code:
+            observer.current.notice(_changed_function(this_pass.ledger.label, by_other_code))
         if left and run.has_earlier_runs and not this_pass.scope.row:
             await this_pass.session.request(ops.VetRows(run.id, self._step))
         return left
@@ -189,6 +197,14 @@ class FunctionRows:
         self._threads = self._storing = None
         self._warned_of.clear()
         await self._store(this_pass)
+
+
+def _changed_function(label: str, rows: int) -> str:
+    """Write the notice that finished rows are not entered again, though their function has changed."""
+    return (
+        f"{label}: this function, or a value that it uses, has changed since it finished {count_of(rows, 'row')}. "
+        "Finished rows are not entered again. If this is another step, give the function or the job another name."
+    )
 
 
 def _state_after(error: Exception, row: RowScope) -> State:

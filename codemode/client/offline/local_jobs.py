@@ -78,7 +78,7 @@ class LocalJobs:
                     observer.current.notice(notice)
                 return run.job.end(op)
             case ops.BeginRows():
-                return run.rows.begin(op.step, op.rows)
+                return run.rows.begin(op.step, op.rows, op.version)
             case ops.VetRows():
                 return run.rows.vet(op.step)
             case ops.EndRows():

@@ -62,7 +62,7 @@ class RunOperations:
         """Register rows with the job, and return what it knows of each. Finished ones bring the job's labels."""
         runner = await self._jobs.runner(op.run, caller)
         with runner.opened as opened:
-            started = runner.run.rows.begin(op.step, op.rows)
+            started = runner.run.rows.begin(op.step, op.rows, op.version)
             await opened.commits.committed()
             if any(row.finished for row in started):
                 runner.check_targets(caller)
