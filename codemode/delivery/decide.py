@@ -158,7 +158,7 @@ def _advice(evidence: Evidence, answer: Answer, ending: Ending, mask: Callable[[
         return None
     # Masked before a pattern is cut from it, which could leave half a secret.
     shown = Answer(mask(answer.text), answer.structured, answer.is_error)
-    match = None if answer.is_error else signs.sign_of_failure(shown, {}, writes=True)
+    match = None if answer.is_error else signs.sign_of_failure(shown, evidence.arguments, writes=True)
     if match is None and not shown.text.strip():
         return None
     line = mask(contract_line(evidence.tool, "failed", match or signs.match_for_text(shown.text)))

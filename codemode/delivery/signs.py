@@ -6,7 +6,7 @@ guess holds a write back or warns, and never sends one.
 
 import glob
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -108,6 +108,8 @@ def sign_of_failure(result: Answer, arguments: Mapping[str, Any], *, writes: boo
     if len(text) > _MAX_REPORT_CHARS or (result.structured is None and "{" not in text[:40]):
         return None
     for value in result.values():
+        if writes and (match := _failure_of_an_item(value, text, arguments)):
+            return match
         is_a_report = isinstance(value, dict) and not _TELLING_FIELDS.isdisjoint(value)
         # A record that is read may well describe a failure, as that of a build does.
         if not is_a_report or (not writes and "id" in value):
@@ -115,6 +117,30 @@ def sign_of_failure(result: Answer, arguments: Mapping[str, Any], *, writes: boo
         if match := _failure_in(value):
             return match
     return None
+
+
+def _failure_of_an_item(value: Any, text: str, arguments: Mapping[str, Any]) -> Match | None:
+    """Look for a failure in an answer that has one report for each thing that the call named, under that name."""
+    if not (isinstance(value, dict) and all(isinstance(report, dict) for report in value.values())):
+        return None
+    match = next(filter(None, map(_failure_in, value.values())), None)
+    if match is None or not value.keys() <= set(_texts_in(arguments)):
+        return None
+    # A path would hold the thing's name, and so match no other call's answer.
+    if match.text:
+        return Match(text=f"*{match.text}")
+    field = re.escape((match.path or "").rpartition(".")[2])
+    as_written = re.search(rf'"{field}"\s*:\s*{re.escape(msgspec.json.encode(match.equals).decode())}', text)
+    return Match(text=f"*{glob.escape(as_written[0])}*") if as_written else match_for_text(text)
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    """Yield each plain value inside some arguments, as text."""
+    if isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts_in(item)
+    else:
+        yield str(value)
 
 
 def _is_json(text: str) -> bool:

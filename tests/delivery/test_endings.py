@@ -1,5 +1,6 @@
 """The table of endings: each row can be reached, and the manual says the same."""
 
+import json
 import re
 from pathlib import Path
 
@@ -78,3 +79,26 @@ def test_an_ordinary_result_is_not_suspected(text):
 def test_five_retries_of_a_limit_that_names_no_wait_span_minutes():
     outcome = decide(answered("Too many requests", True))
     assert sum(retries.wait_s(outcome, used) for used in range(5)) > 120
+
+
+EDIT = {"files": [{"path": "/a/b.txt"}, {"path": "/a/c.txt"}]}
+
+
+@pytest.mark.parametrize("report", [{"result": "error"}, {"ok": False}, {"error": {"message": "No such file"}}])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_failure_under_the_name_of_a_thing_that_was_written_is_suspected(report, indent):
+    def answer(name, its_report):
+        return json.dumps({"/a/b.txt": {"result": "ok"}, name: its_report}, indent=indent)
+
+    outcome = decide(answered(answer("/a/c.txt", report), arguments=EDIT, tool="t"))
+    assert outcome.ending is Ending.SUSPECT_RESULT
+    advised = json.loads(f"{{{outcome.advice.splitlines()[-1]}}}")["contract"]
+    contract = NO_CONTRACT.under_option(read_option(advised), "s", "t")
+    assert contract.verdict(Answer(answer("/other", report))) == "failed"
+    assert contract.verdict(Answer(answer("/other", {"result": "ok"}))) is None
+
+
+@pytest.mark.parametrize(("name", "writes"), [("build", True), ("/a/b.txt", False)])
+def test_a_record_of_a_failure_is_not_suspected(name, writes):
+    text = json.dumps({name: {"status": "failed"}})
+    assert decide(answered(text, arguments=EDIT, writes=writes)).ending is Ending.RESULT
