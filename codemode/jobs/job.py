@@ -8,7 +8,7 @@ import msgspec
 
 from codemode.errors import McpArgumentError, McpJobError, McpNotFoundError
 from codemode.jobs import targets
-from codemode.jobs.formats import ONCE, Facts, RunStop, Stored, Target
+from codemode.jobs.formats import ONCE, Aftermath, Facts, RunStop, Stored, Target
 from codemode.jobs.store import JobStore
 from codemode.wire import operations as ops
 from codemode.wire.jobs import RunEnd, RunStart, Verdict
@@ -286,11 +286,11 @@ class StoredJob:
     def mark_done(self, call_id: int, result: Any) -> None:
         """Mark a call as done, with `result`. Without one, keep the result that the server gave, if it gave one."""
         body = NO_RESULT if result is None else msgspec.json.encode(result)
-        query = "SELECT body FROM endings WHERE id = ? AND json_extract(CAST(aftermath AS TEXT), '$.outcome') NOTNULL"
-        query += " AND json_extract(CAST(aftermath AS TEXT), '$.failure') ISNULL"
         if result is None:
-            given = self.store.read(query, (call_id,))
-            if given:
+            given = self.store.read(
+                "SELECT body, aftermath FROM endings WHERE id = ? AND aftermath NOTNULL", (call_id,)
+            )
+            if given and msgspec.json.decode(given[0][1], type=Aftermath).failure is None:
                 body = given[0][0]
         self.store.write("UPDATE calls SET state = 'done', heard = 1, time = ? WHERE id = ?", (time.time(), call_id))
         self.store.write("INSERT OR REPLACE INTO endings VALUES (?, ?, NULL)", (call_id, body))

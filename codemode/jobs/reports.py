@@ -58,7 +58,7 @@ def _calls(job: StoredJob, mask: Mask, condition: str, *, sees_all: bool, limit:
     """Read the stored calls that meet an SQL condition, with their secrets masked."""
     query = (
         "SELECT id, state, server, tool, arguments, time, coalesce(name, row_key), made, details, aftermath, "
-        "iif(state = 'done' OR aftermath NOTNULL, NULL, body) FROM calls LEFT JOIN endings USING (id) "
+        "CASE WHEN state != 'done' AND aftermath ISNULL THEN body END FROM calls LEFT JOIN endings USING (id) "
         f"WHERE tool != '{ONCE}' AND (writes OR state != 'sent') AND {condition} ORDER BY id LIMIT {limit}"
     )
     found = []
