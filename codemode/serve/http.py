@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-import re
 import socket
 from collections.abc import Callable
 
@@ -38,19 +37,13 @@ _COLLECTING_S = 3
 class _Gate:
     """The ASGI application: checks a request's host, origin and token, and passes it to its user's server."""
 
-    def __init__(self, users: Users, servers: UserServers, deadlines: TokenDeadlines, options: HttpOptions) -> None:
+    def __init__(
+        self, users: Users, servers: UserServers, deadlines: TokenDeadlines, security: TransportSecurityMiddleware
+    ) -> None:
         self._users = users
         self._deadlines = deadlines
         self._servers = servers
-        own = f"[{options.host}]" if ":" in options.host else options.host
-        hosts = [form for name in (*_LOOPBACK, own, *options.allowed_hosts) for form in (name, f"{name}:*")]
-        self._security = TransportSecurityMiddleware(
-            TransportSecuritySettings(
-                enable_dns_rebinding_protection=True,
-                allowed_hosts=hosts,
-                allowed_origins=[*(f"http://{host}:{options.port}" for host in _LOOPBACK), *options.allowed_origins],
-            )
-        )
+        self._security = security
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = await self._serve(Request(scope, receive), receive, send)
@@ -108,19 +101,35 @@ def _refusal(status: int, message: str, headers: dict[str, str] | None = None) -
     return JSONResponse({"jsonrpc": "2.0", "id": None, "error": {"code": -32600, "message": message}}, status, headers)
 
 
-def _for_browsers(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
+def _security_for(options: HttpOptions) -> TransportSecurityMiddleware:
+    """Build the check of a request's host and origin."""
+    own = f"[{options.host}]" if ":" in options.host else options.host
+    hosts = [form for name in (*_LOOPBACK, own, *options.allowed_hosts) for form in (name, f"{name}:*")]
+    # A URL that is copied from a browser ends in a slash, which an Origin never does.
+    named = [origin.removesuffix("/") for origin in options.allowed_origins]
+    origins = [*(f"http://{host}:{options.port}" for host in _LOOPBACK), *named]
+    return TransportSecurityMiddleware(
+        TransportSecuritySettings(enable_dns_rebinding_protection=True, allowed_hosts=hosts, allowed_origins=origins)
+    )
+
+
+def _for_browsers(app: ASGIApp, security: TransportSecurityMiddleware) -> ASGIApp:
     """Answer the preflights of the allowed origins, which carry no token, and let their pages read our replies."""
-    if not origins:
-        return app
-    # As in the SDK's own check, an origin may end in `:*` for any port.
-    patterns = [re.escape(origin).replace(r":\*", r":\d+") for origin in origins]
-    return CORSMiddleware(
+    with_cors = CORSMiddleware(
         app,
-        allow_origin_regex="|".join(patterns),
+        # It only sees those that `security` has passed, so that the two cannot disagree.
+        allow_origin_regex=".*",
         allow_methods=["GET", "POST", "DELETE"],
         allow_headers=["*"],
         expose_headers=["Mcp-Session-Id", "WWW-Authenticate", "Retry-After"],
     )
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        is_allowed_page = "origin" in request.headers and await security.validate_request(request) is None
+        await (with_cors if is_allowed_page else app)(scope, receive, send)
+
+    return serve
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -138,9 +147,10 @@ async def serve_http(users: Users, cells: CellOptions, options: HttpOptions, ann
         listener = stack.enter_context(_listen(options.host, options.port))
         stack.push_async_callback(servers.close)
         await servers.start()
-        deadlines = TokenDeadlines()
+        deadlines, security = TokenDeadlines(), _security_for(options)
+        gate = _Gate(users, servers, deadlines, security)
         server = EmbeddedServer(
-            _for_browsers(_Gate(users, servers, deadlines, options), options.allowed_origins),
+            _for_browsers(gate, security) if options.allowed_origins else gate,
             http=deadlines.protocol(),
             lifespan="off",
             # A request's `client` must stay the connection that it came on.

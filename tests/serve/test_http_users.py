@@ -21,6 +21,13 @@ from support.system import WINDOWS, terminate
 CAREFUL = {"tools": {"crm.charge": {}}, "guards": [{"tool": "crm.charge", "action": "ask"}]}
 ONCE = {"tools": {"crm.*": {}}, "guards": [{"tool": "crm.enrich", "maxCalls": 1}]}
 PAGE = "https://app.example"
+# As the operator writes each, and as a browser sends it.
+OTHER_PAGES = {
+    "https://Mixed.Example": "https://mixed.example",
+    "https://copied.example/": "https://copied.example",
+    "http://dev.example:*": "http://dev.example:5173",
+    "moz-extension://*": "moz-extension://0b9c",
+}
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "raw", "version": "1"}}
 
 
@@ -36,7 +43,8 @@ def project(shared_project, ledger):
 
 @pytest.fixture(scope="module")
 def server(project):
-    with http_server(project, "--ready-kernels", 1, "--allow-origin", PAGE) as process:
+    origins = [word for origin in (PAGE, *OTHER_PAGES) for word in ("--allow-origin", origin)]
+    with http_server(project, "--ready-kernels", 1, *origins) as process:
         yield process
 
 
@@ -179,6 +187,8 @@ def test_a_browser_of_an_allowed_origin_passes_its_preflight(project, server):
 
     assert "authorization" in preflight(PAGE).headers["Access-Control-Allow-Headers"]
     assert "Access-Control-Allow-Origin" not in preflight("https://elsewhere.example").headers
+    for origin in OTHER_PAGES.values():
+        assert preflight(origin).headers.get("Access-Control-Allow-Origin") == origin
     opened = post(server.url, add(project, "browser"), {"Origin": PAGE})
     assert (opened.status_code, opened.headers["Access-Control-Allow-Origin"]) == (200, PAGE)
     assert "Mcp-Session-Id" in opened.headers["Access-Control-Expose-Headers"]
