@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from codemode.results.layout import FIELD_FORMATS
 from codemode.results.reading import TextTable
 from codemode.results.vocabulary import names_a_version
 
@@ -63,7 +64,7 @@ class Spelling(NamedTuple):
 
 
 def spelling_of(format: str | None, delimiter: str | None, nulls: Collection[str] | None = None) -> Spelling:
-    return Spelling(nulls, blank_is_null=format in ("csv", "fields"), allows_decimal_comma=delimiter == ";")
+    return Spelling(nulls, blank_is_null=format in ("csv", *FIELD_FORMATS), allows_decimal_comma=delimiter == ";")
 
 
 def records_of(table: TextTable) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from codemode.results import paths
 from codemode.results import vocabulary as words
-from codemode.results.inference import Candidate, Holder, list_at
+from codemode.results.inference import Candidate, Holder, as_groups, list_at
 from codemode.results.layout import Doubt, Layout
 from codemode.results.objects import (
     CONTAINERS,
@@ -50,7 +50,7 @@ def doubts_about(chosen: Candidate, start: str) -> Iterator[Doubt]:
     `start` is the path under which it was looked for. Data outside that path raises no doubt: the user left it out.
     """
     inside = [holder for holder in chosen.holders if len(holder.path) >= len(start)]
-    yield from _about_what_is_left_out(chosen, inside)
+    yield from doubts_about_what_is_left_out(chosen, inside)
     shape, items = chosen.layout.shape, chosen.items
     if shape == "columns":
         yield from _about_columns(chosen)
@@ -63,14 +63,6 @@ def doubts_about(chosen: Candidate, start: str) -> Iterator[Doubt]:
         yield from _about_the_items(chosen)
 
 
-def doubts_about_new_lists(rest: Object, first_rest: Object) -> Iterator[Doubt]:
-    """Yield a doubt if a later result has a table outside its rows, where the one that settled the layout had none."""
-    known = list(_tables_in(first_rest, "", _MAX_DEPTH))
-    others = [layout for layout in _tables_in(rest, "", _MAX_DEPTH) if layout not in known][:_MAX_OTHERS]
-    if others:
-        yield Doubt(f"it has other lists, which were left out: {_named(others)}", tuple(others))
-
-
 def _as_record(path: str) -> Layout:
     return Layout(rows=path, shape="record")
 
@@ -79,7 +71,7 @@ def _named(layouts: Sequence[Layout]) -> str:
     return ", ".join(quoted(layout.rows or "", 60) for layout in layouts)
 
 
-def _about_what_is_left_out(chosen: Candidate, holders: list[Holder]) -> Iterator[Doubt]:
+def doubts_about_what_is_left_out(chosen: Candidate, holders: list[Holder]) -> Iterator[Doubt]:
     """Yield a doubt if the objects around the chosen rows hold other lists that could be the table."""
     others: list[Layout] = []
     for holder in holders:
@@ -94,7 +86,9 @@ def _about_what_is_left_out(chosen: Candidate, holders: list[Holder]) -> Iterato
         others += _as_columns_with_neighbours(chosen, holders[-1])
     others = [layout for place, layout in enumerate(others) if layout not in others[:place]][:_MAX_OTHERS]
     if others:
-        yield Doubt(f"it has other lists, which were left out: {_named(others)}", tuple(others))
+        grouped = as_groups(holders[-1]) if len(holders[-1].value) > 1 else None
+        layouts = (*others, grouped) if grouped else tuple(others)
+        yield Doubt(f"it has other lists, which were left out: {_named(others)}", layouts)
 
 
 def _leads_to(path: str, target: object) -> bool:
@@ -224,7 +218,8 @@ def _keyed_in(record: Object, path: str, is_thing: bool) -> Iterator[Layout]:
             continue
         is_filed = has_data_for_keys(record[key]) or _may_be_a_series(record[key])
         if is_filed or (not is_thing and _may_be_a_mapping(record, key)):
-            yield Layout(rows=paths.joined(path, key), shape="keyed")
+            inner = Holder(paths.joined(path, key), record[key])
+            yield as_groups(inner) or Layout(rows=inner.path, shape="keyed")
     if not own:
         # With nothing else in it, the answer is under a key that usually describes the reply, such as `stats`.
         series = (key for key in list(record)[:_MAX_KEYS] if _may_be_a_series(record[key]))

@@ -9,7 +9,7 @@ from codemode.base.text import one_line
 from codemode.results import paths
 from codemode.results import vocabulary as words
 from codemode.results.objects import own_fields
-from codemode.results.phrases import count_in, says_there_are_more
+from codemode.results.phrases import count_in, range_in, says_there_are_more
 from codemode.results.reading import quoted
 from codemode.results.tables import Table
 from codemode.results.unknown_keys import counts_all_rows, says_rows_are_left_out
@@ -75,6 +75,7 @@ class Envelope:
             *self._facts_in(table.rest, "", _MAX_DEPTH, is_near=True),
             *self._facts_in(meta or {}, "_meta", _MAX_DEPTH, is_near=True),
             *self._facts_in_words(),
+            *self._facts_in_a_range(),
             *self._cursor_in_the_last_row(),
         ]
 
@@ -127,6 +128,12 @@ class Envelope:
                 keys = [" ".join(parts[first:]) for first in range(len(parts))]
                 key = next((key for key in keys if _role_in_prose(key)), parts[-1])
                 yield Fact(f"_text.{key}", key, _WORD_VALUES.get(text.lower(), text), _role_in_prose(key))
+
+    def _facts_in_a_range(self) -> Iterator[Fact]:
+        """Yield the total in a line such as `21-30 of 95`, if its range is as long as the table."""
+        for first, last, total in filter(None, map(range_in, self._lines)):
+            if last - first + 1 == self._rows and last <= total:
+                yield Fact("_text.total", "total rows", total, Role.TOTAL)
 
     def _cursor_in_the_last_row(self) -> Iterator[Fact]:
         """Yield a cursor in the last row, in a column that is empty above it. A CSV has nowhere else to put one."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from codemode.results import paths
-from codemode.results.doubts import doubts_about, doubts_about_a_grid
+from codemode.results.doubts import doubts_about, doubts_about_a_grid, doubts_about_what_is_left_out
 from codemode.results.envelope import refuse_failure
 from codemode.results.inference import Candidate, Holder, Holders, infer, list_at
 from codemode.results.layout import NO_LAYOUT, Doubt, Layout, checked_layout
@@ -76,6 +76,18 @@ def table_of(reading: Reading, path: str | None, layout: Layout, *, is_page: boo
         doubts = [*_doubts_about_text(reading, chosen, layout), *doubts_about(chosen, path or "")]
     refuse_failure(table)
     return replace(table, doubts=[doubt for doubt in doubts if not _is_settled(doubt, layout, table.layout)])
+
+
+def doubts_about_a_later_page(table: Table, reading: Reading, start: str) -> list[Doubt]:
+    """Return the doubts about a page that was read with an earlier one's layout: it may have rows in other places too.
+
+    `start` is the path that the caller gave.
+    """
+    if not isinstance(reading.value, dict):
+        return []
+    _, holders = _follow(reading.value, table.layout.rows or "", table.layout)
+    inside = [holder for holder in holders if len(holder.path) >= len(start)]
+    return list(doubts_about_what_is_left_out(Candidate(table.layout, table.rows, holders), inside))
 
 
 def _with_header(layout: Layout, reading: Reading) -> tuple[Layout, list[Doubt]]:

@@ -85,12 +85,42 @@ def infer(value: Any, path: str = "", holders: Holders = (), *, is_page: bool = 
     if not found and is_page:
         found = list(_any_lists(value, path, holders, _MAX_DEPTH))
     if len(found) > 1:
+        grouped = as_groups(found[0].holders[-1]) if _are_siblings(found) else None
+        if grouped and _are_labels(found[0].holders[-1].value):
+            return Candidate(grouped, found[0].holders[-1].value, found[0].holders[:-1])
+        together = f" Or stack them: to_frame(layout={grouped.to_source()})." if grouped else ""
         names = [quoted(candidate.path, 200) for candidate in found[:_MAX_NAMED]]
         more = ", …" if len(found) > _MAX_NAMED else ""
         raise SeveralTablesError(
             f"This result holds several tables: {', '.join(names)}{more}. Choose one: to_frame(path={names[0]})."
+            + together
         )
     return found[0] if found else _without_a_list(value, path, holders)
+
+
+def _are_siblings(candidates: list[Candidate]) -> bool:
+    return all(candidate.holders and candidate.holders[-1] is candidates[0].holders[-1] for candidate in candidates)
+
+
+def as_groups(holder: Holder) -> Layout | None:
+    """Return the layout that stacks an object's tables, if it has nothing else and they have the same columns."""
+    tables = [table for table in holder.value.values() if table != []]
+    if all_of(TextTable, tables):
+        columns = {frozenset(table.names()) for table in tables}
+    elif all(all_of(dict, table) for table in tables):
+        columns = {frozenset(table[0]) for table in tables}
+    else:
+        return None
+    return Layout(rows=holder.path, shape="grouped") if len(columns) == 1 else None
+
+
+def _are_labels(groups: Object) -> bool:
+    """Return whether the keys of some lists are values, such as dates or ticker symbols, and not the names of fields.
+
+    Lists under names such as `added` and `removed`, or tables under headings, may well be different things.
+    """
+    are_codes = all(str(key).isupper() for key in groups)
+    return all_of(list, list(groups.values())) and (are_codes or has_data_for_keys(groups))
 
 
 def _candidates(value: Any, path: str, holders: Holders, depth: int) -> Iterator[Candidate]:

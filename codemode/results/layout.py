@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 from codemode.base import names
 from codemode.base.text import inert_json
 
-FORMATS = ("json", "yaml", "csv", "markdown", "html", "grid", "aligned", "fields", "lines")
-SHAPES = ("list", "record", "keyed", "columns")
+FORMATS = ("json", "yaml", "csv", "markdown", "html", "grid", "aligned", "fields", "items", "lines")
+# Those that write a key before each value. Items also have a title each.
+FIELD_FORMATS = ("fields", "items")
+SHAPES = ("list", "record", "keyed", "grouped", "columns")
 TYPES = (
     *("text", "number", "decimal-comma", "integer", "float", "decimal"),
     *("boolean", "datetime", "time", "duration", "bytes"),

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
 from codemode.results import paths
-from codemode.results.doubts import doubts_about_new_lists
 from codemode.results.envelope import Envelope, Fact, leads_somewhere, refuse_failure
-from codemode.results.finding import may_be_any_text, table_of
+from codemode.results.finding import doubts_about_a_later_page, may_be_any_text, table_of
 from codemode.results.layout import NO_LAYOUT, Layout
 from codemode.results.objects import own_fields
 from codemode.results.parsing import ProseError, parse_result
 from codemode.results.phrases import says_nothing_found
+from codemode.results.readers.titles import TITLE_COLUMN
 from codemode.results.reading import Reading, TextTable, quoted
 from codemode.results.tables import Table, apply_layout
 from codemode.results.tool_result import McpToolResult
@@ -128,7 +128,6 @@ class PageReader:
         self.first: FirstPage | None = None
         # The first table with only its first row, for its columns.
         self._first_table: Table | None = None
-        self._first_rest: dict[Any, Any] = {}
 
     def read(self, result: McpToolResult) -> Page:
         """Read one result as a page. A result that cannot be read gives a page with no table, and never raises."""
@@ -162,7 +161,6 @@ class PageReader:
         if self.first is None and table and table.rows:
             self.first = FirstPage(table.record(0), frozenset(fact.path for fact in page.envelope.facts))
             self._first_table = replace(table, rows=[table.rows[0]], rest={}, remarks=())
-            self._first_rest = table.rest
             self.layout = table.layout
 
     def continues(self, page: Page) -> bool:
@@ -175,6 +173,9 @@ class PageReader:
         if table.has_records != first.has_records:
             return False
         row, sample = table.record(0), first.record(0)
+        if table.layout.format == "items":
+            # Any message has a first line that can pass for a title.
+            return bool(row.keys() & sample.keys() - {TITLE_COLUMN})
         if table.layout.shape == "record" and len(table.rows) == 1 and row and sample:
             return _are_alike(row, sample)
         return not (row and sample) or bool(row.keys() & sample.keys())
@@ -211,7 +212,7 @@ class PageReader:
             return table_of(reading, self._path, self.layout, is_page=True)
         layout, value = self.layout, reading.value
         # Where rows come a block each, a page of one is a bare object; and a block about the page may come or go.
-        has_bare_rows = layout.rows == "" and layout.shape not in ("columns", "keyed")
+        has_bare_rows = layout.rows == "" and layout.shape not in ("columns", "keyed", "grouped")
         if has_bare_rows and isinstance(value, dict) and self.first and _are_alike(value, self.first.row):
             layout = layout._replace(shape="record")
         elif layout.rows in ("", "rows") and isinstance(value, list | TextTable):
@@ -220,10 +221,9 @@ class PageReader:
             layout = layout._replace(rows="rows")
         table = apply_layout(layout, reading, self._first_table)
         refuse_failure(table)
-        is_inferred = self._path is None and self._given.rows is None
-        if is_inferred and layout.shape != "record":
-            return replace(table, doubts=[*table.doubts, *doubts_about_new_lists(table.rest, self._first_rest)])
-        return table
+        if self._given.rows is not None or self._given.shape:
+            return table
+        return replace(table, doubts=[*table.doubts, *doubts_about_a_later_page(table, reading, self._path or "")])
 
     def _without_rows(self, result: McpToolResult, reading: Reading, problem: str) -> Page:
         """Make a page of a result that has no table.

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from codemode.results.cells import records_of
-from codemode.results.layout import NO_LAYOUT, Doubt, Layout
+from codemode.results.layout import FIELD_FORMATS, NO_LAYOUT, Doubt, Layout
+from codemode.results.objects import all_of
 from codemode.results.readers import read_text
 from codemode.results.readers.quoted_fields import without_json_quotes
 from codemode.results.reading import MalformedError, Reading, Stream, TextTable, gathered, quoted
@@ -134,7 +135,7 @@ class _Parser:
         found = self._several(texts) if len(texts) > 1 else read_text(*texts[0], self._layout)
         if found is None:
             raise ProseError(self._not_data(texts[0].text))
-        if isinstance(found.value, TextTable) and found.value.format == "fields":
+        if isinstance(found.value, TextTable) and found.value.format in FIELD_FORMATS:
             found = found._replace(value=without_json_quotes(found.value))
         return self._unwrapped(found, depth)
 
@@ -156,7 +157,17 @@ class _Parser:
             found = self._joined(texts, "") if _BRACKET.match(texts[0].text) else None
             if found is None:
                 raise
+        if found and isinstance(found.value, TextTable) and found.value.format == "fields":
+            return self._with_titles(texts, len(found.value.rows)) or found
         return found or self._joined(texts, "\n")
+
+    def _with_titles(self, texts: list[_Text], height: int) -> Reading | None:
+        """Read blocks that hold a record each as one list, if they have titles. Alone, a title passes for a remark."""
+        with contextlib.suppress(MalformedError):
+            whole = self._joined(texts, "\n\n")
+            if whole and isinstance(whole.value, TextTable) and whole.value.format == "items":
+                return whole if len(whole.value.rows) == height else None
+        return None
 
     def _joined(self, texts: list[_Text], between: str) -> Reading | None:
         return read_text(between.join(text for text, _ in texts), None, self._layout)
@@ -173,9 +184,7 @@ class _Parser:
         every = [read_text(text, media_type, self._layout, insist=False) for text, media_type in texts]
         as_json = [found.value for found in every if found and found.format == "json"]
         for (text, _), found in zip(texts, every, strict=True):
-            if found is None or (
-                found.format == "yaml" and any(_has_same_keys(found.value, other) for other in as_json)
-            ):
+            if found is None or any(_restates(found, data) for data in as_json):
                 before += f"{text}\n"
                 remarks.append(text)
                 continue
@@ -261,11 +270,19 @@ def _combined(parts: list[tuple[str, Any]], is_plain: bool) -> Any:
     return Stream(values) if is_plain and not are_records else gathered(parts)
 
 
-def _has_same_keys(value: Any, other: Any) -> bool:
-    """Return whether both are objects with the same keys, as when a server sends its data once as YAML and once as
-    JSON.
-    """
-    return isinstance(value, dict) and isinstance(other, dict) and value.keys() == other.keys()
+def _restates(found: Reading, data: Any) -> bool:
+    """Return whether a block says again what another has as JSON: as YAML, or as a list written for a reader."""
+    value = found.value
+    if found.format == "yaml":
+        return isinstance(value, dict) and isinstance(data, dict) and value.keys() == data.keys()
+    if not (isinstance(value, TextTable) and value.format == "items" and all_of(dict, data)):
+        return False
+    titles = [row[0] for row in value.rows[1:]]
+    return len(titles) == len(data) and all(map(_names_the_record, titles, data))
+
+
+def _names_the_record(title: str, record: dict[Any, Any]) -> bool:
+    return any(isinstance(cell, str) and cell and cell in title for cell in record.values())
 
 
 def _is_list(value: Any) -> bool:

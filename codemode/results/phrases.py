@@ -55,6 +55,7 @@ _SAYS_CUT = re.compile(
 _PART_OF = re.compile(
     rf"\b{_N}(?: [a-z]+){{0,2}} (?:out )?of (?:the |about |over |at least |a total of )?~?{_N}\b", re.IGNORECASE
 )
+_RANGE = re.compile(rf"(?<![\w.-]){_N}(?: ?[-\N{{EN DASH}}] ?| to ){_N} of {_N}(?![\w+]|\.\d)")
 _COUNTED = re.compile(
     rf"\b(?:found|resulted in|matched|total(?: of)?:?) {_N} (?:total |matching )?(?:{_THINGS}|[a-z]+s\b)"
     rf"|\btotal {_THINGS}: {_N}|^\({_N} rows\)|^\W*{_N} (?:[a-z]+s (?:found|matched|returned|in total)|total)\b"
@@ -108,6 +109,12 @@ def _has_a_larger_count(line: str, rows: int) -> bool:
     nouns = {count[2] for count in counts if count_in(count[1]) == rows and count[2] and count[2].endswith("s")}
     larger = (count for count in counts if count_in(count[1]) > rows)
     return any(count[2] in nouns or _OF_ALL.match(line, count.end(1) + 1) for count in larger)
+
+
+def range_in(line: str) -> tuple[int, int, int] | None:
+    """Return the first row, the last and the number of all, from words such as "21-30 of 95"; or None."""
+    found = _RANGE.search(_QUERY.sub("", line[:_MAX_CHARS]))
+    return (count_in(found[1]), count_in(found[2]), count_in(found[3])) if found else None
 
 
 def is_about_the_rows(line: str, rows: int) -> bool:

@@ -12,7 +12,7 @@ from codemode.results.concatenation import warn_of_partial_results
 from codemode.results.envelope import Envelope
 from codemode.results.finding import find_table, layout_for
 from codemode.results.frames import warn_of_doubts
-from codemode.results.layout import NO_LAYOUT, Layout, checked_layout
+from codemode.results.layout import FIELD_FORMATS, NO_LAYOUT, Layout, checked_layout
 from codemode.results.parsing import parse_result, plain_value
 from codemode.results.reading import TextTable, stacked
 from codemode.results.tables import Table, apply_layout
@@ -85,7 +85,7 @@ def _read(result: McpToolResult, place: int, given: Layout, usual: Layout) -> An
     if result.content and all(block.get("type") == "text" for block in result.content) and not result.text.strip():
         return None
     layouts = [given.over(checked_layout(result.layout))] if result.layout else [given]
-    for layout in [*layouts, usual] if usual.format == "fields" else layouts:
+    for layout in [*layouts, usual] if usual.format in FIELD_FORMATS else layouts:
         with contextlib.suppress(ValueError):
             return _read_as(result, layout)
     return None

@@ -1,7 +1,7 @@
 """Applies a layout to parsed data. It is strict, knows no vocabulary, and accounts for whatever it leaves out."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from codemode.results.cells import records_of
 from codemode.results.layout import Doubt, Layout
 from codemode.results.objects import all_of
 from codemode.results.parsing import parse_result
-from codemode.results.reading import Reading, Stream, TextTable, column_names, quoted, ragged
+from codemode.results.reading import Reading, Stream, TextTable, column_names, quoted, ragged, stacked
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,14 @@ def apply_layout(layout: Layout, reading: Reading, first_page: Table | None = No
     if isinstance(reading.value, Stream) and not reading.value:
         return Table(layout, [], remarks=remarks)
     found, rest = paths.split(reading.value, layout.rows or "", decode)
+    if layout.shape == "grouped":
+        found = _ungrouped(found, layout)
     actual = found.format if isinstance(found, TextTable) else formats[-1]
     is_empty = found is None or found == []
     # JSON is YAML too, and a list of texts may have been sent a line each.
     is_also = actual == "json" and (layout.format == "yaml" or (layout.format == "lines" and all_of(str, found)))
+    # Items are fields with a title.
+    is_also = is_also or (actual, layout.format) == ("items", "fields")
     if layout.format not in (None, actual) and not is_empty and not is_also:
         raise _misfit(layout, f"it is {actual}, not {layout.format}")
     layout = layout._replace(format=layout.format or actual)
@@ -214,10 +218,36 @@ def _of_keyed(found: Any, layout: Layout) -> Table:
     are_inside = all(str(key) in map(str, row.values()) for key, row in found.items())
     if are_inside or counts_up(found):
         return _of_list(list(found.values()), layout)
-    name = "key"
-    while any(name in row for row in found.values()):
-        name += "_"
+    name = _key_column(found.values())
     return _of_list([{name: key, **row} for key, row in found.items()], layout)
+
+
+def _key_column(rows: Collection[Container[Any]]) -> str:
+    """Name the column for the keys under which rows were filed, so that it replaces none of theirs."""
+    name = "key"
+    while any(name in row for row in rows):
+        name += "_"
+    return name
+
+
+def _ungrouped(found: Any, layout: Layout) -> list[Any] | TextTable:
+    """Stack the tables that an object has under its keys, with those keys as the first column."""
+    groups = found or {}
+    if not isinstance(groups, dict):
+        raise _misfit(layout, "there are no tables under keys or headings")
+    tables = list(groups.values())
+    if all_of(TextTable, tables):
+        name = _key_column([table.names() for table in tables])
+        return stacked([_with_column(table, name, str(key)) for key, table in groups.items()])
+    for key, rows in groups.items():
+        if rows not in (None, []) and not all_of(dict, rows):
+            raise _misfit(layout, f"there is no list of records under {quoted(str(key))}")
+    name = _key_column([row for rows in tables for row in rows or ()])
+    return [{name: key, **row} for key, rows in groups.items() for row in rows or ()]
+
+
+def _with_column(table: TextTable, name: str, cell: str) -> TextTable:
+    return replace(table, rows=[[name, *table.names()], *([cell, *row] for row in table.rows[1:])])
 
 
 def counts_up(keys: Iterable[Any]) -> bool:
@@ -255,6 +285,7 @@ _SHAPES: dict[str, Callable[[Any, Layout], Table]] = {
     "list": _of_list,
     "record": _of_record,
     "keyed": _of_keyed,
+    "grouped": _of_list,
     "columns": _of_columns,
 }
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from codemode.results.layout import NO_LAYOUT, Doubt, Layout
+from codemode.results.layout import FIELD_FORMATS, NO_LAYOUT, Doubt, Layout
 from codemode.results.readers.aligned import read_aligned
 from codemode.results.readers.delimited import read_declared, read_delimited
 from codemode.results.readers.grids import read_grids
@@ -20,6 +20,7 @@ from codemode.results.readers.lines import read_lines
 from codemode.results.readers.list_items import read_list_items
 from codemode.results.readers.numbered import read_numbered
 from codemode.results.readers.titled_records import read_titled_records
+from codemode.results.readers.unmarked_titles import read_unmarked_titles
 from codemode.results.readers.values import read_sentence, read_values
 from codemode.results.readers.yaml_values import read_declared_yaml, read_yaml
 from codemode.results.reading import MalformedError, Reading, TextTable, gathered
@@ -29,6 +30,7 @@ _YAML_TYPES = {"application/yaml", "application/x-yaml", "text/yaml", "yaml", "y
 _FENCE = re.compile(r"^[ \t]*+(```++|~~~++)[ \t]*+([\w+-]*+)[^\n`]*+$", re.MULTILINE)
 _DATA_LANGUAGES = {"json", "jsonl", "ndjson", "json5", "jsonc", "csv", "tsv"}
 _PLAIN_LANGUAGES = {"", "text", "txt", "plaintext", "markdown", "md", "python", "py", "js", "javascript"}
+_OPENING_TAG = re.compile(r"<([\w-]++)(?: [^<>\n]*+)?>")
 _WRAPPER = re.compile(r"""\s*+[\[{"]""")
 # More words than this around a fence are a document with an example in it.
 _MAX_WORDS_CHARS = 600
@@ -50,6 +52,9 @@ def read_text(text: str, kind: str | None = None, layout: Layout = NO_LAYOUT, *,
         return read_declared(text, layout, _DELIMITERS[kind])
     if kind in _YAML_TYPES and layout.format in (None, "yaml"):
         return read_declared_yaml(text)
+    tagged = _read_tagged(text, layout) if _OPENING_TAG.match(text) else None
+    if tagged:
+        return tagged
     if layout.format is None:
         return _infer(text)
     return _read_as(text, layout, insist)
@@ -83,7 +88,8 @@ def _is_rival(other: Reading, first: Reading) -> bool:
     """Return whether another reading gives a different table, and explains the text at least as well."""
     if not (isinstance(other.value, TextTable) and isinstance(first.value, TextTable)):
         return False
-    differs = other.value.format != first.value.format and other.value.names() != first.value.names()
+    formats = {other.value.format, first.value.format}
+    differs = len(formats) > 1 and formats != set(FIELD_FORMATS) and other.value.names() != first.value.names()
     return differs and _unexplained(other) <= _unexplained(first)
 
 
@@ -117,7 +123,28 @@ def _read_as(text: str, layout: Layout, insist: bool) -> Reading | None:
             reading = read(text)
         if reading:
             return reading
-    return read_record(text, insist=True) if insist and layout.format == "fields" else None
+    return _read_lone_row(text, layout) if insist else None
+
+
+def _read_lone_row(text: str, layout: Layout) -> Reading | None:
+    """Read a list that has only one row, as a last page may. Without a layout, nothing would show it to be a list."""
+    if layout.format == "fields":
+        return read_record(text, insist=True) or read_inline_fields(text, at_least=1)
+    if layout.format != "items":
+        return None
+    readings = (read(text, at_least=1) for read in (read_titled_records, read_list_items, read_unmarked_titles))
+    return next(filter(None, readings), None)
+
+
+def _read_tagged(text: str, layout: Layout) -> Reading | None:
+    """Read data in any format from between two tags that enclose the whole text, each on a line of its own."""
+    first, _, rest = text.strip().partition("\n")
+    inner, _, last = rest.rpartition("\n")
+    tag = _OPENING_TAG.fullmatch(first.rstrip())
+    if not tag or last != f"</{tag[1]}>" or last in inner or inner.lstrip().startswith("<"):
+        return None
+    reading = read_text(inner, None, layout)
+    return reading._replace(remarks=[first, *reading.remarks]) if reading else None
 
 
 def _read_fenced(text: str, layout: Layout = NO_LAYOUT) -> Reading | None:
@@ -163,13 +190,14 @@ _READERS: list[tuple[tuple[str, ...], Reader]] = [
     (("fields",), read_numbered),
     (("csv",), read_delimited),
     (("yaml",), read_yaml),
-    (("fields",), read_titled_records),
+    (FIELD_FORMATS, read_titled_records),
     (("fields",), read_records),
     ((), _read_fenced),
     (("markdown", "grid"), read_grids),
     (("fields",), read_inline_fields),
-    (("fields",), read_list_items),
+    (FIELD_FORMATS, read_list_items),
     (("fields",), read_record),
     (("json",), read_sentence),
     (("aligned",), read_aligned),
+    (FIELD_FORMATS, read_unmarked_titles),
 ]

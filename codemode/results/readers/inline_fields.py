@@ -11,7 +11,7 @@ _SPLITTERS = [re.compile(rf"(?:^|{between}){_KEY}") for between in (r" \| ", ", 
 _MAX_REMARK_LINES = 3
 
 
-def read_inline_fields(text: str) -> Reading | None:
+def read_inline_fields(text: str, *, at_least: int = 2) -> Reading | None:
     """Read lines that all have the same keys, in the same order. If one differs, return None."""
     lines = [line for line in text.splitlines() if line.strip()]
     for splitter in _SPLITTERS:
@@ -21,11 +21,11 @@ def read_inline_fields(text: str) -> Reading | None:
         records = list(itertools.takewhile(bool, (_fields(line, splitter) for line in lines[start:])))
         remarks = [*lines[:start], *lines[start + len(records) :]]
         keys = list(records[0])
-        is_listed = len(records) > 1 or bool(_bullet(lines[start]).strip())
+        is_listed = len(records) >= at_least or bool(_bullet(lines[start]).strip())
         if not is_listed or any(list(record) != keys for record in records):
             continue
         # A line that is left over must not be an item of the same list, or a part of one.
-        left_over = [line for line in remarks if keys[0] in line or _bullet(line)]
+        left_over = [line for line in remarks if _has_key(line, keys[0]) or _bullet(line)]
         if len(remarks) - start <= _MAX_REMARK_LINES and not left_over:
             return Reading(TextTable("fields", [keys, *(list(record.values()) for record in records)]), remarks)
     return None
@@ -37,6 +37,10 @@ def fields_on_a_line(line: str) -> dict[str, str]:
     There may be just one.
     """
     return max((_fields(line, splitter, at_least=1) for splitter in _SPLITTERS), key=len)
+
+
+def _has_key(line: str, key: str) -> bool:
+    return bool(re.search(rf"{re.escape(key)}\** ?[:=]", line)) or line.lstrip("*").startswith(key)
 
 
 def _bullet(line: str) -> str:

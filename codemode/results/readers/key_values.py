@@ -14,8 +14,9 @@ FIELD = re.compile(
     r"(?:\*\*)?:(?:\*\*)?(?:[ \t]++(?P<value>.*)|$)"
 )
 _SEPARATOR = re.compile(r"\s*+(?:[-=*_]{3,}+|[-=*#\[ ]*+(?:RECORD |[A-Z][a-z]+ #?)\d++[-=*:\] ]*+)?\s*+")
-_FREE_TEXT = re.compile(r"message|description|body|text|content|summary|snippet|abstract|notes?|comment", re.IGNORECASE)
-_SIGNPOST = re.compile(r"\w*error|warning|note|tip|hint|usage|example|caution|important|step \d+|[qa]", re.IGNORECASE)
+_BANNER = re.compile(r"^[^\w\s]{3,}+[\w ]{1,40}+[^\w\s]{3,}+(?=\r?$)", re.MULTILINE)
+FREE_TEXT = re.compile(r"message|description|body|text|content|summary|snippet|abstract|notes?|comment", re.IGNORECASE)
+SIGNPOST = re.compile(r"\w*error|warning|note|tip|hint|usage|example|caution|important|step \d+|[qa]", re.IGNORECASE)
 _SENTENCE = re.compile(r"\s.*\s.*[.!?]$")
 _PAGING = re.compile(r"\W*+(?:showing|total|page \d|truncated|(?:and )?\d+ more)\b", re.IGNORECASE)
 _INNER_KEY = re.compile(r"(?: \| |, |; |\()(?:\*\*)?([^\W\d][\w ]{0,30})(?::\*\*|\*\*:|:) ")
@@ -37,7 +38,7 @@ def read_records(text: str) -> Reading | None:
     if titles is None or len(blocks) < 2:
         return None
     known = _keys(blocks[0])
-    if all(map(_SIGNPOST.fullmatch, known)) or any(_key(line) in known for line in titles):
+    if all(map(SIGNPOST.fullmatch, known)) or any(_key(line) in known for line in titles):
         return None
     if any(line.lstrip().startswith(("```", "~~~")) for line in titles):
         return None
@@ -50,8 +51,8 @@ def read_records(text: str) -> Reading | None:
             continue
         last_key, is_last = next(reversed(records[-1])), block is blocks[-1]
         known_fields = sum(_key(line) in known for line in block)
-        is_footer = is_last and (_PAGING.match(block[0]) or _tells_of_pages(block[0]))
-        if _FREE_TEXT.fullmatch(last_key) and known_fields < 2 and not is_footer:
+        is_footer = is_last and (_PAGING.match(block[0]) or tells_of_pages(block[0]))
+        if FREE_TEXT.fullmatch(last_key) and known_fields < 2 and not is_footer:
             records[-1][last_key] += block
         elif is_last and not known_fields:
             remarks += block
@@ -78,8 +79,8 @@ def read_record(text: str, *, insist: bool = False) -> Reading | None:
         if not field or field["key"] in record:
             return None
         # After other fields, a note is one more. At the start, it begins a message.
-        is_a_late_note = len(record) > 1 and _FREE_TEXT.fullmatch(field["key"])
-        if _SIGNPOST.fullmatch(field["key"]) and not (insist or is_a_late_note):
+        is_a_late_note = len(record) > 1 and FREE_TEXT.fullmatch(field["key"])
+        if SIGNPOST.fullmatch(field["key"]) and not (insist or is_a_late_note):
             return None
         if field["key"].count("(") != field["key"].count(")"):
             return None
@@ -119,16 +120,17 @@ def _take_footer(block: list[str], known: set[str], rows: int) -> list[str]:
     keys = list(filter(None, map(_key, above)))
     if len(keys) < 2 or _key(last) in known:
         return []
-    if not _tells_of_pages(last):
+    if not tells_of_pages(last):
         if not (is_about_the_rows(last, rows) or counts_rows(last)):
             return []
-        if _FREE_TEXT.fullmatch(keys[-1]) and not _PAGING.match(last):
+        if FREE_TEXT.fullmatch(keys[-1]) and not _PAGING.match(last):
             return []
     del block[block.index(last) :]
     return [last]
 
 
-def _tells_of_pages(line: str) -> bool:
+def tells_of_pages(line: str) -> bool:
+    """Return whether a line is a field about the whole list, such as its cursor or its total."""
     return role(_key(line)) in PAGING_ROLES | {Role.TOTAL}
 
 
@@ -139,8 +141,11 @@ def _blocks(text: str, labels: list[str]) -> Iterator[list[str]]:
     """
     block: list[str] = []
     has_ended = False
+    banners = _BANNER.findall(text)
+    # Banners that differ are titles. One that is always the same only parts the records.
+    divider = banners[0] if len(banners) > 1 and len(set(banners)) == 1 else None
     for line in text.replace("\r\n", "\n").split("\n"):
-        if _SEPARATOR.fullmatch(line):
+        if line == divider or _SEPARATOR.fullmatch(line):
             has_ended = True
             if block:
                 block.append("")
@@ -244,7 +249,7 @@ def _doubts(keys: list[str], body: list[list[str]], records: list[Record]) -> It
         is_nested = all(line[0].isspace() or line[0] in "-*•" for line in more_lines)
         hides_a_field = any(_key(line) in keys for line in more_lines)
         ends_the_text = long_values == [cells[-1]] and "\n\n" in cells[-1] and next(reversed(records[-1])) == key
-        if hides_a_field or ends_the_text or not (is_nested or _FREE_TEXT.fullmatch(key)):
+        if hides_a_field or ends_the_text or not (is_nested or FREE_TEXT.fullmatch(key)):
             yield Doubt(f"a value of {quoted(key)} may run on into something else: {quoted(more_lines[-1], 80)}")
     if (
         len(records) == 1

@@ -1,12 +1,12 @@
-"""A list written for a reader, whose items have fields in brackets after their titles, or indented under them."""
+"""A list written for a reader, whose items have fields after their titles, or indented under them."""
 
 import re
 from typing import NamedTuple
 
 from codemode.results.readers.inline_fields import fields_on_a_line
-from codemode.results.readers.key_values import FIELD, doubts_about_inner_fields
-from codemode.results.readers.titled_records import TITLE_COLUMN, without_bold
-from codemode.results.reading import Reading, TextTable, distinct
+from codemode.results.readers.key_values import FIELD
+from codemode.results.readers.titles import Item, shared_keys, table_of_items, with_title_fields
+from codemode.results.reading import Reading
 
 _BULLET = re.compile(r"(?:[-*•]|\d{1,9}[.)]) ")
 _BRACKETED = re.compile(r"(?P<title>.*\S) \((?P<fields>[^()]++)\)")
@@ -16,33 +16,26 @@ _LINK_COLUMN = "url"
 _MAX_REMARK_LINES = 8
 
 
-class _Item(NamedTuple):
+class _ItemWithIcons(NamedTuple):
     title: str
     # Under each key and the icon before it. An icon that differs between items is data, and must not be dropped.
     fields: dict[tuple[str, str], str]
 
 
-def read_list_items(text: str) -> Reading | None:
+def read_list_items(text: str, *, at_least: int = 2) -> Reading | None:
     """Read a list whose items share their keys. If a line is neither an item nor a field of one, return None."""
     parts = _parts(text.strip().splitlines()) if ":" in text else None
     if parts is None:
         return None
     above, blocks, below = parts
     has_lines_below = any(len(block) > 1 for block in blocks)
-    items = [item for item in map(_with_lines if has_lines_below else _with_brackets, blocks) if item]
-    if len(items) < len(blocks) or not _are_rows(items, _states_count(above, len(items))):
+    items = _with_lines_below(blocks) if has_lines_below else _on_one_line([block[0].rstrip() for block in blocks])
+    if not items or not _are_rows(items, at_least == 1 or _states_count(above, len(items))):
         return None
-    keys = list(dict.fromkeys(key for item in items for key in item.fields))
-    shared = set(keys).intersection(*(item.fields for item in items))
-    names = [name for name, _ in keys]
     # A link alone makes no record: any list of further reading has those.
-    if shared <= {(_LINK_COLUMN, "")} or 2 * len(shared) < len(keys) or len(set(names)) < len(names):
+    if shared_keys(items) <= {_LINK_COLUMN}:
         return None
-    columns = [[item.fields.get(key, "") for item in items] for key in keys]
-    doubts = [doubt for column in zip(names, columns, strict=True) for doubt in doubts_about_inner_fields(*column)]
-    rows = [[without_bold(item.title), *cells] for item, *cells in zip(items, *columns, strict=True)]
-    table = TextTable("fields", [distinct([TITLE_COLUMN, *names]), *rows], doubts=doubts)
-    return Reading(table, [*above, *below])
+    return Reading(table_of_items(items), [*above, *below])
 
 
 def _parts(lines: list[str]) -> tuple[list[str], list[list[str]], list[str]] | None:
@@ -71,16 +64,26 @@ def _states_count(lines: list[str], count: int) -> bool:
     return any(re.search(rf"(?<![\w.]){count}(?![\w.])", line) for line in lines)
 
 
-def _with_brackets(block: list[str]) -> _Item | None:
-    """Parse an item with its fields in brackets, as in `Apollo (ID: 1, Members: 12)`."""
-    match = _BRACKETED.fullmatch(block[0].rstrip())
-    if match is None:
-        return None
-    fields = fields_on_a_line(match["fields"])
-    return _Item(match["title"], {(key, ""): value for key, value in fields.items()})
+def _on_one_line(lines: list[str]) -> list[Item]:
+    """Parse items that have their fields after the title, as in `Apollo (ID: 1, Members: 12)` or `Apollo - ID: 1`."""
+    matches = [match for match in map(_BRACKETED.fullmatch, lines) if match]
+    items = [Item(match["title"], fields_on_a_line(match["fields"])) for match in matches]
+    if len(items) < len(lines) or not all(item.fields for item in items):
+        items = [Item(line, {}) for line in lines]
+    return with_title_fields(items)
 
 
-def _with_lines(block: list[str]) -> _Item | None:
+def _with_lines_below(blocks: list[list[str]]) -> list[Item]:
+    """Parse items that have their fields on lines under the title. Returns none unless all are such."""
+    items = [item for item in map(_with_lines, blocks) if item]
+    keys = {key for item in items for key in item.fields}
+    if len(items) < len(blocks) or len({name for name, _ in keys}) < len(keys):
+        return []
+    plain = [Item(item.title, {name: value for (name, _), value in item.fields.items()}) for item in items]
+    return with_title_fields(plain)
+
+
+def _with_lines(block: list[str]) -> _ItemWithIcons | None:
     """Read an item that is a title, with a field or a link on each line under it; or return None.
 
     A line that is indented further belongs to another.
@@ -98,10 +101,10 @@ def _with_lines(block: list[str]) -> _Item | None:
             return None
         fields[key, icon] = value
     indents = {len(line) - len(line.lstrip()) for line in lines}
-    return _Item(title.strip(), fields) if len(fields) == len(lines) and len(indents) <= 1 else None
+    return _ItemWithIcons(title.strip(), fields) if len(fields) == len(lines) and len(indents) <= 1 else None
 
 
-def _are_rows(items: list[_Item], is_counted: bool) -> bool:
+def _are_rows(items: list[Item], is_counted: bool) -> bool:
     """Return whether list items are rows, rather than one record's fields.
 
     `ENG-1: ...` and `ENG-2: ...` are rows, while `cpu: 4` is a field.
