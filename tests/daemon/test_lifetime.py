@@ -87,7 +87,7 @@ def test_a_notice_on_a_reply_that_came_too_late_is_still_given(project, capsys):
     agent = project.write({"s": unruly()}).agent()
     agent.sync.mcp.list()
     project.config.write_text("{")
-    link = agent._session._idle[0]
+    link = agent._session.links._idle[0]
     link.post("notices", None)
     link.socket.recv(1, socket.MSG_PEEK)
     agent.sync.calls()
