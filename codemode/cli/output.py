@@ -1,9 +1,11 @@
 """What the commands share: their Agent, and how they print. Data goes to stdout, and everything else to stderr."""
 
+import contextlib
 import json
 import os
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -117,6 +119,14 @@ def _masked_if(is_shown: bool, text: str) -> str:
 
 def note(text: str) -> None:
     click.echo(inert(text), err=True)
+
+
+@contextlib.contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Print the block's warnings without a file and line. On the command line, none of those is the user's."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *where, **more: note(f"warning: {message}")
+        yield
 
 
 def print_json(value: Any) -> None:

@@ -150,3 +150,10 @@ def test_a_terminal_is_asked_for_trust_and_gets_no_escapes(project):
         shown = terminal.read()
     assert "red\\x9b" in shown and "\x1b" not in shown
     project.cli("call", "s.pid", env={"CODEMODE_CONFIG": None})
+
+
+def test_a_result_that_looks_like_a_failure_warns_without_a_line_of_python(project, ledger):
+    project.write({"bank": ledger.bank()})
+    ledger.plan_endings({1: [{"result": "Error: the pool is closed"}]})
+    stderr = project.cli("call", "bank.charge", "customer=1").stderr
+    assert "warning: bank.charge gave a result that looks like a failure" in stderr and ".py:" not in stderr

@@ -7,7 +7,7 @@ import click
 
 from codemode.cli.arguments import input_option, read_inputs, read_object, read_pairs, split_tool
 from codemode.cli.outcomes import answering
-from codemode.cli.output import json_option, note, open_agent, print_json, say_whole
+from codemode.cli.output import json_option, note, open_agent, plain_warnings, print_json, say_whole
 from codemode.cli.progress import show_progress
 from codemode.results.tool_result import McpToolResult
 
@@ -41,7 +41,8 @@ def call(
         return agent.sync.mcp[server].call(name, named, options)
 
     show_progress()
-    result = answering(make_call, as_json)
+    with plain_warnings():
+        result = answering(make_call, as_json)
     saved = _save(result, output) if output is not None else []
     if as_json:
         print_json(result)
