@@ -43,6 +43,10 @@ def write_tables(tables: list[Any], sink: Any) -> None:
     for table in tables:
         with arrow().ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
+            if table.num_columns and not table.num_rows:
+                # Categories travel with a batch, and `write_table` writes none for a table with no rows.
+                columns = [column.combine_chunks() for column in table.columns]
+                writer.write_batch(arrow().record_batch(columns, schema=table.schema))
 
 
 def _polars_table(frame: Any) -> Any:
@@ -202,6 +206,9 @@ def _frame_of(table: Any) -> Any:
     import pandas
 
     frame = table.to_pandas(integer_object_nulls=True, use_threads=False)
+    for name in frame.select_dtypes("category"):
+        # Their codes are still Arrow's memory, which is read-only.
+        frame[name] = frame[name].array.copy()
     names, as_json = json.loads(table.schema.metadata[_INDEX])
     if as_json:
         frame.index = pandas.Index(list(map(_label, _from_json(frame.index))), dtype=object, tupleize_cols=False)

@@ -66,6 +66,17 @@ def test_an_index_of_periods_arrives_as_it_was():
     pandas.testing.assert_frame_equal(unpack(pack({"frame": frame}))["frame"], frame)
 
 
+def test_a_column_of_categories_can_be_edited_where_it_arrives():
+    frame = unpack(pack({"frame": pandas.DataFrame({"size": pandas.Categorical(["S", "L"])})}))["frame"]
+    frame.loc[0, "size"] = "L"
+    assert list(frame["size"]) == ["L", "L"]
+
+
+def test_a_frame_with_no_rows_keeps_its_categories():
+    frame = pandas.DataFrame({"size": pandas.Categorical([], ["S", "L"], ordered=True)})
+    pandas.testing.assert_frame_equal(unpack(pack({"frame": frame}))["frame"], frame)
+
+
 def test_a_polars_frame_keeps_its_names_and_sends_no_addresses():
     assert unpack(pack({"frame": polars.DataFrame({"": [1]})}))["frame"].to_dicts() == [{"": 1}]
     with pytest.raises(McpArgumentError, match="'odd' holds Python objects"):
