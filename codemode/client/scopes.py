@@ -108,6 +108,14 @@ class RowScope:
         if outcome.reason and not is_raised:
             self.uncaught = outcome
 
+    def include(self, inner: RowScope) -> None:
+        """Count as this row's own the writes of a row that has ended, in an `agent.map` inside it."""
+        self.has_written |= inner.has_written
+        self.states |= inner.states
+        self.uncaught = self.uncaught or inner.uncaught
+        if inner.calls_under_way:
+            self.states.add(State.UNKNOWN)
+
 
 class PlannedCall(NamedTuple):
     call: Planned

@@ -1,5 +1,6 @@
 """`agent.map`: a function of several steps for each row."""
 
+import asyncio
 import time
 from functools import partial
 
@@ -157,3 +158,30 @@ async def test_a_mended_function_that_runs_the_rest_is_noticed_once(bank, ledger
         await bank.map(_step(bank, "mended", way="constant"), [1, 2], key=int, job=name)
         assert ("has changed since it finished 1 row." in capsys.readouterr().err) == is_noticed
     assert ledger.charged() == [1, 2]
+
+
+async def test_a_blocking_function_that_raises_stop_iteration_fails_its_row(bank):
+    def find(row):
+        return next(number for number in [1] if number == row)
+
+    async with asyncio.timeout(20):
+        results = await bank.map(find, [1, 2], return_exceptions=True)
+    assert results.states == ["done", "failed"] and isinstance(results[1].__cause__, StopIteration)
+
+
+@pytest.mark.filterwarnings("ignore::codemode.McpFailureWarning")
+@pytest.mark.parametrize("is_a_job", [False, True])
+@pytest.mark.parametrize("ending", [{"result": "Error: locked"}, {"error": "timed out"}])
+async def test_an_unknown_write_in_an_inner_map_makes_the_outer_row_unknown(bank, ledger, name, ending, is_a_job):
+    ledger.plan_endings({1: [ending]})
+
+    async def charge(customer):
+        await bank.mcp.bank.charge(customer)
+
+    async def charge_all(customers):
+        await bank.map(charge, customers)
+
+    results = await bank.map(charge_all, [[0, 1], [2]], return_exceptions=True, job=name if is_a_job else None)
+    assert results.states == ["unknown", "done"]
+    await results.resume(failed=True)
+    assert ledger.charged() == [0, 1, 2]

@@ -134,6 +134,8 @@ class FunctionRows:
             raise
         finally:
             row.open = False
+            if this_pass.scope.row:
+                this_pass.scope.row.include(row)
         self._end(this_pass, index, row, value)
 
     def _end(self, this_pass: Pass, index: int, row: RowScope, value: Any) -> None:
@@ -161,7 +163,7 @@ class FunctionRows:
         """Call the user's function and return its value: in a thread if it blocks, and awaited if it is async."""
         if self._blocks:
             self._threads = self._threads or ThreadPoolExecutor(concurrency, "codemode-map")
-            in_context = partial(contextvars.copy_context().run, self._function, row)
+            in_context = partial(contextvars.copy_context().run, _call_in_thread, self._function, row)
             value = await asyncio.get_running_loop().run_in_executor(self._threads, in_context)
         else:
             value = self._function(row)
@@ -197,6 +199,17 @@ class FunctionRows:
         self._threads = self._storing = None
         self._warned_of.clear()
         await self._store(this_pass)
+
+
+def _call_in_thread(function: Callable[[Any], Any], row: Any) -> Any:
+    """Call a blocking function, and turn its StopIteration into a RuntimeError, as a coroutine would.
+
+    An asyncio future cannot hold a StopIteration, so on Python 3.11 the row would never end.
+    """
+    try:
+        return function(row)
+    except StopIteration as error:
+        raise RuntimeError("The function raised StopIteration.") from error
 
 
 def _changed_function(label: str, rows: int) -> str:
