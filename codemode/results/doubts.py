@@ -12,6 +12,7 @@ from codemode.results.objects import (
     CONTAINERS,
     Object,
     all_of,
+    are_numbered,
     are_records,
     counts,
     has_data_for_keys,
@@ -68,7 +69,9 @@ def _as_record(path: str) -> Layout:
 
 
 def _named(layouts: Sequence[Layout]) -> str:
-    return ", ".join(quoted(layout.rows or "", 60) for layout in layouts)
+    """Name the lists that some layouts would read. One of parallel lists is named by those."""
+    names = (layout.header if isinstance(layout.header, list) else [layout.rows or ""] for layout in layouts)
+    return ", ".join(" with ".join(quoted(str(name), 60) for name in together) for together in names)
 
 
 def doubts_about_what_is_left_out(chosen: Candidate, holders: list[Holder]) -> Iterator[Doubt]:
@@ -232,7 +235,8 @@ def _may_be_a_series(value: Any) -> bool:
     They are if they share a pattern of digits, or if each starts with a digit, as no field's name does.
     """
     own = {key: value[key] for key in own_fields(value)} if isinstance(value, dict) else {}
-    return len(own) > 1 and (has_data_for_keys(own) or all(str(key)[:1].isdigit() for key in own))
+    start_with_digits = all(str(key)[:1].isdigit() for key in own)
+    return len(own) > 1 and (has_data_for_keys(own) or start_with_digits or (are_numbered(own) and not is_named(own)))
 
 
 def _may_be_a_mapping(record: Object, key: Any) -> bool:
@@ -302,6 +306,7 @@ def _about_the_items(chosen: Candidate) -> Iterator[Doubt]:
         yield from doubts_about_a_grid(sample, chosen.layout)
     elif all_of(dict, sample) and not chosen.layout.header:
         yield from _about_wrapped_tables(sample, path)
+        yield from _about_wrapped_records(sample, chosen.layout)
         yield from _about_odd_ends(items, chosen.layout)
         yield from _about_a_total(items, chosen.layout)
     elif any(isinstance(item, CONTAINERS) for item in sample) and not are_records(sample):
@@ -353,6 +358,17 @@ def _about_wrapped_tables(records: Sequence[Object], path: str) -> Iterator[Doub
             others = tuple(_tables_in(first[key], inner, 0)) or (Layout(rows=inner),)
             yield Doubt(f"each row holds a table under {quoted(str(key), 60)}", others)
             return
+
+
+def _about_wrapped_records(records: Sequence[Object], layout: Layout) -> Iterator[Doubt]:
+    """Yield a doubt if each record only wraps the real one, as GraphQL's `{"cursor": ..., "node": {...}}` does."""
+    keys = {key for record in records for key in record if role(key) is not words.Role.CURSOR}
+    if len(keys) != 1:
+        return
+    [key] = keys
+    if all_of(dict, [record.get(key) for record in records]):
+        inner = Layout(rows=paths.joined(layout.rows or "", f"*.{key}"))
+        yield Doubt(f"each row only wraps an object, under {quoted(str(key), 60)}", (inner,))
 
 
 def _declared_grids(value: Any, path: str, depth: int) -> Iterator[Layout]:

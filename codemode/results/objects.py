@@ -1,7 +1,8 @@
 """Questions about one JSON object or list that tell an envelope around rows from a record."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from codemode.results import vocabulary as words
@@ -87,6 +88,20 @@ def has_data_for_keys(value: Any) -> bool:
     if "0" not in pattern or pattern.replace(" ", "_").isidentifier():
         return False
     return all(_DIGITS.sub("0", str(key)) == pattern for key in value)
+
+
+def are_numbered(keys: Iterable[Any]) -> bool:
+    """Return whether most keys differ only in a number, as `Week 1` and `Week 2` do. They may be the labels of rows.
+
+    A single letter, as in `p50` and `p95`, is no such label.
+    """
+    patterns = Counter(_DIGITS.sub("0", str(key)) for key in keys if not describes_the_reply(key))
+    if not patterns:
+        return False
+    [(pattern, count)] = patterns.most_common(1)
+    # Beside other fields, two are usually parts of one, as the lines of an address are.
+    is_most = count == patterns.total() or count > max(2, patterns.total() / 2)
+    return "0" in pattern and len(pattern) > 2 and count > 1 and is_most
 
 
 def is_named(value: Object) -> bool:

@@ -221,6 +221,8 @@ class PageReader:
             layout = layout._replace(rows="rows")
         table = apply_layout(layout, reading, self._first_table)
         refuse_failure(table)
+        if self._given.format is None:
+            table = replace(table, doubts=[*table.doubts, *reading.doubts])
         if self._given.rows is not None or self._given.shape:
             return table
         return replace(table, doubts=[*table.doubts, *doubts_about_a_later_page(table, reading, self._path or "")])

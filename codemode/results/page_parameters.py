@@ -71,9 +71,17 @@ class PageParameters:
         namesakes = filter(None, {self._find((key_of(name),), "str") for name in places})
         free = [path for path in namesakes if self.given(path) is None and not is_identity(path)]
         self.cursor = self._find(onward + like_a_cursor) or (free[0] if len(free) == 1 else None)
-        offsets = [path for path in self._shapes if words_in(path)[-1:] == ("offset",) and self._takes(path, *_NUMBERS)]
+        offsets = self._numbers_named_offset()
         if not self.cursor and "offset" in onward and len(offsets) == 1:
             self.offset = offsets[0]
+
+    def possible_offset(self) -> str | None:
+        """Return the only parameter with a name such as `pageOffset`, which may count either rows or pages."""
+        offsets = [path for path in self._numbers_named_offset() if words_in(path)[-2:] == ("page", "offset")]
+        return offsets[0] if len(offsets) == 1 else None
+
+    def _numbers_named_offset(self) -> list[str]:
+        return [path for path in self._shapes if words_in(path)[-1:] == ("offset",) and self._takes(path, *_NUMBERS)]
 
     def page_size(self) -> int | None:
         """Return how many rows a page is asked to have, where the arguments or the schema tell."""

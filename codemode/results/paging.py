@@ -8,7 +8,7 @@ from codemode.results.page_facts import Page, PageReader
 from codemode.results.page_parameters import PageParameters
 from codemode.results.page_walk import PageWalk, Steps
 from codemode.results.paging_by_cursor import cursor_path, require_whole, turn_by_cursor
-from codemode.results.paging_by_position import turn_by_number, turn_by_offset
+from codemode.results.paging_by_position import find_offset_by_trial, turn_by_number, turn_by_offset
 from codemode.results.phrases import count_in
 
 _NOT_A_TOTAL = 'Ask for fewer; or, if that number counts something else, set `with_options(paging={"total": False})`.'
@@ -48,6 +48,8 @@ def _all_steps(walk: PageWalk) -> Steps[None]:
     yield walk.keep((yield from _first_page(walk)))
     tool = walk.tool
     tool.adopt_cursor([fact.key for fact in walk.page.envelope.facts], token_names(walk.page))
+    if not (tool.cursor or tool.offset or tool.number):
+        tool.offset = yield from find_offset_by_trial(walk)
     walk.from_the_start = not (_is_later(tool.given(tool.cursor)) or count_in(tool.given(tool.number)) > 1)
     path = cursor_path(walk, tool.cursor) if tool.cursor else None
     has_other_way = bool(tool.offset or tool.number)

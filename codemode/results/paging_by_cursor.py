@@ -60,6 +60,8 @@ def turn_by_cursor(walk: PageWalk, parameter: str, path: str) -> Steps[None]:
         is_zero = str(cursor) == "0"
         if cursor is None or (is_zero and tool.starts_at_zero(parameter)):
             break
+        if _is_past_the_total(walk):
+            break
         if repr(cursor) in used:
             # A log's tail is an empty page that gives back its own cursor.
             if is_zero or ("next" in walk.options and walk.page.is_empty):
@@ -76,6 +78,13 @@ def turn_by_cursor(walk: PageWalk, parameter: str, path: str) -> Steps[None]:
     envelope = walk.page.envelope
     if envelope.more or (envelope.more is None and envelope.is_cut):
         raise walk.stuck(f"it says that there are more, but has no cursor at `{path}`")
+
+
+def _is_past_the_total(walk: PageWalk) -> bool:
+    """Return whether an empty page follows all the rows that the server counts. Some give a new cursor for ever."""
+    page = walk.page
+    has_all_rows = walk.from_the_start and 0 < walk.count.rows == walk.count.total_on(page)
+    return has_all_rows and page.is_empty and not page.envelope.more
 
 
 def require_whole(walk: PageWalk) -> Steps[None]:

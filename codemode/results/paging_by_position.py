@@ -41,6 +41,17 @@ def turn_by_offset(walk: PageWalk, parameter: str) -> Steps[None]:
         walk.doubt = f"they end at `{bound}`, so `{parameter}` may begin a range"
 
 
+def find_offset_by_trial(walk: PageWalk) -> Steps[str | None]:
+    """Return a parameter that may be an offset, if raising it by one is seen to skip exactly one row. Else None."""
+    tool, rows = walk.tool, walk.page.cells
+    parameter = tool.possible_offset()
+    if parameter is None or len(rows) < 2 or rows[0] == rows[1]:
+        return None
+    start = int(tool.given(parameter) or tool.default(parameter) or 0)
+    shifted = yield from walk.peek(tool.arguments_with(parameter, start + 1))
+    return parameter if shifted and shifted.cells[: len(rows) - 1] == rows[1:] else None
+
+
 def _number_under(walk: PageWalk, *keys: str) -> int | None:
     numbers = (count_in(fact.value) for fact in walk.page.envelope.facts if word(fact.key) in keys)
     return next((number for number in numbers if number >= 0), None)

@@ -199,8 +199,9 @@ class _Parser:
         if not parts or (len(texts) > len(parts) and not has_data):
             return None
         doubts = [doubt for reading in readings for doubt in reading.doubts]
-        if before and all(_is_one_record(value) for _, value in parts) and _may_be_a_row(before, parts[-1][1]):
-            doubts.append(Doubt(f"a block that was left out may be a row: {quoted(before, 80)}"))
+        if all(_is_one_record(value) for _, value in parts):
+            unread = [text for (text, _), found in zip(texts, every, strict=True) if found is None]
+            doubts += _check_unread_blocks(unread, parts[-1][1])
         return Reading(_combined(parts, is_plain), remarks, readings[0].format, doubts)
 
     def _unwrapped(self, found: Reading, depth: int) -> Reading:
@@ -293,10 +294,18 @@ def _is_one_record(value: Any) -> bool:
     return isinstance(value, dict) or (isinstance(value, TextTable) and value.is_record)
 
 
-def _may_be_a_row(text: str, record: Any) -> bool:
-    """Return whether a text mentions two or more of a record's keys, as `key:`."""
-    names = record.names() if isinstance(record, TextTable) else record
-    return sum(f"{name}:" in text for name in names) > 1
+def _check_unread_blocks(blocks: list[str], record: Any) -> list[Doubt]:
+    """Return a doubt if a block that could not be read mentions two or more of a record's keys, as `key:`.
+
+    Raises MalformedError if it also begins as the records do, since it is then surely one of them.
+    """
+    is_text = isinstance(record, TextTable)
+    names = record.names() if is_text else list(record)
+    suspects = [block for block in blocks if sum(f"{name}:" in block for name in names) > 1]
+    for block in suspects:
+        if is_text and block.lstrip().startswith(f"{names[0]}:"):
+            raise MalformedError(f"A block begins as the rows do, and cannot be read as one: {quoted(block)}.")
+    return [Doubt(f"a block that was left out may be a row: {quoted(block, 80)}") for block in suspects[:1]]
 
 
 def _describes_rows(value: Any) -> bool:

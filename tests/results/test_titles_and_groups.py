@@ -146,3 +146,25 @@ def test_a_later_result_with_rows_in_a_new_place_warns():
         concatenated("s.t", results, 2, None, None)
     assert list(concatenated("s.t", results, 2, "tides.OSL", None)[0]["m"]) == [1, 2]
     assert list(concatenated("s.t", results, 2, None, {"rows": "tides", "shape": "grouped"})[0]["m"]) == [1, 2, 3]
+
+
+def test_a_sentence_under_every_item_is_a_column():
+    text = "- Tern\n  Crew: 4\n  Sails at dawn.\n- Skua\n  Crew: 9\n  Needs paint."
+    assert text_result(text).to_frame().to_dict("list") == {
+        "title": ["Tern", "Skua"],
+        "Crew": [4, 9],
+        "text": ["Sails at dawn.", "Needs paint."],
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "- Tern\n  Owner: The sons of\n  Old Tom.\n- Skua\n  Owner: Bo",
+        "- Tern\n  Notes: old\n  Sails at dawn.\n- Skua\n  Notes: new\n  Needs paint.",
+        "Do this:\n- Hoist the sail\n  Go slowly.\n- Drop anchor\n  Stand clear.",
+    ],
+)
+def test_a_sentence_that_may_continue_a_value_or_stands_alone_is_no_column(text):
+    with pytest.raises(ValueError, match="prose"):
+        text_result(text).to_frame()

@@ -4,7 +4,8 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from codemode.results.layout import Doubt
+from codemode.results.layout import Doubt, Layout
+from codemode.results.objects import are_numbered
 from codemode.results.phrases import counts_rows, is_about_the_rows, says_there_are_more
 from codemode.results.reading import MalformedError, Reading, TextTable, quoted
 from codemode.results.vocabulary import PAGING_ROLES, Role, role
@@ -21,6 +22,8 @@ _SENTENCE = re.compile(r"\s.*\s.*[.!?]$")
 _PAGING = re.compile(r"\W*+(?:showing|total|page \d|truncated|(?:and )?\d+ more)\b", re.IGNORECASE)
 _INNER_KEY = re.compile(r"(?: \| |, |; |\()(?:\*\*)?([^\W\d][\w ]{0,30})(?::\*\*|\*\*:|:) ")
 _QUOTED = re.compile(r"""'(?:[^'\n]++|'')*+'|"(?:[^"\\\n]++|\\["\\nt])*+\"""")
+_WORDS = re.compile(r"[\w.]++(?: [\w.]++)*+")
+_A_ROW_ON_EACH_LINE = Layout(format="lines", pattern=r"\W*(?P<key>.+?)\**:\** +(?P<value>.+)")
 _MAX_TITLE_LINES = 4
 _MAX_TITLE_CHARS = 2000
 
@@ -251,9 +254,18 @@ def _doubts(keys: list[str], body: list[list[str]], records: list[Record]) -> It
         ends_the_text = long_values == [cells[-1]] and "\n\n" in cells[-1] and next(reversed(records[-1])) == key
         if hides_a_field or ends_the_text or not (is_nested or FREE_TEXT.fullmatch(key)):
             yield Doubt(f"a value of {quoted(key)} may run on into something else: {quoted(more_lines[-1], 80)}")
-    if (
-        len(records) == 1
-        and len(keys) > 2
-        and all(FIELD.fullmatch(cell) or _INNER_KEY.search(cell) for cell in body[0])
-    ):
-        yield Doubt("each of its lines may be a row of its own")
+    if len(records) == 1 and _may_be_rows(keys, body[0]):
+        yield Doubt("each of its lines may be a row of its own", (_A_ROW_ON_EACH_LINE,))
+
+
+def _may_be_rows(keys: list[str], values: list[str]) -> bool:
+    """Return whether the fields of a lone record look like rows: they are numbered, or all have the same parts."""
+    if are_numbered(keys):
+        return True
+    if len(keys) < 3:
+        return False
+    have_fields = all(FIELD.fullmatch(value) or _INNER_KEY.search(value) for value in values)
+    # Both `Ann - 22.4s (soft)` and `Bo Li - 9s (hard)` give `x - x (x)`. A date or a path has no space beside a mark.
+    outlines = {_WORDS.sub("x", value) for value in values}
+    outline = outlines.pop()
+    return have_fields or (not outlines and " " in outline and outline.count("x") > 1)

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from codemode.results.readers.inline_fields import fields_on_a_line
-from codemode.results.readers.key_values import FIELD
+from codemode.results.readers.key_values import FIELD, FREE_TEXT
 from codemode.results.readers.titles import Item, shared_keys, table_of_items, with_title_fields
 from codemode.results.reading import Reading
 
@@ -13,6 +13,9 @@ _BRACKETED = re.compile(r"(?P<title>.*\S) \((?P<fields>[^()]++)\)")
 _ICON = re.compile(r"[^\w\x00-\x7f]++ ")
 _LINK = re.compile(r"https?://\S++")
 _LINK_COLUMN = "url"
+_SENTENCE_COLUMN = "text"
+# Stands in the place of an icon, to tell a bare sentence from a field with the key `text`.
+_NO_KEY = "no key"
 _MAX_REMARK_LINES = 8
 
 
@@ -32,8 +35,8 @@ def read_list_items(text: str, *, at_least: int = 2) -> Reading | None:
     items = _with_lines_below(blocks) if has_lines_below else _on_one_line([block[0].rstrip() for block in blocks])
     if not items or not _are_rows(items, at_least == 1 or _states_count(above, len(items))):
         return None
-    # A link alone makes no record: any list of further reading has those.
-    if shared_keys(items) <= {_LINK_COLUMN}:
+    # A link or a sentence alone makes no record: any list of further reading has those.
+    if shared_keys(items) <= {_LINK_COLUMN, _SENTENCE_COLUMN}:
         return None
     return Reading(table_of_items(items), [*above, *below])
 
@@ -79,12 +82,15 @@ def _with_lines_below(blocks: list[list[str]]) -> list[Item]:
     keys = {key for item in items for key in item.fields}
     if len(items) < len(blocks) or len({name for name, _ in keys}) < len(keys):
         return []
+    # A sentence that only some items have may be the rest of a long value.
+    if len({(_SENTENCE_COLUMN, _NO_KEY) in item.fields for item in items}) > 1:
+        return []
     plain = [Item(item.title, {name: value for (name, _), value in item.fields.items()}) for item in items]
     return with_title_fields(plain)
 
 
 def _with_lines(block: list[str]) -> _ItemWithIcons | None:
-    """Read an item that is a title, with a field or a link on each line under it; or return None.
+    """Read an item that is a title, with a field, a link or a sentence on each line under it; or return None.
 
     A line that is indented further belongs to another.
     """
@@ -97,11 +103,19 @@ def _with_lines(block: list[str]) -> _ItemWithIcons | None:
             key, value = _LINK_COLUMN, line
         elif field := FIELD.fullmatch(line.removeprefix(icon)):
             key, value = field["key"], field["value"] or ""
+        elif _is_a_sentence_of_its_own(line, fields):
+            key, value, icon = _SENTENCE_COLUMN, line, _NO_KEY
         else:
             return None
         fields[key, icon] = value
     indents = {len(line) - len(line.lstrip()) for line in lines}
     return _ItemWithIcons(title.strip(), fields) if len(fields) == len(lines) and len(indents) <= 1 else None
+
+
+def _is_a_sentence_of_its_own(line: str, above: dict[tuple[str, str], str]) -> bool:
+    """Return whether a line is a whole sentence that cannot belong to a field above it."""
+    may_run_on = any(FREE_TEXT.fullmatch(key) or not value or value.endswith(".") for (key, _), value in above.items())
+    return line[0].isupper() and line.endswith(".") and not may_run_on
 
 
 def _are_rows(items: list[Item], is_counted: bool) -> bool:
