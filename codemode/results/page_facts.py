@@ -128,13 +128,16 @@ class PageReader:
         self.first: FirstPage | None = None
         # The first table with only its first row, for its columns.
         self._first_table: Table | None = None
+        # The lines that introduced its rows. A page that has only such a line has no rows.
+        self._titles: set[str] = set()
 
     def read(self, result: McpToolResult) -> Page:
         """Read one result as a page. A result that cannot be read gives a page with no table, and never raises."""
         try:
             reading = self._parse(result)
         except ValueError as error:
-            if says_nothing_found(result.text):
+            is_only_the_title = result.text.strip() in self._titles and not result.failure
+            if says_nothing_found(result.text) or is_only_the_title:
                 return Page(result, None, Table(self.layout, [], remarks=[result.text]))
             return Page(result, None, None, str(error))
         try:
@@ -161,6 +164,7 @@ class PageReader:
         if self.first is None and table and table.rows:
             self.first = FirstPage(table.record(0), frozenset(fact.path for fact in page.envelope.facts))
             self._first_table = replace(table, rows=[table.rows[0]], rest={}, remarks=())
+            self._titles = {remark.strip() for remark in table.remarks if remark.rstrip().endswith(":")}
             self.layout = table.layout
 
     def continues(self, page: Page) -> bool:

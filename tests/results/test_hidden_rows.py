@@ -1,5 +1,7 @@
 """Rows that could pass for a remark, for the fields of one record, or for a single column."""
 
+import json
+
 import pytest
 
 from codemode import McpAmbiguousWarning, McpPagingError
@@ -104,3 +106,13 @@ def test_a_page_offset_is_used_only_if_it_counts_rows():
     assert walk({"page_offset": INT}, lambda page_offset=0: ROWS[page_offset:][:10]) == (ROWS, None, True)
     with pytest.raises(McpPagingError, match="none of its parameters"):
         walk({"page_offset": INT}, lambda page_offset=0: ROWS[page_offset * 10 :][:10])
+
+
+def test_a_page_with_only_the_title_is_empty():
+    def serve(offset=0, ending="Plants:\n"):
+        lines = [json.dumps(row) for row in ROWS[offset:][:10]]
+        return "\n".join(["Plants:", *lines]) if lines else ending
+
+    assert walk({"offset": INT}, serve) == (ROWS, None, True)
+    with pytest.raises(McpPagingError, match="no page"):
+        walk({"offset": INT}, serve, ending="Gave up:")
