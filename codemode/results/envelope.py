@@ -12,7 +12,7 @@ from codemode.results.objects import own_fields
 from codemode.results.phrases import count_in, range_in, says_there_are_more
 from codemode.results.reading import quoted
 from codemode.results.tables import Table
-from codemode.results.unknown_keys import counts_all_rows, says_rows_are_left_out
+from codemode.results.unknown_keys import counts_all_rows, describes_a_cut, says_rows_are_left_out
 from codemode.results.vocabulary import Role, role, word
 
 _MAX_DEPTH = 6
@@ -224,6 +224,9 @@ class Envelope:
         yield from (
             str(fact) for fact in self._unknown() if says_rows_are_left_out(fact.key, fact.value, self._rows_key)
         )
+        for key, value in self._table.rest.items():
+            if describes_a_cut(str(key), value, self._rows_key):
+                yield one_line(f"{key}: {value}", 200)
         if not self._rows:
             # A query that is still running has no rows yet.
             flags = (fact for fact in self.facts if fact.is_near and fact.role is None and fact.value is False)

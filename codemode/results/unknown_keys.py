@@ -31,11 +31,21 @@ def counts_all_rows(key: str, rows_key: str) -> bool:
     return bool(parts - {"n", "number", "num", "available"}) or len(parts) > 1
 
 
-def says_rows_are_left_out(key: str, value: object, rows_key: str) -> bool:
-    """Return whether a key and its value say that rows were left out, as `results_clipped: true` and `n_dropped: 40`
-    do.
+def describes_a_cut(key: str, value: object, rows_key: str) -> bool:
+    """Return whether a key holds the details of a cut, as `truncation: {"reason": "size"}` does.
 
-    `cells_trimmed: true` does not.
+    With a false flag or a zero among them, the details may say that nothing was cut.
+    """
+    parts = _other_words(key, rows_key) - {"info", "details"}
+    if not (isinstance(value, dict) and parts and parts <= CUT_WORDS | {"truncation"}):
+        return False
+    return any(value.values()) and not any(detail == 0 for detail in value.values())
+
+
+def says_rows_are_left_out(key: str, value: object, rows_key: str) -> bool:
+    """Return whether a key and its value say that rows were left out, as `results_clipped: true` does.
+
+    So does `n_dropped: 40`, but not `cells_trimmed: true`.
     """
     parts = _other_words(key, rows_key) - _COUNTING - {"output", "response"}
     if value is True and parts & _LIMITS and _REACHED.intersection(words_in(key)):
