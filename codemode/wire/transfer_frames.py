@@ -73,7 +73,11 @@ def _pandas_tables(frame: Any) -> list[Any]:
             _require_exact(cells[name], f"column {label!r:.80}")
         else:
             cells[name] = stand_in
-    return [_table_of(cells), _table_of(pandas.DataFrame({"way": ways}, index=frame.columns))]
+    table = _table_of(cells)
+    if any(isinstance(kind, pandas.ArrowDtype) for kind in frame.dtypes):
+        # pandas cannot read back some of the types that it writes. The sender is the one who can convert them.
+        _frame_of(table.slice(0, 0))
+    return [table, _table_of(pandas.DataFrame({"way": ways}, index=frame.columns))]
 
 
 def _objects_to_send(column: Any) -> tuple[int, Any]:

@@ -41,6 +41,17 @@ def test_what_arrow_would_change_is_refused(values):
         pack({"frame": pandas.DataFrame(index=pandas.Index(column, dtype=object))})
 
 
+@pytest.mark.parametrize("cell", [[1, 2], {"a": 1}])
+def test_a_nested_arrow_column_arrives_or_is_refused_by_the_sender(cell):
+    frame = pandas.DataFrame({"a": pandas.arrays.ArrowExtensionArray(pyarrow.array([cell]))})
+    try:
+        packed = pack({"frame": frame})
+    except McpArgumentError as error:
+        assert "Convert it" in str(error)
+    else:
+        assert unpack(packed)["frame"].equals(frame)
+
+
 def test_other_values_that_cannot_cross_are_refused_by_the_sender():
     for value in (numpy.timedelta64(5, "ns"), numpy.longdouble(1), 10**5000, pandas.DataFrame(pandas.cut([1, 2], 2))):
         with pytest.raises(McpArgumentError):
