@@ -158,5 +158,9 @@ class Control:
                 await actions[0](values)
         except (McpError, ValueError) as error:
             problem = str(error)
+        except Exception as error:
+            # Or the card would look as if the press had worked.
+            problem = f"{type(error).__name__}: {error}"
+            raise
         finally:
             self._widget.send({"type": "pressed", "card": card_id, "problem": drawing.shown(problem)})
