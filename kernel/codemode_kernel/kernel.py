@@ -24,6 +24,7 @@ class CodemodeKernel(IPythonKernel):
     implementation_version = __version__
     reads_stdin = Bool(False, help="`input()` reads the process's stdin, and asks no frontend.").tag(config=True)
     masks_prints = Bool(True, help="Off for a script, whose output may be another program's input.").tag(config=True)
+    has_next_cell = Bool(True, help="Off where an error ends the run, so that no advice needs a cell.").tag(config=True)
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)  # type: ignore[no-untyped-call]

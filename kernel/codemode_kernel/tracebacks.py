@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any
 
+from codemode.client.many.results import McpResults
 from codemode.client.pending import NotAwaitedError, PendingCall
 from codemode.client.questions import Resume
 from codemode.display.observer import may_have_run
@@ -69,7 +70,9 @@ def show(
     if _misses_await(error):
         lines.append("That is a call which has not run. Add `await` before it.")
     lines += [may_have_run(label, count) for label, count in cells.abandoned_calls.items()]
-    lines += cells.leftovers.keep_in(shell.user_ns, error)
+    how_to_go_on = cells.leftovers.keep_in(shell.user_ns, error)
+    if getattr(getattr(shell, "kernel", None), "has_next_cell", True):
+        lines += how_to_go_on
     compat.show_error(shell, error, lines)
     if shell.call_pdb:
         shell.debugger(force=True)
@@ -105,7 +108,12 @@ def _is_expected(error: BaseException) -> bool:
     if isinstance(error, _EXPECTED) or _misses_await(error):
         return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return bool(frames) and frames[-1].f_globals.get("__name__") in _RAISE_BUILT_IN_ERRORS
+    raised_in = str(frames[-1].f_globals.get("__name__")) if frames else ""
+    stopped_a_map = isinstance(vars(error).get("results"), McpResults)
+    if stopped_a_map and raised_in.partition(".")[0] not in _OURS:
+        # The user's own function raised it, in a row of `agent.map`.
+        return True
+    return raised_in in _RAISE_BUILT_IN_ERRORS
 
 
 def _misses_await(error: BaseException) -> bool:

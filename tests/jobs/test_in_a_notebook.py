@@ -118,3 +118,9 @@ def test_a_cell_that_is_run_again_is_replayed_as_it_last_ran(nb, ledger, tmp_pat
     nb.run("recording.stop(); replay = agent.replay(recording.path)")
     assert nb.run(code).value == "'r1'"
     nb.run("replay.stop()")
+
+
+def test_the_rows_before_an_error_in_the_users_function_are_kept(nb):
+    cell = nb.run("halves = await agent.map(lambda row: 1 / row, [2, 0, 4], concurrency=1)")
+    assert "halves = await _results.resume()" in cell.traceback and "passes.py" not in cell.traceback
+    assert nb.run("_results[0]").value == "0.5"

@@ -108,7 +108,7 @@ class _Run:
 
     async def all(self, cells: list[_Source], env: dict[str, str]) -> int:
         """Run all the cells in a new kernel, and return the exit code."""
-        arguments = [f"--CodemodeKernel.masks_prints={self._is_notebook}"]
+        arguments = [f"--CodemodeKernel.masks_prints={self._is_notebook}", "--CodemodeKernel.has_next_cell=False"]
         # A terminal stays ours, for `input()`.
         self._kernel = kernel = Kernel(env=env, arguments=arguments, shares_stdin=not os.isatty(0))
         try:
