@@ -185,3 +185,7 @@ async def test_an_unknown_write_in_an_inner_map_makes_the_outer_row_unknown(bank
     assert results.states == ["unknown", "done"]
     await results.resume(failed=True)
     assert ledger.charged() == [0, 1, 2]
+    await results.resume(unknown=True)
+    assert results.states == ["done", "done"]
+    # Only a job knows which of the row's calls need not be sent again.
+    assert ledger.charged() == ([0, 1, 1, 2] if is_a_job else [0, 0, 1, 1, 2])

@@ -36,6 +36,8 @@ _STORE_EVERY_S = 0.05
 class FunctionRows:
     """The RowWork of `agent.map`. In a job, it stores each row's return value, so a rerun skips finished rows."""
 
+    unit = "row"
+
     def __init__(self, function: Callable[[Any], Any], rows: Rows, keys: list[str] | None) -> None:
         self._function = function
         self._rows = rows_for_a_function(rows)
@@ -116,7 +118,10 @@ class FunctionRows:
         """Call the user's function on one row, in that row's scope, and record how the row ends."""
         states, run = this_pass.ledger.states, this_pass.scope.run
         before = states[index]
-        row = RowScope(self._ids.get(index), self._warned_of, again=before is State.UNKNOWN)
+        outer = this_pass.scope.row
+        # Only `resume(unknown=True)` enters a row that was unknown. That holds for the maps inside the row too.
+        again = before is State.UNKNOWN or bool(outer and outer.again)
+        row = RowScope(self._ids.get(index), self._warned_of, again=again)
         states[index] = State.UNKNOWN
         try:
             with scopes.inside(this_pass.session, this_pass.scope._replace(row=row)):
@@ -134,8 +139,8 @@ class FunctionRows:
             raise
         finally:
             row.open = False
-            if this_pass.scope.row:
-                this_pass.scope.row.include(row)
+            if outer:
+                outer.include(row)
         self._end(this_pass, index, row, value)
 
     def _end(self, this_pass: Pass, index: int, row: RowScope, value: Any) -> None:

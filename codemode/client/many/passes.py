@@ -32,6 +32,9 @@ Worker = Coroutine[Any, Any, None]
 class RowWork(Protocol):
     """What a batch does with its rows. It tells the pass how each ends, with `Pass.settle`."""
 
+    # What one row is to the user: a "call", or a "row" of several.
+    unit: str
+
     async def prepare(self, this_pass: Pass, indexes: list[int]) -> list[int]:
         """Do what comes before any row is sent, and return the rows that are left."""
 
@@ -170,7 +173,7 @@ class Pass:
                     if under_way := self.rows_under_way:
                         observer.current.notice(
                             f"Stopping {self.ledger.label}. Waiting up to {GRACE_S:g} s for "
-                            f"{count_of(under_way, 'call')} under way. Interrupt again to cancel."
+                            f"{count_of(under_way, self._work.unit)} under way. Interrupt again to cancel."
                         )
                     await self.session.request(ops.WithdrawBatch(self.name))
                     loop = asyncio.get_running_loop()

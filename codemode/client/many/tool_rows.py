@@ -32,6 +32,8 @@ _BODIES = msgspec.json.Decoder(list[msgspec.Raw])
 class CallRows:
     """What `tool.map` and a plan have in common. A subclass says which call each row is."""
 
+    unit = "call"
+
     def __init__(self) -> None:
         self._has_warned = False
         # The keys of the finished rows that have changed.
