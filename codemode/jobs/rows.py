@@ -51,7 +51,7 @@ class StoredRows:
         """Return the key under which a row's calls are stored, or None for a call that is in no row."""
         if row_id is None:
             return None
-        found = self._store.read("SELECT calls_key FROM rows WHERE id = ?", (row_id,))
+        found = self._store.peek("SELECT calls_key FROM rows WHERE id = ?", (row_id,))
         if not found:
             raise McpArgumentError(f"Job `{self._job.name}` has lost this call's row. Nothing was sent. Run it again.")
         return str(found[0][0])

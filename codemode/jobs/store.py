@@ -89,6 +89,13 @@ class JobStore:
         except sqlite3.Error as error:
             raise self._roll_back(error) from None
 
+    def peek(self, query: str, values: Sequence[Any] = ()) -> list[Any]:
+        """Read what no statement of `write_later` or `keep` changes. Those stay queued, and still run together."""
+        try:
+            return self._db.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._roll_back(error) from None
+
     def scan(self, query: str, values: Sequence[Any] = ()) -> Iterator[Any]:
         """Yield a query's rows one by one, where there are too many for `read` to hold in memory."""
         try:
