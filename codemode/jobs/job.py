@@ -141,7 +141,10 @@ class StoredJob:
         return counts[Stored.SENT], counts[Stored.FAILED]
 
     def counts(self) -> dict[Stored, int]:
-        """Count the calls by state. Those under way are left out, as are lost reads, which are simply sent again."""
+        """Count the calls by state.
+
+        The values of `once` are left out. So are calls under way, and lost reads, which are simply sent again.
+        """
         query = (
             f"SELECT state, count(*) FROM calls WHERE tool != '{ONCE}' AND (writes OR state != 'sent') "
             f"AND id NOT IN ({self.ids_under_way}) GROUP BY state"

@@ -1,4 +1,4 @@
-"""Whether a grid's first row names its columns, in formats that do not mark it: CSV, and lists of lists."""
+"""Whether a CSV's first row names its columns. Lists of lists share the checks for a second heading row and a total."""
 
 import math
 import re

@@ -59,7 +59,7 @@ class RunOperations:
 
     @handles(ops.BeginRows, Role.SANDBOX)
     async def begin_rows(self, op: ops.BeginRows, caller: Caller) -> list[RowStart]:
-        """Register rows with the job, and return what it knows of each. Finished ones bring the job's labels."""
+        """Register rows of `agent.map`, and return what the job knows of each. Finished ones bring its labels."""
         runner = await self._jobs.runner(op.run, caller)
         with runner.opened as opened:
             started = runner.run.rows.begin(op.step, op.rows, op.version)
