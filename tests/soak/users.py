@@ -8,11 +8,19 @@ from pathlib import Path
 from support.hosts import execute, over_http
 
 CELL = """
-import json, os
+import asyncio, json, os
 me = globals().setdefault("me", {name!r})
 open(me, "w").close()
 rows = [f"{{me}}-{{it}}" for it in range({start}, {end})]
 results = await agent.mcp.{server}.write.with_options(timeout_ms=1500).map(rows, 4, return_exceptions=True)
+# A daemon that stops turns away all the rows that are left.
+for _ in range(3):
+    if "notSent" in results.states:
+        await asyncio.sleep(1)
+        try:
+            await results.resume()
+        except McpError:
+            pass
 texts = [getattr(it, "text", row) for row, it in zip(rows, results)]
 states = results.states if texts == rows else ["misdelivered"] * len(rows)
 seen = {{me, *os.listdir()}}
