@@ -12,7 +12,13 @@ from codemode.results.objects import own_fields
 from codemode.results.phrases import count_in, range_in, says_there_are_more
 from codemode.results.reading import quoted
 from codemode.results.tables import Table
-from codemode.results.unknown_keys import counts_all_rows, describes_a_cut, says_rows_are_left_out
+from codemode.results.unknown_keys import (
+    counts_all_rows,
+    counts_rows_in_a_place,
+    counts_rows_shown,
+    describes_a_cut,
+    says_rows_are_left_out,
+)
 from codemode.results.vocabulary import Role, role, word
 
 _MAX_DEPTH = 6
@@ -95,7 +101,7 @@ class Envelope:
                 is_exact = all(other in ("eq", None) for part, other in item.items() if part != "value")
                 yield Fact(inner, key, item.get("value"), kind if is_exact else Role.COUNT, is_near)
             else:
-                is_about_pages = kind is Role.NEXT or word(key) in words.ABOUT_PAGES | {"extensions"}
+                is_about_pages = kind is Role.NEXT or words.describes_pages(key) or word(key) == "extensions"
                 stays_near = is_near and (key in self._rows_path or is_about_pages)
                 holds_another_list = not stays_near and any(isinstance(other, list) for other in item.values())
                 facts = [] if holds_another_list else list(self._facts_in(item, inner, depth - 1, is_near=stays_near))
@@ -297,6 +303,9 @@ class Envelope:
                 describes_the_rows = bool(things and is_unnamed and things[1] not in columns | words.UNITS)
             if describes_the_rows and not self._is_a_sum(fact):
                 found.append(fact)
+        # Alone, `total_in_stock` may be any amount. Beside a count of the rows shown, it is what they are a part of.
+        if any(fact.value == self._rows and counts_rows_shown(fact.key, self._rows_key) for fact in self.facts):
+            found += [fact for fact in self._unknown() if counts_rows_in_a_place(fact.key, self._rows_key)]
         return found + [fact for fact in self._unknown() if counts_all_rows(fact.key, self._rows_key)]
 
     def _is_a_sum(self, fact: Fact) -> bool:

@@ -91,8 +91,10 @@ def infer(value: Any, path: str = "", holders: Holders = (), *, is_page: bool = 
         together = f" Or stack them: to_frame(layout={grouped.to_source()})." if grouped else ""
         names = [quoted(candidate.path, 200) for candidate in found[:_MAX_NAMED]]
         more = ", …" if len(found) > _MAX_NAMED else ""
+        longest = max(found, key=lambda candidate: length(candidate.items) if candidate.has_rows else 0)
+        example = quoted(longest.path, 200)
         raise SeveralTablesError(
-            f"This result holds several tables: {', '.join(names)}{more}. Choose one: to_frame(path={names[0]})."
+            f"This result holds several tables: {', '.join(names)}{more}. Choose one: to_frame(path={example})."
             + together
         )
     return found[0] if found else _without_a_list(value, path, holders)

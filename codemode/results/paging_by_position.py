@@ -16,6 +16,11 @@ from codemode.results.vocabulary import Role, word
 _MAX_OVERLAP_TRIES = 20
 # How many pages to try after an empty one, once a server has shown that it filters its pages.
 _PAGES_PAST_A_GAP = 10
+# Naming the parameter does not help here: it is the rows that are not found.
+_HOW_TO_FIND_ROWS = (
+    'For `pages`, name a list with `with_options(paging={"rows": PATH})`, or give a layout that reads only the rows '
+    'with `with_options(contract={"table": LAYOUT})`.'
+)
 
 
 def turn_by_offset(walk: PageWalk, parameter: str) -> Steps[None]:
@@ -181,9 +186,9 @@ def _settle_size(walk: PageWalk, parameter: str, number: int) -> Steps[None]:
 def _rows(walk: PageWalk, page: Page) -> list[Any]:
     """Return a page's rows. Raises if they cannot be counted reliably."""
     if page.table is None:
-        raise walk.stuck(f"the rows of a page cannot be counted ({page.problem.rstrip('.')})")
+        raise walk.stuck(f"the rows of a page cannot be counted ({page.problem.rstrip('.')})", _HOW_TO_FIND_ROWS)
     if page.table.doubts and page.table.layout.shape == "record":
-        raise walk.stuck(f"the rows of a page cannot be counted ({page.table.doubts[0].reason})")
+        raise walk.stuck(f"the rows of a page cannot be counted ({page.table.doubts[0].reason})", _HOW_TO_FIND_ROWS)
     return page.cells
 
 

@@ -145,7 +145,8 @@ class _Parser:
             return f"This result is not {self._layout.format}, as its layout says: {quoted(text, 200)}."
         return (
             f"This result is prose, not JSON or a table: {quoted(text, 200)}. Read it with .text; or, if it has rows, "
-            'say how, as in to_frame(layout={"format": "csv", "header": False}) or layout={"format": "lines"}.'
+            'say how, as in to_frame(layout={"format": "csv", "header": False}) or layout={"format": "lines"}. '
+            'To split each line into columns, add a "pattern" with a named group for each.'
         )
 
     def _several(self, texts: list[_Text]) -> Reading | None:

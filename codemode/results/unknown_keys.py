@@ -4,7 +4,7 @@ Such a key can show that rows are missing. It never proves that they are all the
 """
 
 from codemode.results.phrases import CUT_WORDS
-from codemode.results.vocabulary import ROWS, words_in
+from codemode.results.vocabulary import ROWS, UNITS, words_in
 
 _COUNTING = frozenset({"total", "count", "num", "number", "nb", "n", "overall"})
 _OF_ALL = frozenset({"all", "full", "overall", "matched", "matching", "found", "available", "filtered", "unfiltered"})
@@ -13,6 +13,8 @@ _ROWS = ROWS | {"row", "record", "item", "items", "entry", "entries", "hit", "ma
 _FILLERS = frozenset({"is", "was", "were", "has", "have", "are", "been", "of", "in", "by", "at", "to", "off"})
 _LIMITS = frozenset({"limit", "max", "cap"})
 _REACHED = frozenset({"reached", "hit", "exceeded"})
+_SHOWN = frozenset({"shown", "showing", "displayed", "listed", "returned"})
+_WHERE = frozenset({"in", "on", "across"})
 
 
 def _other_words(key: str, rows_key: str) -> set[str]:
@@ -29,6 +31,21 @@ def counts_all_rows(key: str, rows_key: str) -> bool:
         is_matched = bool(parts & _COUNTING and parts & {"matched", "matching"})
         return is_matched and not rows_key and len(unknown) == 1
     return bool(parts - {"n", "number", "num", "available"}) or len(parts) > 1
+
+
+def counts_rows_shown(key: str, rows_key: str) -> bool:
+    """Return whether a key names a count of only the rows that were sent, as `total_shown` does."""
+    parts = _other_words(key, rows_key) - _COUNTING
+    return bool(parts) and parts <= _SHOWN
+
+
+def counts_rows_in_a_place(key: str, rows_key: str) -> bool:
+    """Return whether a key may name a count of all rows and where they are, as `total_in_folder` does."""
+    parts = words_in(key)
+    for position, part in enumerate(parts):
+        if part in _WHERE:
+            return parts[-1] not in UNITS and counts_all_rows("_".join(parts[:position]), rows_key)
+    return False
 
 
 def describes_a_cut(key: str, value: object, rows_key: str) -> bool:

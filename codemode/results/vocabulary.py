@@ -129,6 +129,11 @@ def describes_the_reply(key: object) -> bool:
     return role(key) is not None or word(key) in ASIDES
 
 
+def describes_pages(key: object) -> bool:
+    """Return whether the object under a key tells about pages: `meta`, or any such as `paginationInfo`."""
+    return word(key) in ABOUT_PAGES or not {"pagination", "paging"}.isdisjoint(words_in(key))
+
+
 def is_identity(key: object) -> bool:
     """Return whether a key says which thing a record is: `id`, `name`, or such as `order_id`."""
     return word(key) in IDS | NAMES or (str(key).endswith(("_id", "Id", "ID")) and role(key) is None)

@@ -97,6 +97,9 @@ def test_words_that_do_not(remark):
         {"recordsFiltered": 40},
         {"matching_plant_count": 40},
         {"overall": 40},
+        {"totalShown": 2, "totalInGarden": 40},
+        {"returned": 2, "plant_count_on_site": 40},
+        {"paginationInfo": {"pageCursors": ["a", "b"], "nextPageCursor": "b"}},
         {"results_clipped": True},
         {"n_dropped": 38},
         {"hitRowLimit": True},
@@ -121,6 +124,10 @@ def test_keys_that_tell_of_missing_rows(about):
         {"full_count": 2},
         {"seed_count": 40},
         {"total_value": 40},
+        {"total_in_stock": 40},
+        {"totalShown": 2, "totalInGarden": 2},
+        {"totalShown": 2, "total_in_bytes": 40},
+        {"totalShown": 2, "total_seeds_in_garden": 40},
         {"number": 40},
         {"n_dropped": 0},
         {"is_hidden": True},
@@ -135,6 +142,32 @@ def test_keys_that_tell_of_missing_rows(about):
 )
 def test_keys_that_do_not(about):
     assert json_result({"plants": ROWS, **about}).to_frame().attrs["completeness"] == "unknown"
+
+
+def test_a_cursor_is_found_beside_a_list_in_an_object_about_pages():
+    def listing(cursor="0"):
+        about = {"pageCursors": ["0", "1"], "nextPageCursor": "1" if cursor == "0" else None}
+        return {"plants": [ROWS[int(cursor)]], "paginationInfo": about}
+
+    assert walk({"cursor": STR}, listing).rows == ROWS
+
+
+def test_of_several_tables_the_example_is_the_longest():
+    with pytest.raises(ValueError, match=r"to_frame\(path='plants'\)"):
+        json_result({"beds": [{"bed": "A"}], "plants": ROWS}).to_frame()
+
+
+async def test_pages_of_prose_ask_for_a_layout_that_then_reads_them():
+    def listing(offset=0):
+        lines = [f"plant {row['id']} is {row['name']}" for row in ROWS[offset:][:1]]
+        return "\n".join(["The garden has these", *lines]) if lines else "No plants found."
+
+    with pytest.raises(McpPagingError, match=r'contract=\{"table": LAYOUT'):
+        walk({"offset": INT}, listing)
+    layout = {"format": "lines", "pattern": r"plant (?P<id>\d+) is (?P<name>.*)"}
+    with agent.fake({"garden.plants": listing}):
+        tool = agent.mcp.garden.plants.with_options(contract={"table": layout}, paging={"offset": "offset"})
+        assert records((await tool.pages()).to_frame()) == ROWS
 
 
 def test_several_bold_fields_on_a_line():
