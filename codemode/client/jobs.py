@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from codemode.base.text import count_of, duration
 from codemode.client import scopes
-from codemode.client.scopes import JobCounts, RunState
+from codemode.client.scopes import JobCounts, RunState, Scope, Unfinished
 from codemode.client.session import Session
 from codemode.client.stored_values import storable
 from codemode.client.sync import BLOCKING, run_blocking, run_elsewhere
@@ -54,6 +54,7 @@ class Job:
         self._settings = {"recurring": bool(recurring), "resend_failed": bool(resend_failed)}
         self._run = RunState(name)
         self._entered: scopes.Entered | None = None
+        self._enclosing = scopes.NO_SCOPE
 
     @property
     def counts(self) -> JobCounts:
@@ -76,7 +77,8 @@ class Job:
         run = RunState(self.name, **self._settings)
         await _begin(self._session, run, resumes=False)
         run.on_count = _Bar(run).show if self._has_bar else None
-        scope = scopes.current(self._session)._replace(run=run, row=None)
+        self._enclosing = scopes.current(self._session)
+        scope = self._enclosing._replace(run=run, row=None)
         self._run, self._entered = run, scopes.Entered(self._session, scope)
         return self
 
@@ -85,7 +87,7 @@ class Job:
         self._entered.leave()
         if self._run.on_count:
             self._run.on_count(has_ended=True)
-        await _end(self._session, self._run, has_raised=kind is not None)
+        await _end(self._session, self._run, self._enclosing, has_raised=kind is not None)
 
     def __enter__(self) -> Self:
         return run_blocking(self.__aenter__())
@@ -143,7 +145,7 @@ async def running(session: Session, run: RunState, *, resumes: bool) -> AsyncIte
         yield
         has_raised = False
     finally:
-        await _end(session, run, has_raised=has_raised, is_whole_block=False)
+        await _end(session, run, scopes.current(session), has_raised=has_raised, is_whole_block=False)
 
 
 async def _begin(session: Session, run: RunState, *, resumes: bool) -> None:
@@ -182,7 +184,9 @@ def _opening(start: RunStart) -> str:
     return ("resuming" if start.resumes else "starting") + (f", with {' and '.join(left)} so far" if left else "")
 
 
-async def _end(session: Session, run: RunState, *, has_raised: bool, is_whole_block: bool = True) -> None:
+async def _end(
+    session: Session, run: RunState, enclosing: Scope, *, has_raised: bool, is_whole_block: bool = True
+) -> None:
     """End a run in the daemon, as finished if nothing is left to do, and report its counts.
 
     `is_whole_block` is False where only a map or a plan ran. An earlier failure of the job's block then still counts.
@@ -190,7 +194,8 @@ async def _end(session: Session, run: RunState, *, has_raised: bool, is_whole_bl
     run.open = False
     run.was_cut_short |= has_raised and is_whole_block
     rows_left = [state for states in run.unfinished_maps.values() for state in states if state not in _SETTLED]
-    is_complete = not (has_raised or run.was_cut_short or run.loose_ends or rows_left or run.unapplied_plans)
+    has_work_left = run.loose_ends or rows_left or run.unapplied_plans or run.unfinished_jobs
+    is_complete = not (has_raised or run.was_cut_short or has_work_left)
     state = unstorable = ended = None
     try:
         state = storable("job.state", run.state) if is_complete else None
@@ -203,10 +208,30 @@ async def _end(session: Session, run: RunState, *, has_raised: bool, is_whole_bl
             observer.current.notice(f"Job `{run.id.job}` could not be marked as finished, and will resume. {error}")
     finally:
         del _RUNNING[session, run.id.job]
+        _note_inner_job(enclosing, run, ended)
     if not run.temporary:
         observer.current.report(_account(run, ended, rows_left))
     if unstorable:
         raise unstorable
+
+
+def _note_inner_job(enclosing: Scope, run: RunState, ended: RunEnd | None) -> None:
+    """Tell the row or the job that encloses a run how it has ended. Neither finishes while that run's job has not."""
+    name, row, outer = run.id.job, enclosing.row, enclosing.run
+    # Under a plan it has sent nothing, and so could not finish.
+    if enclosing.plan or (outer and outer.id.job == name):
+        return
+    has_finished = ended is not None and ended.finished
+    if row:
+        row.has_written |= run.counts["sent"] > 0
+        row.unfinished.pop(name, None)
+        if not has_finished:
+            is_unknown = bool(run.counts["unknown"] or (ended and ended.unknown))
+            row.unfinished[name] = Unfinished(f"Job `{name}` is unfinished", is_unknown)
+    elif outer and has_finished:
+        outer.unfinished_jobs.discard(name)
+    elif outer:
+        outer.unfinished_jobs.add(name)
 
 
 def _account(run: RunState, ended: RunEnd | None, rows_left: list[State]) -> str:
@@ -215,6 +240,8 @@ def _account(run: RunState, ended: RunEnd | None, rows_left: list[State]) -> str
     totals = ", ".join(f"{counts[what]:,} {what}" for what in ("sent", "remembered", "failed", "unknown"))
     text = f"Job `{name}` {'has finished' if ended and ended.finished else 'is unfinished'}: {totals}"
     text += f"; {count_of(len(rows_left), 'row')} left." if rows_left else "."
+    if run.unfinished_jobs:
+        text += f" Job `{min(run.unfinished_jobs)}`, which ran inside it, is unfinished."
     if remembered := counts["remembered"]:
         age = duration(time.time() - run.oldest_memory)
         text += f" {count_of(remembered, 'answer')} came from memory, up to {age} old."

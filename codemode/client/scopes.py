@@ -33,6 +33,17 @@ class JobCounts(dict[str, int]):
         return self[name]
 
 
+# By step of `agent.map`: its function, and the keys that it has been given.
+Steps = dict[str, tuple[object, set[str]]]
+
+
+class Unfinished(NamedTuple):
+    """What a map or a job has left undone inside a row, in words, and whether any of it may have run."""
+
+    reason: str
+    is_unknown: bool
+
+
 class RunState:
     """One run of a job, as its client sees it."""
 
@@ -55,8 +66,9 @@ class RunState:
         self.unapplied_plans: set[PlanState] = set()
         # The row states of each of its maps that has rows left.
         self.unfinished_maps: dict[int, list[State]] = {}
-        # By step of `agent.map`: its function, and the keys that it has been given.
-        self.steps: dict[str, tuple[object, set[str]]] = {}
+        # The names of the other jobs that ran in its block, and did not finish.
+        self.unfinished_jobs: set[str] = set()
+        self.steps: Steps = {}
         self.on_count: Callable[..., None] | None = None
 
     def count(self, outcome: Outcome, remembered_at: float | None, times: int = 1) -> None:
@@ -83,7 +95,18 @@ class RunState:
 class RowScope:
     """One row of an `agent.map`, while its function runs."""
 
-    __slots__ = ("again", "calls_under_way", "has_written", "id", "open", "states", "uncaught", "warned_of")
+    __slots__ = (
+        "again",
+        "calls_under_way",
+        "has_written",
+        "id",
+        "open",
+        "states",
+        "steps",
+        "uncaught",
+        "unfinished",
+        "warned_of",
+    )
 
     def __init__(self, row_id: int | None, warned_of: set[str], *, again: bool) -> None:
         """`row_id` is None outside a job. `warned_of` is shared by the whole map."""
@@ -97,6 +120,16 @@ class RowScope:
         self.states: set[State] = set()
         # A write's result that counts as a failure. Nothing was raised, so the function cannot have caught it.
         self.uncaught: Outcome | None = None
+        # The maps inside it that have rows left, and by name the jobs inside it that did not finish.
+        self.unfinished: dict[object, Unfinished] = {}
+        # Those of the maps inside it. A row that is entered again defines its inner functions anew.
+        self.steps: Steps = {}
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether one of its writes may have run, even in a map or a job inside it."""
+        is_unknown_inside = any(work.is_unknown for work in self.unfinished.values())
+        return State.UNKNOWN in self.states or self.calls_under_way > 0 or is_unknown_inside
 
     def note(self, outcome: Outcome, *, is_raised: bool) -> None:
         """Record the outcome of one of the row's writes."""

@@ -10,7 +10,7 @@ from codemode.client.many.passes import GRACE_S, Pass, RowWork
 from codemode.client.many.results import McpResults, account_of
 from codemode.client.many.table import RowLedger
 from codemode.client.questions import set_blocking, when_answered
-from codemode.client.scopes import RunState
+from codemode.client.scopes import RowScope, RunState, Unfinished
 from codemode.client.session import Session
 from codemode.client.sync import BLOCKING, run_elsewhere
 from codemode.delivery.decide import outcome_of
@@ -42,12 +42,14 @@ class Batch:
         self._work = work
         self._concurrency = concurrency
         self._return_exceptions = return_exceptions
-        enclosing = scopes.current(session).run
+        enclosing, _, row = scopes.current(session)
         name = job.id.job if isinstance(job, RunState) else job
         if name is None or (enclosing and enclosing.id.job == name):
             self._run = enclosing
         else:
             self._run = job if isinstance(job, RunState) else RunState(name)
+        # The row of `agent.map` under which its job stores its calls.
+        self._row = row if enclosing and self._run is enclosing else None
         self._is_sending = False
 
     @property
@@ -75,8 +77,13 @@ class Batch:
             raise McpArgumentError(f"{self.ledger.label} is still running. Wait for it to end. Nothing was sent.")
         if not indexes:
             return self.results
-        self._is_sending = True
         scope = scopes.current(self._session)
+        if self._row and scope.row is not self._row:
+            raise McpArgumentError(
+                f"{self.ledger.label} ran in a row of `agent.map`, which would not know what is sent outside it. "
+                "Resume the outer map, or run the job again. Nothing was sent."
+            )
+        self._is_sending = True
         scope = scope._replace(run=self._run, row=scope.row if scope.run is self._run else None)
         this_pass = Pass(self._session, self.ledger, self._work, scope, self._concurrency, self._return_exceptions)
         try:
@@ -95,6 +102,8 @@ class Batch:
         finally:
             self._is_sending = False
             self._fill_in()
+            if scope.row:
+                self._note_in_row(scope.row)
             self._follow_questions(this_pass.questions)
         return self.results
 
@@ -104,6 +113,14 @@ class Batch:
             run.unfinished_maps.pop(id(self.ledger.states), None)
         elif not is_in_a_row:
             run.unfinished_maps[id(self.ledger.states)] = self.ledger.states
+
+    def _note_in_row(self, row: RowScope) -> None:
+        """Record on the enclosing row whether this map has unfinished rows, which keep that row from finishing."""
+        states = self.ledger.states
+        if self._work.only_reads or set(states) <= {State.DONE, State.SKIPPED, State.PLANNED}:
+            row.unfinished.pop(self, None)
+        else:
+            row.unfinished[self] = Unfinished(account_of(self.results), State.UNKNOWN in states)
 
     def _fill_in(self) -> None:
         """Copy each row's outcome into the results list. An error becomes None, unless `return_exceptions`."""

@@ -19,7 +19,7 @@ from codemode.client.many.function_version import version_of
 from codemode.client.many.passes import Pass, Worker
 from codemode.client.many.rows import Rows, refusal, rows_for_a_function
 from codemode.client.many.tool_rows import changed_rows
-from codemode.client.scopes import RowScope, RunState
+from codemode.client.scopes import RowScope, Steps
 from codemode.client.stored_values import storable
 from codemode.delivery.outcome import WRITE_DONE, State, carried_by
 from codemode.display import observer
@@ -37,6 +37,7 @@ class FunctionRows:
     """The RowWork of `agent.map`. In a job, it stores each row's return value, so a rerun skips finished rows."""
 
     unit = "row"
+    only_reads = False
 
     def __init__(self, function: Callable[[Any], Any], rows: Rows, keys: list[str] | None) -> None:
         self._function = function
@@ -46,6 +47,8 @@ class FunctionRows:
         self._step: str | None = None
         self._version: str | None = None
         self._inputs: list[RowInput] = []
+        # The keys that an earlier map of this run gave the same function.
+        self._repeated_keys: set[str] = set()
         self._ids: dict[int, int] = {}
         self._finished: list[RowEnd] = []
         self._storing: asyncio.Task[None] | None = None
@@ -61,10 +64,12 @@ class FunctionRows:
             return indexes
         if self._step is None:
             self._inputs = self._read_inputs(this_pass.scope.row)
-            self._step = _step_name(run, self._function, [row.key for row in self._inputs])
+            self._step = _step_name(self._function)
+            steps, keys = (this_pass.scope.row or run).steps, [row.key for row in self._inputs]
+            self._repeated_keys = _take_keys(steps, self._step, self._function, keys)
             # The function of a map inside a row holds that row's values, so each row would have its own version.
             self._version = None if this_pass.scope.row else version_of(self._function)
-        left, changed, by_other_code = [], [], 0
+        left, changed, by_other_code, repeated = [], [], 0, 0
         for start in range(0, len(indexes), _ROWS_AT_A_TIME):
             chunk = indexes[start : start + _ROWS_AT_A_TIME]
             found = await this_pass.session.request(
@@ -75,6 +80,7 @@ class FunctionRows:
                     this_pass.settle(index, State.DONE, row.value, is_remembered=True)
                     run.count(WRITE_DONE, row.time)
                     by_other_code += row.by_other_code
+                    repeated += self._inputs[index].key in self._repeated_keys
                     if row.changed:
                         changed.append(self._inputs[index].key)
                 else:
@@ -84,6 +90,8 @@ class FunctionRows:
             observer.current.notice(changed_rows(this_pass.ledger.label, changed))
         if by_other_code:
             observer.current.notice(_changed_function(this_pass.ledger.label, by_other_code))
+        if repeated:
+            observer.current.notice(_repeated_rows(this_pass.ledger.label, repeated))
         if left and run.has_earlier_runs and not this_pass.scope.row:
             await this_pass.session.request(ops.VetRows(run.id, self._step))
         return left
@@ -134,7 +142,7 @@ class FunctionRows:
             this_pass.settle(index, before if before is State.UNKNOWN else state, None if is_skipped else error)
             return
         except BaseException:
-            has_left = row.calls_under_way or State.UNKNOWN in row.states or (row.has_written and run is None)
+            has_left = row.is_in_doubt or (row.has_written and run is None)
             states[index] = State.UNKNOWN if has_left else before
             raise
         finally:
@@ -146,12 +154,13 @@ class FunctionRows:
     def _end(self, this_pass: Pass, index: int, row: RowScope, value: Any) -> None:
         """Record the state of a row whose function has returned, and queue its value for storing if it is done.
 
-        It is not done if one of its calls gave a failure that nobody raised, is still under way, or was only planned.
+        It is not done if one of its calls gave a failure that nobody raised, is still under way, or was only planned;
+        nor if a map or a job inside it is unfinished.
         """
-        if row.uncaught:
-            state = State.UNKNOWN if State.UNKNOWN in row.states else State.FAILED
-            this_pass.settle(index, state, value)
-            this_pass.ledger.reasons[index] = row.uncaught.reason or ""
+        failure = row.uncaught or next(iter(row.unfinished.values()), None)
+        if failure:
+            this_pass.settle(index, State.UNKNOWN if row.is_in_doubt else State.FAILED, value)
+            this_pass.ledger.reasons[index] = failure.reason or ""
         elif row.calls_under_way:
             this_pass.settle(
                 index, State.UNKNOWN, McpError("It returned while calls of its own were under way. Await them.")
@@ -225,9 +234,17 @@ def _changed_function(label: str, rows: int) -> str:
     )
 
 
+def _repeated_rows(label: str, rows: int) -> str:
+    """Write the notice that finished rows are not entered again by a second map of one function in one run."""
+    return (
+        f"{label}: an earlier map of this run has had {count_of(rows, 'finished row')} of these. Finished rows are not "
+        'entered again. If this is another step, give it keys of its own, as in `key=lambda row: [month, row["id"]]`.'
+    )
+
+
 def _state_after(error: Exception, row: RowScope) -> State:
     """Decide the state of a row whose function has raised: unknown, skipped, not sent or failed."""
-    if State.UNKNOWN in row.states or row.calls_under_way:
+    if row.is_in_doubt:
         return State.UNKNOWN
     if State.SKIPPED in row.states and not isinstance(error, McpJobError):
         # It needed the result of a call that the user has left out.
@@ -240,10 +257,8 @@ def _unwrap_partial(function: Any) -> Any:
     return _unwrap_partial(function.func) if isinstance(function, partial) else function
 
 
-def _step_name(run: RunState, function: Callable[[Any], Any], keys: list[str]) -> str:
+def _step_name(function: Callable[[Any], Any]) -> str:
     """Return the name that tells this map's rows from those of the job's other maps: its function's name.
-
-    Raises if another function of that name has had one of these keys in this run.
 
     If that is renamed, the rows are entered again, and their calls are still answered from memory.
     """
@@ -251,7 +266,15 @@ def _step_name(run: RunState, function: Callable[[Any], Any], keys: list[str]) -
     name = str(getattr(inner, "__name__", type(inner).__name__))
     if name == "<lambda>":
         name += " " + " ".join(inner.__code__.co_names)
-    earlier_function, used = run.steps.setdefault(name, (function, set()))
+    return name
+
+
+def _take_keys(steps: Steps, name: str, function: Callable[[Any], Any], keys: list[str]) -> set[str]:
+    """Record that a step has these keys, and return those that it has had before in this run.
+
+    Raises if another function of that name has had one of them.
+    """
+    earlier_function, used = steps.setdefault(name, (function, set()))
     repeated = next((key for key in keys if key in used), None) if earlier_function != function else None
     if repeated is not None:
         row = "one of these rows" if repeated.startswith(UNKEYED) else f"the key {repeated!r:.80}"
@@ -259,6 +282,7 @@ def _step_name(run: RunState, function: Callable[[Any], Any], keys: list[str]) -
             f"Another function called `{name.split()[0]}` has had {row} in "
             "this run, and the job could not tell them apart. Give each its own name, or its own keys"
         )
+    had_before = used.intersection(keys)
     used.update(keys)
-    run.steps[name] = function, used
-    return name
+    steps[name] = function, used
+    return had_before

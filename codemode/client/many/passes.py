@@ -34,6 +34,8 @@ class RowWork(Protocol):
 
     # What one row is to the user: a "call", or a "row" of several.
     unit: str
+    # Whether its calls have turned out to be reads, so that a row which is left lacks no write.
+    only_reads: bool
 
     async def prepare(self, this_pass: Pass, indexes: list[int]) -> list[int]:
         """Do what comes before any row is sent, and return the rows that are left."""

@@ -35,6 +35,7 @@ class CallRows:
     unit = "call"
 
     def __init__(self) -> None:
+        self.only_reads = False
         self._has_warned = False
         # The keys of the finished rows that have changed.
         self._changed: list[str] = []
@@ -60,11 +61,12 @@ class CallRows:
             states[index] = State.UNKNOWN
             value, receipt = await make(call)
         except Exception as error:
-            state = outcome_of(error).state
+            outcome = outcome_of(error)
+            self.only_reads |= not outcome.writes
             if isinstance(error, McpInputRequiredError):
                 this_pass.questions.append(index)
             # That this try did nothing says nothing of the earlier one.
-            this_pass.settle(index, before if before is State.UNKNOWN else state, error)
+            this_pass.settle(index, before if before is State.UNKNOWN else outcome.state, error)
             return
         except BaseException as error:
             states[index] = before if outcome_of(error).never_left else State.UNKNOWN
@@ -72,6 +74,7 @@ class CallRows:
         finally:
             this_pass.waiting.discard(index)
         outcome, memory = receipt.outcome, receipt.memory
+        self.only_reads |= not outcome.writes
         state = before if before is State.UNKNOWN and outcome.state is State.FAILED else outcome.state
         this_pass.settle(index, state, value, is_remembered=bool(memory and memory.time))
         if memory and memory.changed:
