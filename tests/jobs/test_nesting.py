@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 
-from codemode import McpArgumentError, McpError
+from codemode import McpArgumentError, McpError, McpInputRequiredError
 
 pytestmark = pytest.mark.filterwarnings("ignore::codemode.McpFailureWarning")
 
@@ -77,6 +77,19 @@ async def test_a_row_finishes_once_it_has_resumed_its_map_or_if_only_reads_faile
 
     assert (await bank.map(charge_all, [[0, 1]], job=name)).states == ["done"]
     assert await _has_finished(bank, name) and ledger.charged() == [0, 1]
+
+
+async def test_a_row_finishes_once_it_has_answered_the_question_of_its_map(configure, ledger, name):
+    agent = configure({"s": ledger.server()})
+
+    async def order(drink):
+        try:
+            await agent.mcp.s.order.map([drink])
+        except McpInputRequiredError as question:
+            await question.retry({question.requests[0].id: {"action": "accept", "content": {"size": "small"}}})
+
+    assert (await agent.map(order, ["tea"], job=name)).states == ["done"]
+    assert ledger.lines("order") == ["order tea"]
 
 
 async def test_an_unknown_write_of_a_plan_in_a_row_is_not_resumed_as_a_failure(bank, ledger):

@@ -104,7 +104,7 @@ class Batch:
             self._fill_in()
             if scope.row:
                 self._note_in_row(scope.row)
-            self._follow_questions(this_pass.questions)
+            self._follow_questions(this_pass.questions, scope.row)
         return self.results
 
     def _note_rows_left(self, run: RunState, is_in_a_row: bool) -> None:
@@ -130,27 +130,32 @@ class Batch:
             for outcome in self.ledger.outcomes
         ]
 
-    def _follow_questions(self, indexes: list[int]) -> None:
+    def _follow_questions(self, indexes: list[int], row: RowScope | None) -> None:
         """Arrange for the rows whose server asked a question to be updated when the user answers it."""
         for index in indexes:
-            self._await_answer(index, self.ledger.outcomes[index])
+            self._await_answer(index, self.ledger.outcomes[index], row)
             if self.blocking:
                 set_blocking(self.ledger.outcomes[index], True)
 
-    def _await_answer(self, index: int, question: McpInputRequiredError) -> None:
-        """Settle a row once its question is answered, or `resume(unknown=True)` would run it again."""
+    def _await_answer(self, index: int, question: McpInputRequiredError, row: RowScope | None) -> None:
+        """Settle a row once its question is answered, or `resume(unknown=True)` would run it again.
+
+        `row` is the row of `agent.map` that encloses this map, if any.
+        """
 
         def settle(outcome: Any) -> None:
             if self.ledger.outcomes[index] is not question:
                 return
             self.ledger.outcomes[index] = outcome
             if isinstance(outcome, McpInputRequiredError):
-                self._await_answer(index, outcome)
+                self._await_answer(index, outcome, row)
             elif isinstance(outcome, McpError):
                 self.ledger.states[index] = outcome_of(outcome).state
             else:
                 self.ledger.states[index] = State.UNKNOWN if getattr(outcome, "failure", None) else State.DONE
             self._fill_in()
+            if row:
+                self._note_in_row(row)
 
         when_answered(question, settle)
 
