@@ -267,8 +267,9 @@ async def once(session: Session, name: str, function: Callable[[], Any]) -> Any:
     if stored.found:
         return stored.value
     # The function's own calls are not made on the next run, so the next call does not count as following them.
-    with scopes.inside(session, scope):
+    with scopes.inside(session, scope), scopes.collecting_calls(scope.run) as call_ids:
         value = await _value_of(function)
+    asking.calls = call_ids
     asking.store, asking.value = True, storable(f"the value of `once({name!r:.60})`", value)
     return (await session.request(asking)).value
 

@@ -196,6 +196,8 @@ NO_SCOPE = Scope()
 _CURRENT: ContextVar[dict[object, Scope]] = ContextVar("codemode_scopes", default={})  # noqa: B039 - never changed
 # The job's latest call in this task, with the run that it was made in.
 _PREVIOUS: ContextVar[tuple[RunState | None, int]] = ContextVar("codemode_previous_call", default=(None, 0))
+# For each function of `agent.once` that this task is in: its run, and the ids of the calls that it has made.
+_COLLECTORS: ContextVar[tuple[tuple[RunState, list[int]], ...]] = ContextVar("codemode_collectors", default=())
 # The blocks that are open anywhere in this process.
 _OPEN: set[Entered] = set()
 _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
@@ -229,6 +231,20 @@ def previous_call(run: RunState) -> int:
 
 def note_call(run: RunState, call_id: int) -> None:
     _PREVIOUS.set((run, call_id))
+    for its_run, call_ids in _COLLECTORS.get():
+        if its_run is run:
+            call_ids.append(call_id)
+
+
+@contextlib.contextmanager
+def collecting_calls(run: RunState) -> Iterator[list[int]]:
+    """Give a list that gets the id of each single call that the block, or a task that it starts, makes in `run`."""
+    call_ids: list[int] = []
+    token = _COLLECTORS.set((*_COLLECTORS.get(), (run, call_ids)))
+    try:
+        yield call_ids
+    finally:
+        _COLLECTORS.reset(token)
 
 
 def _beside_open_blocks(session: object) -> Scope:

@@ -80,6 +80,8 @@ class Details(msgspec.Struct, omit_defaults=True):
     idempotency_key: Any = None
     # What made its key, if it is a row of `tool.map`.
     key_scheme: str | None = None
+    # For a value of `agent.once`: the ids of the calls that its function made.
+    inner_calls: list[int] = []
 
 
 class Aftermath(msgspec.Struct, omit_defaults=True):

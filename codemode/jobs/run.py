@@ -294,8 +294,28 @@ class Run:
             sending = Sending(self.job, self.number, call, identity, None)
             sending.begin()
             sending.end_with_result(READ_DONE, msgspec.json.encode(op.value), None, received=True)
+            self._store_inner_calls(sending, op.calls)
             return OnceValue(True, op.value)
         entry = self.claim(call, identity)
         if entry is None:
             return OnceValue(False)
+        self._use_inner_calls(entry)
         return OnceValue(True, msgspec.json.decode(self._answer(call, entry, False).body))
+
+    def _store_inner_calls(self, once: Sending, call_ids: list[int]) -> None:
+        """Store with a value of `once` which calls its function made.
+
+        Only those that are done and have no key count, since another call may rightly take over any of the rest.
+        """
+        if not call_ids:
+            return
+        query = f"SELECT id FROM calls WHERE id IN ({','.join(map(str, call_ids))}) AND state = 'done' AND name ISNULL"
+        details = msgspec.json.encode(Details(inner_calls=[call_id for (call_id,) in self._store.read(query)]))
+        self._store.keep(("UPDATE calls SET details = ? WHERE id = ?", (details, once.call_id)))
+
+    def _use_inner_calls(self, once: StoredCall) -> None:
+        """Mark the calls of a skipped function of `once` as used, or an identical call would be answered by one."""
+        [(details,)] = self._store.read("SELECT details FROM calls WHERE id = ?", (once.id,))
+        if details:
+            ids = ",".join(map(str, msgspec.json.decode(details, type=Details).inner_calls))
+            self._store.write(f"UPDATE calls SET run = ? WHERE id IN ({ids})", (self.number,))

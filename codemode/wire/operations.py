@@ -337,6 +337,8 @@ class Once(Op[jobs.OnceValue]):
     after: int = 0
     store: bool = False
     value: Any = None
+    # The ids of the calls that were made to get `value`.
+    calls: list[int] = []
 
 
 class ApprovePlan(Op[None]):

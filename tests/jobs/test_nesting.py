@@ -140,3 +140,23 @@ async def test_a_loop_that_maps_one_function_over_the_same_rows_is_not_skipped_i
             await bank.map(bill, [1, 2], key=int)
             assert ("earlier map of this run has had 2 finished rows" in capsys.readouterr().err) == is_noticed
     assert ledger.charged() == [1, 2]
+
+
+@pytest.mark.parametrize("is_in_a_row", [False, True])
+async def test_a_call_inside_once_does_not_answer_a_later_one(bank, ledger, name, is_in_a_row):
+    ledger.plan_endings({1: [NO_FUNDS]})
+    invoices = {}
+
+    async def new_invoice():
+        return (await bank.mcp.bank.new_invoice()).data["invoice"]
+
+    async def bill_all(customers):
+        for customer in customers:
+            invoices[customer] = await bank.once(f"invoice-{customer}", new_invoice)
+            await bank.mcp.bank.charge(customer, invoice=invoices[customer])
+
+    for _ in range(3):
+        with contextlib.suppress(McpError):
+            async with bank.job(name):
+                await (bank.map(bill_all, [[0, 1, 2]]) if is_in_a_row else bill_all([0, 1, 2]))
+    assert ledger.charged() == [0, 1, 2] and len(set(invoices.values())) == len(ledger.lines("invoice")) == 3
