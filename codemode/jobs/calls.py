@@ -122,7 +122,9 @@ class Sending:
         has_details = call.hidden or call.options.key_scheme or self.idempotency_key is not None
         details = None
         if has_details:
-            details = msgspec.json.encode(Details(list(call.hidden), self.idempotency_key, call.options.key_scheme))
+            stored = Details(list(call.hidden), self.idempotency_key, call.options.key_scheme)
+            stored.idempotency_parameter = call.contract.idempotency_key
+            details = msgspec.json.encode(stored)
         options, (key, row_key) = call.options, self._identity
         call_columns = time.time(), call.server, call.shown, msgspec.json.encode(call.arguments)
         owner_columns = self._run, options.key, row_key, options.row, options.after, details

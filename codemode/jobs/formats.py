@@ -82,6 +82,8 @@ class Details(msgspec.Struct, omit_defaults=True):
     key_scheme: str | None = None
     # For a value of `agent.once`: the ids of the calls that its function made.
     inner_calls: list[int] = []
+    # The parameter that held its idempotency key. Older files do not say.
+    idempotency_parameter: str | None = None
 
 
 class Aftermath(msgspec.Struct, omit_defaults=True):

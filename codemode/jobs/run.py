@@ -178,7 +178,7 @@ class Run:
             return self._answer(call, entry, changed)
         if entry.state == Stored.SKIPPED:
             return Remembered(NO_RESULT, _SKIPPED, Memory(entry.id, entry.time))
-        if self._is_held(call, entry):
+        if self._is_held(call, entry, changed=changed):
             return self._repeat_ending(call, entry, changed=changed)
         return Sending(self.job, self.number, call, identity, entry, self._earlier_idempotency_key(call, entry))
 
@@ -196,12 +196,14 @@ class Run:
         self._matcher.note_answer(entry, body)
         return Remembered(body, WRITE_DONE if call.writes else READ_DONE, Memory(entry.id, entry.time, changed))
 
-    def _is_held(self, call: IncomingCall, entry: StoredCall) -> bool:
+    def _is_held(self, call: IncomingCall, entry: StoredCall, *, changed: bool) -> bool:
         """Return whether a write must not be sent again: it may have run, or it failed and failures are not resent."""
         if not call.writes:
             return False
         if entry.state == Stored.SENT:
-            return not (call.options.again or self._has_same_idempotency_key(call, entry))
+            # Under the same idempotency key, a server would answer an edited write with the earlier one's result.
+            is_safe_repeat = not changed and self._has_same_idempotency_key(call, entry)
+            return not (call.options.again or is_safe_repeat)
         return entry.state == Stored.FAILED and abs(entry.run) != self.number and not self.job.facts.resend_failed
 
     def _has_same_idempotency_key(self, call: IncomingCall, entry: StoredCall) -> bool:
@@ -217,7 +219,9 @@ class Run:
         [(details,)] = self._store.read("SELECT details FROM calls WHERE id = ?", (entry.id,))
         before = self._arguments_of(entry).get(parameter)
         if before is None and details:
-            return msgspec.json.decode(details, type=Details).idempotency_key
+            stored = msgspec.json.decode(details, type=Details)
+            # If the contract named another parameter then, the server did not take the value for a key.
+            return stored.idempotency_key if stored.idempotency_parameter in (None, parameter) else None
         return before
 
     def _ending_of(self, entry: StoredCall) -> tuple[bytes, Aftermath | None]:

@@ -79,3 +79,22 @@ def test_a_profile_sees_only_its_own_jobs_and_no_bound_argument(configure, share
     assert [call.arguments for call in limited.jobs.calls(name)] == [{"customer": 2}]
     with pytest.raises(McpNotFoundError):
         limited.jobs.remove("owner's")
+
+
+def test_an_idempotency_key_that_went_in_another_parameter_protects_nothing(bank, ledger, name):
+    ledger.plan_endings({1: [RAN]})
+    for parameter in ("invoice", "request_id"):
+        charge = bank.sync.mcp.bank.charge.with_options(contract={"idempotencyKey": parameter})
+        assert charge.map([1], 1, True, job=name).states == ["unknown"]
+    assert ledger.charged() == [1]
+
+
+def test_an_edited_row_is_not_sent_under_the_idempotency_key_of_its_unknown_write(bank, ledger, name, capsys):
+    def run(note):
+        charge = bank.sync.mcp.bank.charge.with_options(contract={"idempotencyKey": "request_id"})
+        return charge.map([{"customer": 1, "note": note}], 1, True, key="customer", job=name).states
+
+    ledger.plan_endings({1: [RAN]})
+    assert run("first") == run("edited") == ["unknown"] and len(ledger.lines("try")) == 1
+    assert run("first") == run("edited") == ["done"] and ledger.charged() == [1]
+    assert "1 finished row has changed" in capsys.readouterr().err
