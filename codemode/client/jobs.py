@@ -245,9 +245,10 @@ def _account(run: RunState, ended: RunEnd | None, rows_left: list[State]) -> str
     if remembered := counts["remembered"]:
         age = duration(time.time() - run.oldest_memory)
         text += f" {count_of(remembered, 'answer')} came from memory, up to {age} old."
-    if ended and (ended.unknown or (ended.failed and not (run.recurring and ended.finished))):
-        text += f" In all runs, {ended.unknown:,} unknown and {ended.failed:,} failed:"
-        text += f" see `codemode jobs show {commands.quote(name)}`."
+    if ended and (ended.unknown or ((ended.failed or ended.not_sent) and not (run.recurring and ended.finished))):
+        text += f" In all runs, {ended.unknown:,} unknown and {ended.failed:,} failed"
+        text += f", with {ended.not_sent:,} not sent" if ended.not_sent else ""
+        text += f": see `codemode jobs show {commands.quote(name)}`."
     return text
 
 

@@ -125,15 +125,21 @@ class StoredJob:
 
     def end(self, op: ops.EndRun) -> RunEnd:
         """End the latest run. It has finished if it left nothing to do, and no write of any run is unknown."""
-        unknown, failed = self.unsettled()
+        counts = self.counts()
+        unknown, failed, not_sent = counts[Stored.SENT], counts[Stored.FAILED], counts[Stored.NOT_SENT]
         query = "SELECT 1 FROM calls WHERE run = ? AND state IN ('failed', 'notSent') LIMIT 1"
-        has_failures = bool(self.store.read(query, (op.run.number,)))
+        has_failures = bool(self.store.read(query, (op.run.number,)) or (not_sent and self._has_stranded_call()))
         finished = op.complete and not (unknown or has_failures or self.under_way or self.facts.stop)
         if finished:
             self.facts.finished = time.time()
             self.facts.state = self.facts.state if op.state is None else op.state
             self.save_facts()
-        return RunEnd(finished, unknown, failed)
+        return RunEnd(finished, unknown, failed, not_sent)
+
+    def _has_stranded_call(self) -> bool:
+        """Return whether a call was settled as not run after its row had finished, so that no run will send it."""
+        query = "SELECT 1 FROM calls JOIN rows ON rows.id = row_id WHERE state = 'notSent' AND value NOTNULL LIMIT 1"
+        return bool(self.store.read(query))
 
     def unsettled(self) -> tuple[int, int]:
         """Return how many writes are unknown, and how many calls have failed."""

@@ -41,12 +41,12 @@ def summary(job: StoredJob, *, running: bool) -> JobSummary:
 
 
 def details(job: StoredJob, mask: Mask, *, running: bool) -> JobDetails:
-    """Return a job's summary, with its unknown and failed calls."""
+    """Return a job's summary, with its unknown, failed and unsent calls."""
     fields: dict[str, Any] = msgspec.structs.asdict(summary(job, running=running))
     unknown = _calls(job, mask, f"state = 'sent' AND id NOT IN ({job.ids_under_way})", sees_all=True)
-    return JobDetails(
-        **fields, unknown_calls=unknown, failed_calls=_calls(job, mask, "state = 'failed'", sees_all=True)
-    )
+    failed = _calls(job, mask, "state = 'failed'", sees_all=True)
+    not_sent = _calls(job, mask, "state = 'notSent'", sees_all=True)
+    return JobDetails(**fields, unknown_calls=unknown, failed_calls=failed, not_sent_calls=not_sent)
 
 
 def calls_after(job: StoredJob, after: int, mask: Mask, *, sees_all: bool) -> list[JobCall]:

@@ -35,6 +35,7 @@ class RunEnd(msgspec.Struct):
     finished: bool
     unknown: int = 0
     failed: int = 0
+    not_sent: int = 0
 
 
 class Finding(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -120,3 +121,4 @@ class JobCall(Value):
 class JobDetails(JobSummary, kw_only=True):
     unknown_calls: list[JobCall]
     failed_calls: list[JobCall]
+    not_sent_calls: list[JobCall] = msgspec.field(default_factory=list)

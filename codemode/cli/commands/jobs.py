@@ -83,11 +83,12 @@ def show(name: str, profile: str | None, user: str | None, check: bool, as_json:
 
 
 def _print_details(job: JobDetails) -> None:
-    """Print a job's summary, its failed and unknown calls, and the commands that settle them."""
+    """Print a job's summary, its failed, unsent and unknown calls, and the commands that settle them."""
     _table([job])
     if job.stopped:
         say(f"\nStopped: {inert(job.stopped)}")
-    for heading, calls in (("Failed", job.failed_calls[:_MAX_FAILURES_SHOWN]), ("Unknown", job.unknown_calls)):
+    failed, not_sent = job.failed_calls[:_MAX_FAILURES_SHOWN], job.not_sent_calls[:_MAX_FAILURES_SHOWN]
+    for heading, calls in (("Failed", failed), ("Not sent", not_sent), ("Unknown", job.unknown_calls)):
         if calls:
             say(f"\n{heading}:")
         for call in calls:
@@ -97,6 +98,8 @@ def _print_details(job: JobDetails) -> None:
             say(f"    {one_line(call.error or 'The daemon ended while it was under way.', 200)}")
     if job.failed > _MAX_FAILURES_SHOWN:
         note(f"\n--json has the other {job.failed - _MAX_FAILURES_SHOWN:,} failures.")
+    if job.not_sent > _MAX_FAILURES_SHOWN:
+        note(f"\n--json has the other {job.not_sent - _MAX_FAILURES_SHOWN:,} calls that were not sent.")
     settle = commands.join(
         ["codemode", "jobs", "settle", job.name, "ID", *JobName(job.name, job.profile, job.user).options]
     )
@@ -104,6 +107,11 @@ def _print_details(job: JobDetails) -> None:
         note(f"\nUnknown calls may have run. Find out, and then say so: `{settle} --ran`, or with --not-run.")
     if job.failed:
         note(f"\nA failed call stays until a run sends it again. If none will, leave it out: `{settle} --skip`.")
+    if job.not_sent:
+        note(
+            "\nA call that was not sent waits for the next run. No run sends it if its row is gone, or caught its "
+            f"error and finished. Then make the call yourself and say `{settle} --ran`, or leave it out with --skip."
+        )
 
 
 @jobs.command()

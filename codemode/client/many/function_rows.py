@@ -246,10 +246,12 @@ def _state_after(error: Exception, row: RowScope) -> State:
     """Decide the state of a row whose function has raised: unknown, skipped, not sent or failed."""
     if row.is_in_doubt:
         return State.UNKNOWN
-    if State.SKIPPED in row.states and not isinstance(error, McpJobError):
+    outcome = carried_by(error)
+    # A missing result can make a later call's arguments wrong. Any other error of a call has a cause of its own.
+    is_of_another_call = outcome is not None and not isinstance(error, McpArgumentError)
+    if State.SKIPPED in row.states and not (is_of_another_call or isinstance(error, McpJobError)):
         # It needed the result of a call that the user has left out.
         return State.SKIPPED
-    outcome = carried_by(error)
     return State.NOT_SENT if outcome and outcome.state is State.NOT_SENT and not row.has_written else State.FAILED
 
 
