@@ -72,6 +72,8 @@ async def collect_in_plan(send: Send, call: ClientCall) -> Ended:
             options["key"] = call.wire.key
         planned = PlannedCall(ended.receipt.planned, options, call.wire.row, number, call.wire.key_scheme)
         plan.add(planned, call.scope.run)
+        if call.scope.row:
+            call.scope.row.unapplied_plans.add(plan)
     return ended
 
 

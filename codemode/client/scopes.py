@@ -103,6 +103,7 @@ class RowScope:
         "open",
         "states",
         "steps",
+        "unapplied_plans",
         "uncaught",
         "unfinished",
         "warned_of",
@@ -118,6 +119,8 @@ class RowScope:
         self.calls_under_way = 0
         # The states, other than done, in which its writes have ended.
         self.states: set[State] = set()
+        # The plans that have collected writes of it, and that it has not begun to send.
+        self.unapplied_plans: set[PlanState] = set()
         # A write's result that counts as a failure. Nothing was raised, so the function cannot have caught it.
         self.uncaught: Outcome | None = None
         # The maps inside it that have rows left, and by name the jobs inside it that did not finish.
@@ -145,6 +148,7 @@ class RowScope:
         """Count as this row's own the writes of a row that has ended, in an `agent.map` inside it."""
         self.has_written |= inner.has_written
         self.states |= inner.states
+        self.unapplied_plans |= inner.unapplied_plans
         self.uncaught = self.uncaught or inner.uncaught
         if inner.calls_under_way:
             self.states.add(State.UNKNOWN)

@@ -165,3 +165,17 @@ async def test_a_plan_is_applied_though_its_job_has_run_again_since(agent, ledge
         await agent.mcp.crm.enrich.map([3], job=name)
     await plan.apply()
     assert ledger.charged() == [1, 2]
+
+
+@pytest.mark.parametrize("in_a_job", [False, True])
+async def test_a_row_that_applies_its_own_plan_is_done(bank, ledger, name, in_a_job):
+    async def charge(customer):
+        async with bank.plan() as plan:
+            await bank.mcp.bank.charge(customer)
+        if customer == 1:
+            await plan.apply()
+        return customer
+
+    for _ in range(2):
+        assert (await bank.map(charge, [1, 2], job=name if in_a_job else None)).states == ["done", "planned"]
+    assert ledger.charged() == ([1] if in_a_job else [1, 1])

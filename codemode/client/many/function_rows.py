@@ -134,7 +134,7 @@ class FunctionRows:
         try:
             with scopes.inside(this_pass.session, this_pass.scope._replace(row=row)):
                 value = await self._call_function(self._rows[index], this_pass.concurrency)
-            if run and State.PLANNED not in row.states:
+            if run and not row.unapplied_plans:
                 value = storable(f"what `{self.name}` returns", value)
         except Exception as error:
             state = _state_after(error, row)
@@ -165,7 +165,7 @@ class FunctionRows:
             this_pass.settle(
                 index, State.UNKNOWN, McpError("It returned while calls of its own were under way. Await them.")
             )
-        elif State.PLANNED in row.states:
+        elif row.unapplied_plans:
             this_pass.settle(index, State.PLANNED, value)
         else:
             this_pass.settle(index, State.DONE, value)

@@ -41,6 +41,9 @@ class _PlannedRows(CallRows):
         assert run
         await this_pass.session.request(ops.ApprovePlan(run.id, [self._plan.calls[index].call for index in indexes]))
         run.unapplied_plans.discard(self._plan)
+        # The pass has no row of its own if the plan is applied as another job.
+        if row := scopes.current(this_pass.session).row:
+            row.unapplied_plans.discard(self._plan)
         return indexes
 
     def call_for(self, this_pass: Pass, index: int) -> ClientCall:
