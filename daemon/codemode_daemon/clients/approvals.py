@@ -17,6 +17,8 @@ from codemode_daemon.clients.host_channel import HostChannel
 from codemode_daemon.clients.notebooks import Notebooks
 from codemode_daemon.policy.identity import Role
 
+_NOBODY_TO_ASK = "No notebook is sharing, so nobody could be asked. Ask the user to run `agent.share` in theirs."
+
 
 class Subject(NamedTuple):
     """What is to be approved: its name for the caller, and what the person is shown, masked."""
@@ -87,7 +89,10 @@ class Approvals:
         )
         if approver:
             return Verdict(True, approver)
-        in_notebook = who.profile == NOTEBOOK_PROFILE and bool(await self._notebooks.expected())
+        in_notebook = who.profile == NOTEBOOK_PROFILE
+        if in_notebook and not await self._notebooks.expected():
+            # Not left to the host, or to stop sharing would give the agent more than to share.
+            return Verdict(False, None, _NOBODY_TO_ASK)
         about = subject.server, subject.tool, subject.arguments, reason
         request = ApprovalRequest(secrets.token_hex(6), who.label, *about, who.user, cell.name if cell else None)
         answer = asyncio.get_running_loop().create_future()
@@ -139,7 +144,7 @@ class Approvals:
 
     async def _refuse_once_closed(self) -> Verdict:
         await self._notebooks.all_closed()
-        return Verdict(False, None, "The notebook was closed or restarted before the user answered.")
+        return Verdict(False, None, "The notebook stopped sharing, closed or restarted before the user answered.")
 
     @contextlib.contextmanager
     def _listed(self, pending: _Pending) -> Iterator[None]:
