@@ -190,7 +190,7 @@ class Runner:
                 try:
                     if self._reporter:
                         await self._reporter.began(name, code)
-                    error, calls = await self._attempt(name, code, seconds)
+                    error = await self._attempt(name, code, seconds, calls)
                 finally:
                     tracing.mark_failed(span, error.name[:80] if error else None)
                     shown = output.take()
@@ -204,29 +204,29 @@ class Runner:
                         await self._reporter.ended(code, cell)
             return cell
 
-    async def _attempt(self, name: str, code: str, seconds: float) -> tuple[CellError | None, list[CallRecord]]:
+    async def _attempt(self, name: str, code: str, seconds: float, calls: list[CallRecord]) -> CellError | None:
         """Check a cell and execute it, telling the daemon when it begins and ends.
 
-        Returns its error, if any, and its calls.
+        Returns its error, if any. Its calls are added to `calls`, so that those of a cancelled cell are known too.
         """
         try:
             await self._prepare()
             await self.monitor.ensure()
             if refusal := await check(self.session, code):
-                return refusal, []
+                return refusal
             kernel = await self._kernel()
             has_notices = await self.session.request(ops.BeginCell(name))
         except McpError as problem:
-            return failed(type(problem).__name__, f"{problem}\nNothing in this cell was run."), []
+            return failed(type(problem).__name__, f"{problem}\nNothing in this cell was run.")
         try:
             with self.workspace.running_a_cell():
                 error = await self._execute(kernel, code, seconds, {ops.NO_NOTICES: not has_notices})
         finally:
             self._mailboxes.note_sender(kernel.latest_request)
-            calls = await self._end_cell(name)
+            calls += await self._end_cell(name)
         if error is None and self.workspace.sandbox:
             self._explain_sandbox()
-        return error, calls
+        return error
 
     def _explain_sandbox(self) -> None:
         """Add a notice if the cell's output shows that the sandbox blocked it, as a shell command only prints that."""

@@ -11,10 +11,12 @@ import msgspec
 from codemode.base.names import suggestion
 from codemode.errors import McpArgumentError, McpError, McpNotFoundError, McpPermissionError
 from codemode.wire import people
-from codemode.wire.errands import ListVariables, SendVariable, SharedVariable, ShowCell, TakeValues, ToolUse
+from codemode.wire.errands import AgentCell, ListVariables, SendVariable, SharedVariable, ShowCell, TakeValues, ToolUse
 from codemode.wire.events import Ready
+from codemode.wire.tool_uses import writes_and_unwritten
+from codemode_daemon.calls.journal import record_of
 from codemode_daemon.clients.approvals import Approvals
-from codemode_daemon.clients.client import Caller
+from codemode_daemon.clients.client import Caller, Client
 from codemode_daemon.clients.notebooks import Notebook, Notebooks, NotebookState
 from codemode_daemon.operations.table import handles
 from codemode_daemon.policy.effects import Effect
@@ -53,22 +55,26 @@ class SharingOperations:
         client = caller.client
         if client.notebook is None:
             client.notebook = NotebookState(Path(op.folder))
-            client.on_end.append(partial(self._report_departure, client.notebook))
+            client.on_end.append(partial(self._report_departure, client))
         client.notebook.folder = Path(op.folder)
 
-    def _report_departure(self, state: NotebookState) -> None:
-        """Tell the notebooks that an agent disconnected while its cell was running, if it did."""
-        if state.running:
+    def _report_departure(self, client: Client) -> None:
+        """Tell the notebooks that an agent disconnected while its cell was running, if it did, and what that wrote."""
+        running = client.notebook and client.notebook.running
+        if running:
+            calls = [record_of(entry) for entry in client.cell.entries] if client.cell else []
+            writes, unwritten = writes_and_unwritten(calls)
             error = "The agent went away during this cell. Calls that it made may have run."
-            self._notebooks.tell(ShowCell(msgspec.structs.replace(state.running, ok=False, error=error)))
+            cell = msgspec.structs.replace(running, ok=False, error=error, writes=writes, unwritten=unwritten)
+            self._notebooks.tell(ShowCell(_without_reads(cell, client)))
 
     @handles(people.ReportCell, Role.HOST)
     async def report(self, op: people.ReportCell, caller: Caller) -> None:
         """Show an agent's cell in the notebooks, listing only its calls of tools that may write."""
-        writes = [use for use in op.cell.writes if _may_write(use, caller)]
-        unwritten = [use for use in op.cell.unwritten if _may_write(use, caller)]
-        cell = msgspec.structs.replace(op.cell, writes=writes, unwritten=unwritten)
-        _notebook_state_of(caller).running = cell if cell.ok is None else None
+        cell = _without_reads(op.cell, caller.client)
+        # A cell that began under an earlier daemon ends before its client has joined this one.
+        if caller.client.notebook:
+            caller.client.notebook.running = cell if cell.ok is None else None
         for notebook in await self._notebooks.expected():
             notebook.tell(ShowCell(cell))
 
@@ -130,9 +136,16 @@ def _notebook_state_of(caller: Caller) -> NotebookState:
     return caller.client.notebook
 
 
-def _may_write(use: ToolUse, caller: Caller) -> bool:
+def _without_reads(cell: AgentCell, client: Client) -> AgentCell:
+    """Return the cell with only its calls of tools that may write."""
+    writes = [use for use in cell.writes if _may_write(use, client)]
+    unwritten = [use for use in cell.unwritten if _may_write(use, client)]
+    return msgspec.structs.replace(cell, writes=writes, unwritten=unwritten)
+
+
+def _may_write(use: ToolUse, client: Client) -> bool:
     """Return whether a tool that an agent called may write. One that cannot be found counts as writing."""
-    access = caller.client.access
+    access = client.access
     try:
         tools = access.tools(access.find(use.server))
         tool = tools.features.get(use.tool) or tools.find(use.tool)
