@@ -1,5 +1,6 @@
 """A person's real kernel shares, and an agent works beside it through `serve --notebook`."""
 
+import psutil
 import pytest
 
 from codemode.client.agent import session_of
@@ -14,6 +15,7 @@ SETUP = """import pandas as pd
 orders = pd.DataFrame({"customer": [1, 2, 3], "note": ["a", None, "c"]}, index=["x", "y", "z"])
 limit, diary, api_token = 5, "private", "t0ps3cr3t"
 shared = agent.share("orders", "limit")"""
+FOR_EVER = "import asyncio; await asyncio.Event().wait()"
 
 
 @pytest.fixture(scope="module")
@@ -187,6 +189,55 @@ def test_the_script_marks_a_write_that_was_denied_or_remembered(person, model, p
     assert script.count("# MAY WRITE, though it did not for the agent: crm.charge\n") == 2
 
 
+def allow_and_hold(model, project, ledger, customer):
+    """Start a cell that writes and then never ends, and return once the write has been answered."""
+    cell = model.start(f"await agent.mcp.crm.charge({customer})\nawait agent.mcp.crm.enrich({customer})\n{FOR_EVER}")
+    project.cli("approvals", "allow", waiting(project)[0].id)
+    ledger.wait_for(f"enrich {customer} ")
+    return cell
+
+
+def test_a_cell_that_was_cancelled_still_lists_its_writes(person, model, project, ledger):
+    allow_and_hold(model, project, ledger, 82).cancel()
+    assert ended_cells(person, 1) == "[([crm.charge], [])]"
+
+
+def test_the_cell_of_an_agent_that_went_away_lists_its_writes(person, project, ledger):
+    with model_of("--notebook", "--reply-after", "0.2") as leaving:
+        allow_and_hold(leaving, project, ledger, 83)
+        [server] = [each for each in psutil.Process().children() if "--reply-after" in each.cmdline()]
+        server.terminate()
+        assert ended_cells(person, 1) == "[([crm.charge], [])]"
+    assert "of tools that write: crm.charge" in person.run("print(shared.code())").stream("stdout")
+
+
+def test_a_cell_that_outlives_the_daemon_ends_with_its_writes(person, model, project, ledger):
+    cell = model.start("await agent.mcp.crm.charge(84, hold=True)")
+    project.cli("approvals", "allow", waiting(project)[0].id)
+    ledger.wait_for("charge 84")
+    project.stop_daemon()
+    assert "may have run" in cell.result(60)
+    model.run("1")
+    assert ended_cells(person, 2) == "[([crm.charge (1 unknown)], []), ([], [])]"
+
+
+def test_a_cell_that_outlasts_the_share_is_not_shown_as_running(person, model, project, ledger):
+    cell = allow_and_hold(model, project, ledger, 85)
+    person.run("shared.stop()")
+    cell.cancel()
+    model.run("'once the cancelled cell has ended'")
+    eventually(lambda: "had not ended when sharing stopped" in person.run("print(shared)").stream("stdout"))
+    assert "It may have written" in person.run("print(shared.code())").stream("stdout")
+
+
+def test_an_indented_cell_does_not_join_the_block_before_it_in_the_script(person, model):
+    model.run("turns = 0\nfor _ in range(3):\n    pass")
+    assert model.run("\n    turns += 1\n    turns") == "1"
+    ended_cells(person, 2)
+    script = person.run("print(shared.code())").stream("stdout")
+    assert person.run(f"{script}\nturns").value == "1"
+
+
 def test_a_cell_magic_runs_in_the_middle_of_the_script(person, model):
     model.run("first = 20")
     model.run("%%capture\nsecond = first + 1")
@@ -235,3 +286,10 @@ def test_a_stopped_or_restarted_notebook_gives_a_clear_answer(person, model, pro
     person.restart()
     assert "closed or restarted before the user answered" in writing.result(60) and 99 not in ledger.charged()
     assert "No notebook is sharing" in model.run("await nb.put(x=1)")
+
+
+def test_the_host_cannot_allow_a_write_once_sharing_has_stopped(person, model, ledger):
+    person.run("shared.stop()")
+    eventually(lambda: "No notebook is sharing" in model.run("await agent.notebook.list()"))
+    said = model.run("await agent.mcp.crm.charge(98)")
+    assert 98 not in ledger.charged() and "McpPermissionError" in said and "agent.share" in said

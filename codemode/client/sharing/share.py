@@ -199,7 +199,7 @@ class Share:
         sections = [
             Section("", [heading]),
             Section("", self._approval_cards.cards(self._approvals)),
-            view.cells_section(list(self.cells.values())),
+            view.cells_section(list(self.cells.values()), is_open=self.is_open),
             view.results_section(self.results),
         ]
         return [section for section in sections if section.cards]

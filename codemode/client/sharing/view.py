@@ -31,17 +31,17 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_MAX_NAMES]) + more
 
 
-def cells_section(cells: Sequence[AgentCell]) -> Section:
-    cards = [_cell_card(cell, is_latest=cell is cells[-1]) for cell in cells[-_MAX_CELLS:]]
+def cells_section(cells: Sequence[AgentCell], *, is_open: bool) -> Section:
+    cards = [_cell_card(cell, is_latest=cell is cells[-1], is_open=is_open) for cell in cells[-_MAX_CELLS:]]
     if len(cells) > _MAX_CELLS:
         cards.insert(0, Card("earlier", f"{len(cells) - _MAX_CELLS:,} more, in .cells", shape="row"))
     return Section("The agent's cells", cards)
 
 
-def _cell_card(cell: AgentCell, *, is_latest: bool) -> Card:
+def _cell_card(cell: AgentCell, *, is_latest: bool, is_open: bool) -> Card:
     """Build the card for one of an agent's cells: its state, its writes, its code and its output."""
     if cell.ok is None:
-        state = Text("running", "busy")
+        state = Text("running", "busy") if is_open else Text("had not ended when sharing stopped", "muted")
     elif cell.ok:
         state = Text("ok", "good")
     else:
