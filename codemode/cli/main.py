@@ -51,7 +51,8 @@ def codemode(context: click.Context, config: str | None) -> None:
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, print any error, and return the exit code."""
     try:
-        code = codemode.main(arguments, prog_name="codemode", standalone_mode=False)
+        # On Windows, click would otherwise fill in `*`, `%NAME%` and `$NAME`, even in a tool's quoted arguments.
+        code = codemode.main(arguments, prog_name="codemode", standalone_mode=False, windows_expand_args=False)
         sys.stdout.flush()
     except click.ClickException as error:
         error.show()

@@ -126,3 +126,8 @@ with agent.fake({"s.first": listing, "s.second": listing}):
 def test_a_map_that_ends_a_script_says_how_far_it_got_and_offers_no_next_cell(project):
     stderr = project.cli("run", "-c", "await agent.map(lambda row: 1 / row, [1, 0, 2], concurrency=1)", code=1).stderr
     assert "1 of 3 rows finished" in stderr and "_results" not in stderr
+
+
+def test_arguments_arrive_as_they_were_given(project):
+    given = ["*", "~", "$PATH", "%PATH%"]
+    assert project.cli("run", "-c", "import sys; print(sys.argv[1:])", *given).stdout.strip() == str(given)
