@@ -89,7 +89,7 @@ $(VENV)/.windows: pyproject.toml tests/windows/set-up tests/node/node_modules/.p
 # Each floor that pyproject.toml declares, as a pin.
 $(VENV)/lowest.txt: pyproject.toml
 	@mkdir -p "$(VENV)"
-	sed -nE '/win32/d; s/.*"([a-z][a-z0-9-]*)(\[[a-z]*\])?>=([0-9.]+).*/\1==\3/p' $< > $@
+	grep -v win32 $< | grep -oE '"[a-z][a-z0-9-]*(\[[a-z]*\])?>=[0-9.]+' | sed -E 's/"//; s/\[.*\]//; s/>=/==/' > $@
 
 # These pin versions of the MCP SDK of their own, so each gets an environment.
 server = $(PYTHON) -m venv --without-pip "$(VENV)/$(1)" && \
