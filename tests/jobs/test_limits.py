@@ -6,6 +6,7 @@ import pytest
 
 from codemode import McpConnectionError, McpError, McpPermissionError, McpToolError
 from support.servers import crm_over_http, free_port
+from support.system import WINDOWS
 
 
 async def test_clients_share_one_budget(configure, shared_project, ledger):
@@ -89,6 +90,12 @@ async def test_retries_outlast_a_server_that_is_away(configure, ledger):
     with crm_over_http("--ledger", ledger.path, port=port) as url:
         agent = configure({"known": {"url": url}, "new": {"url": url}})
         await agent.mcp.known.charge(0)
+    # Under Wine, a killed server's connections outlast it by a moment. A call on one of them is rightly unknown.
+    for _ in range(10 if WINDOWS else 0):
+        with pytest.raises(McpConnectionError) as raised:
+            await agent.mcp.known.charge(9)
+        if not raised.value.outcome_unknown:
+            break
     patient = {name: agent.mcp[name].charge.with_options(retries=20) for name in ("known", "new")}
     calls = asyncio.gather(patient["known"](1), patient["new"].map([2]))
     # One that gives up has had as many tries by then.

@@ -225,15 +225,18 @@ def test_replies_in_rarer_forms(reach, web):
         answered(lambda it: {"isError": True, "content": [embedded]})
 
 
-@pytest.mark.parametrize(("ttl_ms", "listings"), [(1, 2), (60_000, 1)])
-def test_a_listing_is_made_again_once_it_is_stale(reach, web, ttl_ms, listings):
+@pytest.mark.parametrize(("ttl_ms", "is_stale"), [(1, True), (60_000, False)])
+def test_a_listing_is_made_again_once_it_is_stale(reach, web, ttl_ms, is_stale):
     web.modern = True
     web.quirk = lambda it: {"tools": [{"name": "work"}], "ttlMs": ttl_ms} if it.method == "tools/list" else None
     server = reach().mcp.s
     server.work()
-    time.sleep(0.002)
+    # A short-lived listing may go stale even within one call, so the exact count varies.
+    before = len(web.seen("tools/list"))
+    # Longer than a tick of Windows' clock.
+    time.sleep(0.02)
     server.work()
-    assert len(web.seen("tools/list")) == listings
+    assert (len(web.seen("tools/list")) > before) == is_stale
 
 
 def test_a_tool_for_the_servers_own_app_is_not_offered_to_a_model(shared_project, web):
