@@ -17,7 +17,7 @@ from codemode.client.scopes import JobCounts, RunState, Scope, Unfinished
 from codemode.client.session import Session
 from codemode.client.stored_values import storable
 from codemode.client.sync import BLOCKING, run_blocking, run_elsewhere
-from codemode.delivery.outcome import State
+from codemode.delivery.outcome import NOTHING_LEFT, State
 from codemode.display import observer
 from codemode.errors import McpArgumentError, McpError
 from codemode.system import commands
@@ -26,7 +26,6 @@ from codemode.wire.jobs import RunEnd, RunStart
 
 _MAX_NAME = 200
 _REDRAW_S = 0.05
-_SETTLED = (State.DONE, State.SKIPPED, State.PLANNED)
 # By session and name.
 _RUNNING: dict[tuple[Session, str], RunState] = {}
 # For as long as something, such as a plan, may go on with it.
@@ -193,7 +192,7 @@ async def _end(
     """
     run.open = False
     run.was_cut_short |= has_raised and is_whole_block
-    rows_left = [state for states in run.unfinished_maps.values() for state in states if state not in _SETTLED]
+    rows_left = [state for states in run.unfinished_maps.values() for state in states if state not in NOTHING_LEFT]
     has_work_left = run.loose_ends or rows_left or run.unapplied_plans or run.unfinished_jobs
     is_complete = not (has_raised or run.was_cut_short or has_work_left)
     state = unstorable = ended = None

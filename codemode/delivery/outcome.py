@@ -17,6 +17,10 @@ class State(StrEnum):
     SKIPPED = "skipped"
 
 
+# The states of a row that has nothing left to send.
+NOTHING_LEFT = (State.DONE, State.PLANNED, State.SKIPPED)
+
+
 class Ending(StrEnum):
     """The ways in which a call can end. Jobs and recordings store these values, so they must not change."""
 

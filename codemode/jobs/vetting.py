@@ -150,7 +150,7 @@ class Vetting:
             "If they are the same rows, keep the earlier `key`, or add columns to it. "
             f"To send such calls as new ones, run `{job.command('accept')}`."
         )
-        job.stop(RunStop(self._run, reason, advice, up_to_call=job.last_call_id))
+        self._stop(reason, advice)
 
     def _stop_for_changed_row(self, call: IncomingCall, call_id: int) -> NoReturn:
         job = self._job
@@ -162,7 +162,7 @@ class Vetting:
             "If the row was edited, run the job once with its earlier values, or keep the earlier `key` and map. "
             f"To send such calls as new ones, run `{job.command('accept')}`."
         )
-        job.stop(RunStop(self._run, reason, advice, up_to_call=job.last_call_id))
+        self._stop(reason, advice)
 
     def stop_for_second_map(self, stored_arguments: dict[str, Any], call: IncomingCall) -> NoReturn:
         job = self._job
@@ -176,7 +176,7 @@ class Vetting:
             "If it is another step, give it another job name. "
             f"To leave these rows as they were sent, run `{job.command('accept')}`."
         )
-        job.stop(RunStop(self._run, reason, advice, up_to_call=job.last_call_id))
+        self._stop(reason, advice)
 
     def stop_for_taken_key(self, call: IncomingCall, call_id: int) -> NoReturn:
         job = self._job
@@ -188,7 +188,11 @@ class Vetting:
             'Keep the earlier `key` here, and give the new step its own, as in `key=lambda row: ["close", row["id"]]`. '
             f"If the row was only edited, run `{job.command('accept')}`."
         )
-        job.stop(RunStop(self._run, reason, advice, up_to_call=job.last_call_id))
+        self._stop(reason, advice)
+
+    def _stop(self, reason: str, advice: str) -> NoReturn:
+        """Stop the run. If the user accepts that, the calls that are stored so far are not compared again."""
+        self._job.stop(RunStop(self._run, reason, advice, up_to_call=self._job.last_call_id))
 
     def _reason(self, call: IncomingCall, twin: Twin, difference: str) -> str:
         name = f"{call.server}.{call.shown}"

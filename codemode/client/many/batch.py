@@ -116,11 +116,10 @@ class Batch:
 
     def _note_in_row(self, row: RowScope) -> None:
         """Record on the enclosing row whether this map has unfinished rows, which keep that row from finishing."""
-        states = self.ledger.states
-        if self._work.only_reads or set(states) <= {State.DONE, State.SKIPPED, State.PLANNED}:
+        if self._work.only_reads or self.ledger.complete:
             row.unfinished.pop(self, None)
         else:
-            row.unfinished[self] = Unfinished(account_of(self.results), State.UNKNOWN in states)
+            row.unfinished[self] = Unfinished(account_of(self.results), State.UNKNOWN in self.ledger.states)
 
     def _fill_in(self) -> None:
         """Copy each row's outcome into the results list. An error becomes None, unless `return_exceptions`."""

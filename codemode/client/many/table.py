@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from codemode.client.many.results import RowState
 from codemode.client.many.rows import Rows
 from codemode.client.stored_values import as_tool_result
+from codemode.delivery.outcome import NOTHING_LEFT
 from codemode.results.tool_result import McpToolResult
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ _NO_RESULT = {
     RowState.SKIPPED: "It was skipped.",
 }
 _ANSWERED = (RowState.FAILED, RowState.UNKNOWN)
-_NOTHING_LEFT = (RowState.DONE, RowState.PLANNED, RowState.SKIPPED)
 
 
 @dataclass
@@ -38,7 +38,7 @@ class RowLedger:
 
     @property
     def complete(self) -> bool:
-        return all(state in _NOTHING_LEFT for state in self.states)
+        return all(state in NOTHING_LEFT for state in self.states)
 
     def to_frame(self, path: str | None, layout: Mapping[str, Any] | None = None) -> DataFrame:
         """Build a DataFrame of the input, with each result's fields and an `error` column beside it."""
